@@ -1,0 +1,31 @@
+// IPv4 and IPv6 socket addresses.
+#pragma once
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <sys/socket.h>
+
+#include "base/status.h"
+
+union address {
+  struct sockaddr any;
+  struct sockaddr_in v4;
+  struct sockaddr_in6 v6;
+};
+_Static_assert(sizeof(union address) == 28, "addresses travel in unique ids");
+
+struct address_text {
+  char text[80];
+};
+
+// Accepts `ipv4:port`, `name:port` and `[ipv6]:port`, the last with an optional `%interface`.
+MUST_USE enum status address_parse(const char *text, union address *out);
+
+// Leaves out a port of 0.
+struct address_text address_format(const union address *address);
+
+union address address_from(const struct sockaddr *address);
+socklen_t address_bytes(const union address *address);
+bool address_is_loopback(const union address *address);
+
+// Compares the bits set in `mask`, or the whole host part if it is NULL.
+bool address_same_network(const union address *a, const union address *b, const union address *mask);

@@ -1,0 +1,164 @@
+#include "base/conf_file.h"
+
+#include <limits.h>
+#include <pthread.h>
+#include <pwd.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/status.h"
+
+#define BLANKS " \t"
+enum { MAX_FILE_BYTES = 1 << 20 };
+
+// Kept for the life of the process.
+struct definition {
+  struct definition *next;
+  char *name, *value, *source;
+};
+
+static struct definition *definitions;
+static char complaint[MESSAGE_BYTES];
+
+static void complain(const char *where, const char *cause) {
+  size_t used = strlen(complaint);
+  snprintf(complaint + used, sizeof complaint - used, "%s%s: %s", used > 0 ? "; " : "", where, cause);
+}
+
+static void trim_end(const char *start, char *end) {
+  while (end > start && strchr(BLANKS, end[-1]) != NULL) end--;
+  *end = '\0';
+}
+
+// Drops quotes and a trailing comment. NULL if a quote is left open or has text after it.
+static char *bare_value(char *text) {
+  char *value = text + strspn(text, BLANKS);
+  if (*value == '"' || *value == '\'') {
+    char *closing = strchr(value + 1, *value);
+    if (closing == NULL || strchr("#", closing[1 + strspn(closing + 1, BLANKS)]) == NULL) return NULL;
+    *closing = '\0';
+    return value + 1;
+  }
+  char *end = value;
+  while (*end != '\0' && !(*end == '#' && end > text && strchr(BLANKS, end[-1]) != NULL)) end++;
+  trim_end(value, end);
+  return value;
+}
+
+static void define(const char *name, const char *value, const char *source) {
+  if (getenv(name) != NULL) return;
+  size_t lengths[] = {strlen(name) + 1, strlen(value) + 1, strlen(source) + 1};
+  struct definition *kept = malloc(sizeof *kept + lengths[0] + lengths[1] + lengths[2]);
+  if (kept == NULL || setenv(name, value, 0) != 0) {
+    free(kept);
+    complain(source, "out of memory");
+    return;
+  }
+  kept->name = memcpy(kept + 1, name, lengths[0]);
+  kept->value = memcpy(kept->name + lengths[0], value, lengths[1]);
+  kept->source = memcpy(kept->value + lengths[1], source, lengths[2]);
+  kept->next = definitions;
+  definitions = kept;
+}
+
+static void read_line(char *line, const char *source) {
+  char *name = line + strspn(line, BLANKS);
+  if (*name == '\0' || *name == '#') return;
+  if (strncmp(name, "export", 6) == 0 && strspn(name + 6, BLANKS) > 0) name += 6 + strspn(name + 6, BLANKS);
+  char *name_end = name + strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_");
+  char *equals = name_end + strspn(name_end, BLANKS);
+  if (name_end == name || *equals != '=') {
+    complain(source, "skipped, since it is not NAME=value");
+    return;
+  }
+  const char *value = bare_value(equals + 1);
+  *name_end = '\0';
+  if (value != NULL) {
+    define(name, value, source);
+  } else {
+    complain(source, "skipped, since its quotes do not enclose the value");
+  }
+}
+
+// Settings are ASCII, so dropping zero bytes and byte-order marks decodes UTF-16 too. Line ends become \n.
+static void normalise(char *text, size_t bytes) {
+  const char *end = text + bytes, *in = text;
+  if (bytes >= 2 && (memcmp(in, "\xff\xfe", 2) == 0 || memcmp(in, "\xfe\xff", 2) == 0)) in += 2;
+  for (char previous = '\0'; in < end; in++) {
+    if (end - in >= 3 && memcmp(in, "\xef\xbb\xbf", 3) == 0) {
+      in += 2;
+    } else if (end - in >= 2 && memcmp(in, "\xc2\xa0", 2) == 0) {  // a no-break space, pasted from a web page
+      in++;
+      *text++ = previous = ' ';
+    } else if (*in != '\0') {
+      bool is_second_half = *in == '\n' && previous == '\r';
+      previous = *in;
+      if (!is_second_half) *text++ = (char)(previous == '\r' ? '\n' : previous);
+    }
+  }
+  *text = '\0';
+}
+
+static void read_file(const char *path, bool must_exist) {
+  char buffer[128], source[PATH_MAX + 16];
+  FILE *file = fopen(path, "re");
+  char *text = file != NULL ? malloc(MAX_FILE_BYTES + 1) : NULL;
+  size_t bytes = text != NULL ? fread(text, 1, MAX_FILE_BYTES + 1, file) : 0;
+  if (text == NULL || ferror(file)) {
+    if (must_exist || file != NULL) complain(path, strerror_r(errno, buffer, sizeof buffer));
+  } else if (bytes > MAX_FILE_BYTES) {
+    complain(path, "not read, since it is over 1 MiB");
+  } else {
+    normalise(text, bytes);
+    char *rest = text;
+    for (int number = 1; rest != NULL; number++) {
+      snprintf(source, sizeof source, "%s:%d", path, number);
+      read_line(strsep(&rest, "\n"), source);
+    }
+  }
+  free(text);
+  if (file != NULL) fclose(file);
+}
+
+static void read_home_file(void) {
+  char path[PATH_MAX], storage[4096];
+  struct passwd entry, *user = NULL;
+  const char *home = getenv("HOME");
+  if (home == NULL && getpwuid_r(getuid(), &entry, storage, sizeof storage, &user) == 0 && user != NULL)
+    home = user->pw_dir;
+  if (home == NULL) return;
+  snprintf(path, sizeof path, "%s/.nccl.conf", home);
+  read_file(path, false);
+}
+
+static void read_all(void) {
+  const char *named = getenv("NCCL_CONF_FILE");
+  if (named != NULL && named[0] != '\0') {
+    read_file(named, true);
+  } else {
+    read_home_file();
+  }
+  read_file("/etc/nccl.conf", false);
+}
+
+void conf_files_load(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, read_all);
+}
+
+const char *conf_source(const char *name) {
+  conf_files_load();
+  const char *value = getenv(name);
+  for (const struct definition *one = definitions; one != NULL && value != NULL; one = one->next) {
+    if (strcmp(one->name, name) == 0 && strcmp(one->value, value) == 0) return one->source;
+  }
+  return "the environment";
+}
+
+const char *conf_complaint(void) {
+  conf_files_load();
+  return complaint;
+}

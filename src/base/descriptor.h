@@ -1,0 +1,13 @@
+// The library's file descriptors. A forked child closes them, or it would keep its parent's sockets and memory alive.
+#pragma once
+
+// Evaluates `call`, which returns a new descriptor or -1 with errno set and never blocks. No fork can come between.
+#define DESCRIPTOR_OPEN(call) (descriptor_begin(), descriptor_end(call))
+void descriptor_begin(void);
+int descriptor_end(int fd);
+
+// Sets *fd to -1, and accepts that.
+void descriptor_close(int *fd);
+
+// Raises the soft limit to the hard one.
+void descriptor_raise_limit(void);

@@ -1,0 +1,24 @@
+// What launchers tell a process about its job: tutti run, torchrun, mpirun, srun, or plain RANK and WORLD_SIZE.
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/status.h"
+
+struct launch {
+  const char *launcher;  // NULL if the environment names no rank
+  int rank, ranks;
+  bool is_all_local;
+};
+
+// Fails if the variables are malformed or incomplete.
+MUST_USE enum status launch_read(struct launch *out);
+
+struct rendezvous {
+  char address[300];   // host:port of rank 0
+  const char *origin;  // the variable behind it; NULL for loopback
+  uint64_t job;        // the same on all ranks, and different between jobs as far as the launcher tells
+};
+
+// Fails with what to set if nothing says where rank 0 is.
+MUST_USE enum status launch_rendezvous(const struct launch *launch, struct rendezvous *out);

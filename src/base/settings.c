@@ -1,0 +1,72 @@
+#include "base/settings.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/conf_file.h"
+
+#define TEXT_TRAITS(setting) {.name = #setting},
+#define INTEGER_TRAITS(setting, fallback, least, most) {#setting, SETTING_IS_INTEGER, fallback, least, most},
+#define SECONDS_TRAITS(setting, fallback) {#setting, SETTING_IS_SECONDS, fallback, 0, INT_MAX},
+const struct setting_traits setting_traits[SETTING_COUNT] = {SETTINGS(TEXT_TRAITS, INTEGER_TRAITS, SECONDS_TRAITS)};
+
+const char *setting_text(enum setting setting) {
+  conf_files_load();
+  const char *text = getenv(setting_traits[setting].name);
+  return text != NULL && text[0] != '\0' ? text : NULL;
+}
+
+struct setting_quote setting_quote(const char *name) {
+  const char *value = getenv(name);
+  struct setting_quote out;
+  snprintf(out.text, sizeof out.text, "%s=%.200s (from %.200s)", name, value != NULL ? value : "", conf_source(name));
+  return out;
+}
+
+bool parse_integer(const char *text, int base, long long *out) {
+  char *end;
+  errno = 0;
+  *out = strtoll(text, &end, base);
+  return errno == 0 && end != text && end[strspn(end, " \t\r\n")] == '\0';
+}
+
+enum status setting_integer(enum setting setting, int *out) {
+  const struct setting_traits *traits = &setting_traits[setting];
+  const char *text = setting_text(setting);
+  long long value = traits->fallback;
+  if (text != NULL && (!parse_integer(text, 0, &value) || value < traits->least || value > traits->most)) {
+    return FAIL(STATUS_USAGE, "%s is not a whole number from %d to %d", setting_quote(traits->name).text,
+                traits->least > 0 ? traits->least : 0, traits->most);
+  }
+  *out = (int)value;
+  return STATUS_OK;
+}
+
+// Not strtod, which follows the program's locale.
+static bool parse_seconds(const char *text, int64_t *out_ns) {
+  int64_t ns = 0;
+  int digits = 0;
+  for (text += strspn(text, " \t"); *text >= '0' && *text <= '9'; text++) {
+    if (++digits > 9) return false;
+    ns = ns * 10 + (*text - '0') * SECOND_NS;
+  }
+  if (*text == '.') {
+    for (int64_t place = SECOND_NS / 10; *++text >= '0' && *text <= '9'; place /= 10, digits++)
+      ns += (*text - '0') * place;
+  }
+  *out_ns = ns;
+  return digits > 0 && text[strspn(text, " \t\r\n")] == '\0';
+}
+
+enum status setting_duration(enum setting setting, int64_t *out_ns) {
+  const char *text = setting_text(setting);
+  int64_t ns = setting_traits[setting].fallback * SECOND_NS;
+  if (text != NULL && !parse_seconds(text, &ns)) {
+    return FAIL(STATUS_USAGE, "%s is not a number of seconds, such as 30 or 0.5",
+                setting_quote(setting_traits[setting].name).text);
+  }
+  *out_ns = ns == 0 ? NEVER_NS : ns;
+  return STATUS_OK;
+}

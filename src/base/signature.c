@@ -1,0 +1,81 @@
+#include "base/signature.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/status.h"
+
+_Static_assert(MAX_RANKS <= 1 << 20 && MAX_CHANNELS <= 4, "the fields are full");
+
+struct signature signature_begin(const struct call_terms *terms) {
+  return (struct signature){terms->count | (uint64_t)terms->collective << 48 | (uint64_t)terms->type << 52 |
+                                (uint64_t)terms->algorithm << 59 | (uint64_t)terms->variant << 63,
+                            (uint64_t)terms->protocol << 44 | (uint64_t)((terms->channels - 1) & 3) << 46 |
+                                (uint64_t)(terms->chunk_bytes / CHUNK_UNIT_BYTES - 1) << 48};
+}
+
+static unsigned field(uint64_t word, int shift, int bits, unsigned limit) {
+  return (unsigned)(word >> shift & ((1U << bits) - 1)) % limit;
+}
+
+struct call_terms signature_read(struct signature signature, uint64_t near) {
+  uint64_t period = 1U << NUMBER_BITS, ahead = (signature.how - near) % period;
+  enum collective collective = field(signature.what, 48, 4, COLLECTIVES);
+  return (struct call_terms){
+      .collective = collective == TUNED_COLLECTIVES ? COLLECTIVE_SEND : collective,
+      .count = signature.what & MAX_COUNT,
+      .type = field(signature.what, 52, 4, DATATYPES),
+      .op = field(signature.what, 56, 3, REDOPS),
+      .algorithm = field(signature.what, 59, 4, ALGORITHMS),
+      .variant = (int)(signature.what >> 63),
+      .number = near + ahead - (ahead > period / 2 && near + ahead >= period ? period : 0),
+      .root = (int)field(signature.how, NUMBER_BITS, 20, MAX_RANKS),
+      .protocol = field(signature.how, 44, 2, PROTOCOLS),
+      .channels = (int)field(signature.how, 46, 2, MAX_CHANNELS) + 1,
+      .chunk_bytes = ((signature.how >> 48) + 1) * CHUNK_UNIT_BYTES,
+  };
+}
+
+struct call_text call_describe(const struct call_terms *terms) {
+  const struct collective_traits *traits = &collective_traits[terms->collective];
+  const char *role = traits->rooted ? "root" : terms->collective == COLLECTIVE_SEND ? "to" : "from";
+  char root[40] = "";
+  if (traits->rooted || collective_is_point_to_point(terms->collective)) {
+    snprintf(root, sizeof root, ", %s %s%d", role, traits->rooted ? "" : "rank ", terms->root);
+  }
+  struct call_text out;
+  snprintf(out.text, sizeof out.text, "%s(count %zu, %s%s%s%s)", traits->name, terms->count,
+           datatype_traits[terms->type].name, traits->reduces ? ", " : "",
+           traits->reduces ? redop_names[terms->op] : "", root);
+  return out;
+}
+
+static struct call_text describe_choice(const struct call_terms *terms) {
+  struct call_text out;
+  snprintf(out.text, sizeof out.text, "%s/%s with %d channel%s and chunks of %zu bytes",
+           algorithm_names[terms->algorithm], protocol_names[terms->protocol], terms->channels,
+           terms->channels == 1 ? "" : "s", terms->chunk_bytes);
+  return out;
+}
+
+void describe_disagreement(int rank, const struct call_terms *own, int other_rank, struct signature other) {
+  struct call_terms theirs = signature_read(other, own->number);
+  if (theirs.collective == COLLECTIVE_SEND) theirs.root = rank;
+  struct call_text mine = call_describe(own), other_call = call_describe(&theirs);
+  if (theirs.number != own->number) {
+    status_describe(HERE, 0,
+                    "ranks disagree on call %" PRIu64 ": rank %d is in call %" PRIu64
+                    ", %s, and met data from call %" PRIu64 " of rank %d, %s",
+                    theirs.number < own->number ? theirs.number : own->number, rank, own->number, mine.text,
+                    theirs.number, other_rank, other_call.text);
+  } else if (strcmp(mine.text, other_call.text) != 0) {
+    status_describe(HERE, 0, "ranks disagree on call %" PRIu64 ": rank %d called %s, but rank %d called %s",
+                    own->number, rank, mine.text, other_rank, other_call.text);
+  } else {
+    status_describe(HERE, 0,
+                    "ranks disagree on call %" PRIu64 ", %s: rank %d chose %s, but rank %d chose %s; tuner plugins and "
+                    "per-call settings must give every rank the same answer",
+                    own->number, mine.text, rank, describe_choice(own).text, other_rank, describe_choice(&theirs).text);
+  }
+}

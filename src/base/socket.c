@@ -1,0 +1,160 @@
+#include "base/socket.h"
+
+#include <inttypes.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/arithmetic.h"
+#include "base/clock.h"
+#include "base/descriptor.h"
+
+struct local_name local_name_for(uint64_t token) {
+  struct local_name name = {.address.sun_family = AF_UNIX};
+  int length = snprintf(name.address.sun_path + 1, sizeof name.address.sun_path - 1, "tutti-%016" PRIx64, token);
+  name.bytes = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+  return name;
+}
+
+static void set_option(int fd, int level, int option, int value) {
+  setsockopt(fd, level, option, &value, sizeof value);
+}
+
+static int open_stream(int family) {
+  int fd = DESCRIPTOR_OPEN(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (fd >= 0 && family != AF_UNIX) {
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);  // accepted sockets inherit both
+    set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+  }
+  return fd;
+}
+
+static int close_keeping_errno(int fd) {
+  int error = errno;
+  descriptor_close(&fd);
+  errno = error;
+  return -1;
+}
+
+static int start_listening(const struct sockaddr *address, socklen_t bytes) {
+  int fd = open_stream(address->sa_family);
+  return fd >= 0 && bind(fd, address, bytes) == 0 && listen(fd, INT32_MAX) == 0 ? fd : close_keeping_errno(fd);
+}
+
+enum status socket_listen(union address *address, int *out) {
+  struct address_text wanted = address_format(address);
+  socklen_t bytes = address_bytes(address);
+  *out = start_listening(&address->any, bytes);
+  if (*out < 0) return FAIL_ERRNO("cannot listen on %s", wanted.text);
+  getsockname(*out, &address->any, &bytes);
+  return STATUS_OK;
+}
+
+enum status socket_listen_local(uint64_t token, int *out) {
+  struct local_name name = local_name_for(token);
+  *out = start_listening((struct sockaddr *)&name.address, name.bytes);
+  return *out >= 0 ? STATUS_OK : FAIL_ERRNO("cannot listen on a local socket");
+}
+
+int socket_accept(int listener) { return DESCRIPTOR_OPEN(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)); }
+
+static int start_connecting(const struct sockaddr *address, socklen_t bytes) {
+  int fd = open_stream(address->sa_family);
+  return fd >= 0 && (connect(fd, address, bytes) == 0 || errno == EINPROGRESS) ? fd : close_keeping_errno(fd);
+}
+
+int socket_start_connecting(const union address *address) {
+  int fd = start_connecting(&address->any, address_bytes(address));
+  union address own = {0};
+  // TCP connects a socket to itself if it is given the very port that it dials, which is then free.
+  if (fd >= 0 && getsockname(fd, &own.any, &(socklen_t){sizeof own}) == 0 && own.v4.sin_port == address->v4.sin_port &&
+      address_same_network(&own, address, NULL)) {
+    errno = ECONNREFUSED;
+    return close_keeping_errno(fd);
+  }
+  return fd;
+}
+
+int socket_start_connecting_local(uint64_t token) {
+  struct local_name name = local_name_for(token);
+  return start_connecting((struct sockaddr *)&name.address, name.bytes);
+}
+
+void socket_keep_alive(int fd, int64_t timeout_ns) {
+  if (timeout_ns >= NEVER_NS) return;
+  int milliseconds = (int)min_size((size_t)(timeout_ns / MILLISECOND_NS), INT32_MAX);
+  int probe_seconds = max_int(1, min_int(milliseconds / 5000, 60));
+  set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, probe_seconds);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, probe_seconds);
+  set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, milliseconds);
+}
+
+static ssize_t moved_or_blocked(ssize_t result) {
+  if (result == 0) errno = 0;
+  return result > 0 ? result : errno == EAGAIN || errno == EINTR ? 0 : -1;
+}
+
+ssize_t socket_send(int fd, struct iovec *parts, size_t count) {
+  if (count == 1) return moved_or_blocked(send(fd, parts->iov_base, parts->iov_len, MSG_NOSIGNAL));
+  return moved_or_blocked(sendmsg(fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = count}, MSG_NOSIGNAL));
+}
+
+ssize_t socket_receive(int fd, struct iovec *parts, size_t count) {
+  if (count == 1) return moved_or_blocked(recv(fd, parts->iov_base, parts->iov_len, 0));
+  return moved_or_blocked(recvmsg(fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = count}, 0));
+}
+
+bool socket_peer_has_closed(int fd) { return poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) > 0; }
+
+bool socket_peer_is_same_user(int fd) {
+  struct ucred peer;
+  return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 && peer.uid == geteuid();
+}
+
+// One byte of data that carries one descriptor.
+struct envelope {
+  char byte;
+  struct iovec data;
+  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+  struct msghdr message;
+};
+
+static enum status prepare_envelope(int fd, struct envelope *out) {
+  if (!socket_peer_is_same_user(fd)) return FAIL(STATUS_USAGE, "memory is shared only between processes of one user");
+  *out = (struct envelope){.data = {&out->byte, 1}};
+  out->message = (struct msghdr){
+      .msg_iov = &out->data, .msg_iovlen = 1, .msg_control = out->control, .msg_controllen = sizeof out->control};
+  return STATUS_OK;
+}
+
+enum status socket_send_descriptor(int fd, int passed) {
+  struct envelope envelope;
+  TRY(prepare_envelope(fd, &envelope));
+  struct cmsghdr *header = CMSG_FIRSTHDR(&envelope.message);
+  *header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof passed), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+  memcpy(CMSG_DATA(header), &passed, sizeof passed);
+  bool sent = sendmsg(fd, &envelope.message, MSG_NOSIGNAL) == 1;
+  // A peer that has left is reported by the next exchange with it.
+  return sent || errno == EPIPE || errno == ECONNRESET ? STATUS_OK : FAIL_ERRNO("cannot hand over shared memory");
+}
+
+static int take_descriptor(int fd, struct envelope *envelope) {
+  ssize_t received = recvmsg(fd, &envelope->message, MSG_CMSG_CLOEXEC);
+  struct cmsghdr *header = received == 1 ? CMSG_FIRSTHDR(&envelope->message) : NULL;
+  int passed = -1;
+  if (header != NULL && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == CMSG_LEN(sizeof passed)) {
+    memcpy(&passed, CMSG_DATA(header), sizeof passed);
+  }
+  errno = received == 1 ? EMFILE : EAGAIN;  // the kernel drops a descriptor for which there is no room
+  return passed;
+}
+
+enum status socket_receive_descriptor(int fd, int *out) {
+  struct envelope envelope;
+  TRY(prepare_envelope(fd, &envelope));
+  *out = DESCRIPTOR_OPEN(take_descriptor(fd, &envelope));
+  return *out >= 0 || errno == EAGAIN ? STATUS_OK : FAIL_ERRNO("cannot receive shared memory");
+}

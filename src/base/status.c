@@ -1,0 +1,47 @@
+#include "base/status.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local struct failure latest;
+
+static const char *remedy(int error) {
+  switch (error) {
+    case EMFILE: return "; raise the descriptor limit (ulimit -n)";
+    case ENFILE: return "; raise the system's descriptor limit (fs.file-max)";
+    case ENOMEM: return "; free some memory or raise its limit (ulimit -v, the container's limit, vm.max_map_count)";
+    default: return "";
+  }
+}
+
+void status_describe(struct site site, int error, const char *format, ...) {
+  char text[MESSAGE_BYTES];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
+  if (error != 0) {
+    char buffer[128];
+    size_t used = strlen(text);
+    snprintf(text + used, sizeof text - used, ": %s%s", strerror_r(error, buffer, sizeof buffer), remedy(error));
+  }
+  memcpy(latest.message, text, strlen(text) + 1);
+  latest.site = site;
+}
+
+const char *status_message(void) { return latest.message; }
+
+struct site status_site(void) {
+  return latest.site;
+}
+
+void failure_save(struct failure *out, enum status status) {
+  *out = latest;
+  out->status = status;
+}
+
+enum status failure_restore(const struct failure *failure) {
+  if (failure->status != STATUS_OK) latest = *failure;
+  return failure->status;
+}

@@ -1,0 +1,54 @@
+// How functions fail. The place that fails writes one message for its thread; callers pass the status up.
+#pragma once
+#include <errno.h>
+
+#define MUST_USE __attribute__((warn_unused_result))
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+enum { MESSAGE_BYTES = 1024 };
+
+// The numbers are ncclResult_t's.
+enum status {
+  STATUS_OK,
+  STATUS_CUDA,
+  STATUS_SYSTEM,
+  STATUS_INTERNAL,
+  STATUS_ARGUMENT,
+  STATUS_USAGE,
+  STATUS_REMOTE,
+  STATUS_IN_PROGRESS,
+  STATUS_TIMEOUT,
+};
+
+struct site {
+  const char *file;
+  int line;
+};
+#define HERE ((struct site){__FILE__, __LINE__})
+
+// A failure kept for later, or for another thread.
+struct failure {
+  enum status status;
+  struct site site;
+  char message[MESSAGE_BYTES];
+};
+
+// Sets this thread's message, which may itself be an argument. A non-zero `error` appends errno's text and a remedy.
+__attribute__((cold)) void status_describe(struct site site, int error, const char *format, ...) PRINTF_LIKE(3);
+
+#define FAIL(code, ...) (status_describe(HERE, 0, __VA_ARGS__), (enum status)(code))
+#define FAIL_ERRNO(...) (status_describe(HERE, errno, __VA_ARGS__), (enum status)STATUS_SYSTEM)
+#define FAIL_NO_MEMORY(what) (status_describe(HERE, ENOMEM, "cannot allocate %s", what), (enum status)STATUS_SYSTEM)
+
+// Use only while holding nothing.
+#define TRY(call)                           \
+  do {                                      \
+    enum status tried_ = (call);            \
+    if (tried_ != STATUS_OK) return tried_; \
+  } while (0)
+
+const char *status_message(void);
+struct site status_site(void);
+
+void failure_save(struct failure *out, enum status status);
+MUST_USE enum status failure_restore(const struct failure *failure);
