@@ -1,0 +1,122 @@
+#include "reduce/reduction.h"
+
+#include <string.h>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+#include "base/arithmetic.h"
+#include "base/settings.h"
+#include "reduce/float_mode.h"
+#include "reduce/minifloat.h"
+
+// Partial results of this size stay in the first-level cache.
+enum { STRIP_BYTES = 4096 };
+
+static const struct kernels *best_kernels(void) {
+#ifdef __x86_64__
+  unsigned a = 0, b = 0, features = 0, d = 0;
+  __get_cpuid(1, &a, &b, &features, &d);
+  if (__builtin_cpu_supports("avx2") && (features & bit_F16C)) return &avx2_kernels;
+#endif
+  return &scalar_kernels;
+}
+
+enum status kernels_choose(const struct kernels **out) {
+  const char *wanted = setting_text(SETTING_TUTTI_SIMD);
+  *out = best_kernels();
+  if (wanted == NULL || name_matches(wanted, strlen(wanted), (*out)->name)) return STATUS_OK;
+  if (!name_matches(wanted, strlen(wanted), scalar_kernels.name)) {
+    return FAIL(STATUS_USAGE, "%s is not available here; the best is %s, and scalar always works", QUOTE(TUTTI_SIMD),
+                (*out)->name);
+  }
+  *out = &scalar_kernels;
+  return STATUS_OK;
+}
+
+// 1/ranks as an element of the type.
+static uint64_t reciprocal(enum datatype type, int ranks) {
+  float single = 1.0F / (float)ranks;
+  switch (type) {
+    case TYPE_F16: return minifloat_narrow(FORMAT_F16, single);
+    case TYPE_BF16: return minifloat_narrow(FORMAT_BF16, single);
+    case TYPE_E4M3: return minifloat_narrow(FORMAT_E4M3, single);
+    case TYPE_E5M2: return minifloat_narrow(FORMAT_E5M2, single);
+    case TYPE_F32: return float_to_bits(single);
+    default: break;
+  }
+  uint64_t bits;
+  memcpy(&bits, &(double){1.0 / ranks}, sizeof bits);
+  return bits;
+}
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "an element sits in the first bytes of a uint64_t");
+
+void reduction_init(struct reduction *out, const struct kernels *kernels, enum datatype type, enum redop op, int ranks,
+                    uint64_t factor) {
+  const struct type_kernels *own = &kernels->types[type];
+  *out = (struct reduction){.kernels = kernels, .combine = own->combine[op < REDOP_AVG ? op : REDOP_SUM], .type = type};
+  if (op == REDOP_PRE_MUL_SUM) {
+    out->scale = own->scale;
+    out->factor = factor;
+  } else if (op == REDOP_AVG && ranks > 1 && datatype_is_float(type)) {
+    struct float_mode mode = float_mode_enter();
+    out->scale = own->scale;
+    out->factor = reciprocal(type, ranks);
+    float_mode_leave(mode);
+  } else if (op == REDOP_AVG && ranks > 1) {
+    out->divisor = ranks;
+  }
+}
+
+static void keep(const struct reduction *reduction, const struct fold *fold, size_t at, const char *result,
+                 size_t bytes) {
+  if (fold->kept == NULL || fold->kept + at == result) return;
+  if (fold->streaming) {
+    reduction->kernels->copy_streaming(fold->kept + at, result, bytes);
+  } else {
+    memcpy(fold->kept + at, result, bytes);
+  }
+}
+
+static void fold_strip(const struct reduction *reduction, const struct fold *fold, size_t at, size_t bytes) {
+  _Alignas(CACHE_LINE_BYTES) char partial[STRIP_BYTES], scaled[STRIP_BYTES];
+  // Only the last operation may write to an output, since that may be an input too.
+  char *result = fold->sent != NULL ? fold->sent + at : fold->streaming ? partial : fold->kept + at;
+  const char *total = NULL;
+  for (int i = 0; i < fold->count; i++) {
+    const char *input = fold->inputs[i] + at;
+    if (i == fold->raw && reduction->scale != NULL) {
+      reduction->scale(scaled, input, &reduction->factor, bytes);
+      input = scaled;
+    }
+    if (i > 0) {
+      char *out = i == fold->count - 1 ? result : partial;
+      reduction->combine(out, total, input, bytes);
+      input = out;
+    }
+    total = input;
+  }
+  if (total != result) memcpy(result, total, bytes);
+  if (fold->finishes && reduction->divisor != 0) divide_integers(reduction->type, result, reduction->divisor, bytes);
+  keep(reduction, fold, at, result, bytes);
+}
+
+void reduction_fold(const struct reduction *reduction, const struct fold *fold) {
+  if (fold->bytes == 0) return;
+  bool adjusts = (fold->raw >= 0 && reduction->scale != NULL) || (fold->finishes && reduction->divisor != 0);
+  if (fold->count == 1 && !adjusts) {
+    if (fold->sent != NULL && fold->sent != fold->inputs[0]) memcpy(fold->sent, fold->inputs[0], fold->bytes);
+    keep(reduction, fold, 0, fold->inputs[0], fold->bytes);
+    return;
+  }
+  struct float_mode mode = float_mode_enter();
+  if (fold->count == 2 && !adjusts && (fold->kept == NULL || (fold->sent == NULL && !fold->streaming))) {
+    reduction->combine(fold->kept != NULL ? fold->kept : fold->sent, fold->inputs[0], fold->inputs[1], fold->bytes);
+  } else {
+    for (size_t at = 0; at < fold->bytes; at += STRIP_BYTES) {
+      fold_strip(reduction, fold, at, min_size(STRIP_BYTES, fold->bytes - at));
+    }
+  }
+  float_mode_leave(mode);
+}

@@ -1,0 +1,37 @@
+// Folds several inputs into one result, in a fixed order. Stateless: any thread may call it.
+#pragma once
+#include <stdint.h>
+
+#include "base/status.h"
+#include "reduce/kernels.h"
+
+// The fastest kernels that the processor and TUTTI_SIMD allow.
+MUST_USE enum status kernels_choose(const struct kernels **out);
+
+// The arithmetic of one call. A call that only moves data needs just `kernels`.
+struct reduction {
+  const struct kernels *kernels;
+  combine_fn *combine;
+  scale_fn *scale;  // applied to each rank's own input; may be NULL
+  uint64_t factor;  // an element, in the first bytes
+  int divisor;      // applied to the finished value; 0 for none
+  enum datatype type;
+};
+
+// `factor` is PreMulSum's scalar, and is ignored for other operators.
+void reduction_init(struct reduction *out, const struct kernels *kernels, enum datatype type, enum redop op, int ranks,
+                    uint64_t factor);
+
+// out = ((inputs[0] op inputs[1]) op inputs[2])...; one input is a copy. An output may be exactly one of the inputs.
+struct fold {
+  const char **inputs;
+  int count;
+  int raw;         // the input to scale, or -1
+  bool finishes;   // the result is final, so divide it
+  bool streaming;  // write `kept` past the cache
+  char *sent;      // where a peer will read the result, or NULL
+  char *kept;      // where this rank keeps it, or NULL
+  size_t bytes;
+};
+
+void reduction_fold(const struct reduction *reduction, const struct fold *fold);
