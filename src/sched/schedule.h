@@ -1,0 +1,34 @@
+// The catalogue of schedules. An algorithm is a row of the cost table, and may have several schedules.
+#pragma once
+#include "sched/program.h"
+
+enum schedule {
+  SCHEDULE_TREE,
+  SCHEDULE_RING,
+  SCHEDULE_ONE_SHOT,
+  SCHEDULE_TWO_SHOT,
+  SCHEDULE_DOUBLING,
+  SCHEDULE_HALVING,
+  SCHEDULE_LEADERS,
+  SCHEDULE_RAILS,
+  SCHEDULE_EXCHANGE,
+  SCHEDULE_COPY,
+  SCHEDULE_CHAIN,
+  SCHEDULES,
+};
+
+const char *schedule_name(enum schedule schedule);
+enum algorithm schedule_algorithm(enum schedule schedule);
+bool schedule_serves(enum schedule schedule, enum collective collective, const struct shape *shape);
+
+// Tells apart the two schedules that an algorithm may have.
+int schedule_variant(enum schedule schedule);
+
+// If so, every element is ((rank 0 op rank 1) op rank 2) and so on, whatever the count and the hosts.
+bool schedule_folds_in_rank_order(enum schedule schedule);
+
+// If so, requests and programs number the ranks host by host. That keeps neighbours on one host.
+bool schedule_is_by_host(enum schedule schedule);
+
+// The schedule must serve the request. For Send and Recv the root is the peer; without a root, pass 0.
+void schedule_generate(enum schedule schedule, const struct request *request, struct program *out);

@@ -1,0 +1,378 @@
+#include "sched/verify.h"
+
+#include <stdlib.h>
+
+#include "sched/mailroom.h"
+
+struct cell {
+  struct value value;
+  uint8_t read_by, written_by;  // sets of stages
+};
+
+struct rank_state {
+  struct cell *cells[BUFFERS];  // owned. The input shares the output's, as it does in place
+  struct {
+    int step, round;
+  } cursors[MAX_STAGES];
+  int host;
+  struct demands demands;
+};
+
+struct verifier {
+  enum collective collective;
+  const struct shape *shape;
+  int root, blocks;
+  const struct program *programs;
+  struct rank_state *ranks;
+  struct mailroom mailroom;
+  struct value everyone;  // folded in rank order
+  bool is_out_of_order;
+};
+
+// One round of one step.
+struct action {
+  struct verifier *verifier;
+  int rank, stage_index, round;
+  const struct stage *stage;
+  const struct step *step;
+};
+
+static enum status reject(const struct action *action, const char *cause) {
+  return FAIL(STATUS_INTERNAL, "rank %d, step %d, round %d: %s", action->rank,
+              (int)(action->step - action->verifier->programs[action->rank].steps), action->round, cause);
+}
+
+static int block_at(const struct action *action, int index) {
+  return step_block(action->stage, action->step, action->round, index);
+}
+
+static bool holds_block(const struct verifier *verifier, enum extent extent, int rank, int block) {
+  return extent_is_used(extent, rank == verifier->root) &&
+         (extent_is_all(extent) || !collective_has_parts(verifier->collective) || block == rank);
+}
+
+// The stage itself, and those that have finished a tile before it starts.
+static unsigned stages_up_to(const struct program *program, int stage) {
+  unsigned stages = 0;
+  for (; stage != NO_STAGE; stage = program->stages[stage].after) stages |= 1U << stage;
+  return stages;
+}
+
+static enum status touch(const struct action *action, enum buffer buffer, int block, bool writes, struct cell **out) {
+  struct verifier *verifier = action->verifier;
+  const struct program *program = &verifier->programs[action->rank];
+  const struct collective_traits *traits = &collective_traits[verifier->collective];
+  if (buffer == BUFFER_SCRATCH) {
+    if (!program->footprint.uses_scratch || program->stage_count > 1) return reject(action, "has no scratch buffer");
+  } else if (!holds_block(verifier, buffer == BUFFER_INPUT ? traits->input : traits->output, action->rank, block)) {
+    return reject(action, "goes outside the caller's buffers");
+  }
+  if (writes && buffer == BUFFER_INPUT) return reject(action, "writes to the input");
+
+  struct cell **cells = &verifier->ranks[action->rank].cells[buffer == BUFFER_INPUT ? BUFFER_OUTPUT : buffer];
+  if (*cells == NULL) *cells = calloc((size_t)verifier->blocks, sizeof **cells);
+  if (*cells == NULL) return FAIL_NO_MEMORY("the verifier's buffers");
+  struct cell *cell = *out = &(*cells)[block];
+  if ((cell->written_by | (writes ? cell->read_by : 0U)) & ~stages_up_to(program, action->stage_index)) {
+    return reject(action, "races with another stage");
+  }
+  *(writes ? &cell->written_by : &cell->read_by) |= (uint8_t)(1U << action->stage_index);
+  return STATUS_OK;
+}
+
+static enum status read_source(const struct action *action, int block, struct value *out) {
+  struct cell *cell = NULL;
+  TRY(touch(action, action->step->src, block, false, &cell));
+  if (action->step->src != BUFFER_INPUT) {
+    *out = cell->value;
+    return STATUS_OK;
+  }
+  *out = value_of_input(action->verifier->shape->ranks, action->rank, block);
+  return cell->written_by == 0 ? STATUS_OK : reject(action, "reads input that it has overwritten when in place");
+}
+
+// One end of a link.
+struct end {
+  struct fifo *fifo;
+  struct fifo_reader *reader;
+};
+
+static enum status open_end(const struct action *action, const struct peers *peers, int index, struct end *out) {
+  struct verifier *verifier = action->verifier;
+  bool sends = peers == &action->step->to, is_board = peers->medium == MEDIUM_BOARD;
+  int me = action->rank, other = is_board && sends ? me : step_peer(action->step, peers, index, action->round);
+  if (other < 0 || other >= verifier->shape->ranks || (other == me && !is_board))
+    return reject(action, "has no such peer");
+  int host = verifier->ranks[me].host;
+  bool is_local = verifier->ranks[other].host == host;
+  if (is_board ? !is_local : is_local && verifier->programs[me].footprint.pairs_are_remote) {
+    return reject(action, "uses a link of the wrong kind");
+  }
+  const struct footprint *footprint = &verifier->programs[me].footprint;
+  if ((peers->whole_tile ? footprint->blocks : action->step->blocks) > footprint->widest[peers->medium]) {
+    return reject(action, "has a frame wider than the footprint says");
+  }
+  out->fifo = mailroom_open(&verifier->mailroom, action->stage->lane, sends ? me : other,
+                            is_board ? TO_THE_HOST
+                            : sends  ? other
+                                     : me,
+                            is_board ? shape_host_size(verifier->shape, host) : 1);
+  if (out->fifo == NULL) return FAIL_NO_MEMORY("the verifier's links");
+  out->reader = &out->fifo->readers[is_board ? me - verifier->shape->starts[host] : 0];
+  int *stage = sends ? &out->fifo->stage : &out->reader->stage;
+  if (*stage != 0 && *stage != action->stage_index + 1) return reject(action, "shares a link with another stage");
+  *stage = action->stage_index + 1;
+  return STATUS_OK;
+}
+
+static bool is_self(const struct action *action, int index) {
+  return step_peer(action->step, &action->step->from, index, action->round) == action->rank;
+}
+
+static enum status can_run(const struct action *action, bool *out) {
+  const struct step *step = action->step;
+  struct end end = {0};
+  *out = false;
+  for (int i = 0; i < step->from.count; i++) {
+    if (is_self(action, i)) continue;
+    TRY(open_end(action, &step->from, i, &end));
+    if (end.reader->taken == end.fifo->sent) return STATUS_OK;
+  }
+  for (int i = 0; i < step->to.count; i++) {
+    TRY(open_end(action, &step->to, i, &end));
+    if (end.fifo->frames[end.fifo->sent % LINK_FRAMES].unread > 0) return STATUS_OK;
+  }
+  *out = true;
+  return STATUS_OK;
+}
+
+static enum status add(const struct action *action, struct value *total, const struct value *next) {
+  if (!next->is_set) return reject(action, "reads a block that holds nothing");
+  const char *cause = NULL;
+  if (total->is_set) {
+    cause = value_combine(action->verifier->shape->ranks, total, next);
+  } else {
+    *total = *next;
+  }
+  return cause == NULL ? STATUS_OK : reject(action, cause);
+}
+
+static enum status add_source(const struct action *action, struct value *totals) {
+  for (int i = 0; i < action->step->blocks; i++) {
+    struct value value;
+    TRY(read_source(action, block_at(action, i), &value));
+    TRY(add(action, &totals[i], &value));
+  }
+  return STATUS_OK;
+}
+
+static enum status add_frame(const struct action *action, int index, struct value *totals) {
+  const struct step *step = action->step;
+  struct end end = {0};
+  TRY(open_end(action, &step->from, index, &end));
+  struct symbolic_frame *frame = &end.fifo->frames[end.reader->taken++ % LINK_FRAMES];
+  bool whole = step->from.whole_tile;
+  // Blocks differ in size unless each lies in a part of its own.
+  if (frame->blocks != (whole ? action->verifier->blocks : step->blocks) ||
+      (!collective_has_parts(action->verifier->collective) && frame->block != (whole ? 0 : block_at(action, 0)))) {
+    return reject(action, "expects a frame of another size");
+  }
+  for (int i = 0; i < step->blocks; i++) TRY(add(action, &totals[i], &frame->values[whole ? block_at(action, i) : i]));
+  if (--frame->unread == 0) {
+    free(frame->values);
+    frame->values = NULL;
+  }
+  return STATUS_OK;
+}
+
+static enum status fold(const struct action *action, struct value *totals) {
+  const struct step *step = action->step;
+  bool source_is_due = step->src != BUFFER_NONE;
+  for (int i = 0; i < step->from.count; i++) {
+    if (is_self(action, i) && !source_is_due) return reject(action, "names itself as a peer but has no source");
+    TRY(is_self(action, i) ? add_source(action, totals) : add_frame(action, i, totals));
+    source_is_due &= !is_self(action, i);
+  }
+  if (source_is_due) TRY(add_source(action, totals));
+  for (int i = 0; i < step->blocks; i++) {
+    if (!totals[i].is_set) return reject(action, "has nothing to deliver");
+    if (!step->finishes) continue;
+    if (totals[i].is_finished || !value_has_same_ranks(&totals[i], &action->verifier->everyone)) {
+      return reject(action, "finishes a value too early or twice");
+    }
+    totals[i].is_finished = true;
+  }
+  return STATUS_OK;
+}
+
+static enum status deliver(const struct action *action, const struct value *totals) {
+  const struct step *step = action->step;
+  for (int i = 0; step->dst != BUFFER_NONE && i < step->blocks; i++) {
+    struct cell *cell = NULL;
+    TRY(touch(action, step->dst, block_at(action, i), true, &cell));
+    cell->value = totals[i];
+  }
+  for (int index = 0; index < step->to.count; index++) {
+    struct end end = {0};
+    TRY(open_end(action, &step->to, index, &end));
+    bool whole = step->to.whole_tile;
+    int blocks = whole ? action->verifier->blocks : step->blocks;
+    struct value *values = calloc((size_t)blocks, sizeof *values);
+    if (values == NULL) return FAIL_NO_MEMORY("the verifier's frames");
+    for (int i = 0; i < step->blocks; i++) values[whole ? block_at(action, i) : i] = totals[i];
+    int readers = end.fifo->to == TO_THE_HOST ? end.fifo->reader_count - 1 : 1;
+    end.fifo->frames[end.fifo->sent++ % LINK_FRAMES] =
+        (struct symbolic_frame){values, whole ? 0 : block_at(action, 0), blocks, readers};
+    if (readers == 0) return reject(action, "posts on a board that has no readers");
+  }
+  return STATUS_OK;
+}
+
+static bool is_done(const struct verifier *verifier, int rank, int stage) {
+  return stage == NO_STAGE || verifier->ranks[rank].cursors[stage].step == verifier->programs[rank].stages[stage].steps;
+}
+
+static struct action next_action(struct verifier *verifier, int rank, int stage_index) {
+  const struct program *program = &verifier->programs[rank];
+  const struct stage *stage = &program->stages[stage_index];
+  const struct rank_state *state = &verifier->ranks[rank];
+  return (struct action){verifier,    rank,
+                         stage_index, state->cursors[stage_index].round,
+                         stage,       &program->steps[stage->first_step + state->cursors[stage_index].step]};
+}
+
+static enum status advance(struct verifier *verifier, int rank, int stage, struct value *totals, bool *moved) {
+  struct rank_state *state = &verifier->ranks[rank];
+  while (!is_done(verifier, rank, stage) && is_done(verifier, rank, verifier->programs[rank].stages[stage].after)) {
+    struct action action = next_action(verifier, rank, stage);
+    int block = block_at(&action, 0) - action.stage->first_block;
+    if (action.step->blocks > action.stage->block_count || block < 0 || block >= action.stage->block_count) {
+      return reject(&action, "goes outside the tile");
+    }
+    bool ready;
+    TRY(can_run(&action, &ready));
+    if (!ready) break;
+    memset(totals, 0, (size_t)action.step->blocks * sizeof *totals);
+    TRY(fold(&action, totals));
+    TRY(deliver(&action, totals));
+    if (++state->cursors[stage].round == action.step->rounds) {
+      state->cursors[stage].round = 0;
+      state->cursors[stage].step++;
+    }
+    state->demands.steps++;
+    *moved = true;
+  }
+  return STATUS_OK;
+}
+
+static enum status run_to_the_end(struct verifier *verifier, struct value *totals) {
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (int rank = 0; rank < verifier->shape->ranks; rank++) {
+      for (int stage = 0; stage < verifier->programs[rank].stage_count; stage++) {
+        TRY(advance(verifier, rank, stage, totals, &moved));
+      }
+    }
+  }
+  for (int rank = 0; rank < verifier->shape->ranks; rank++) {
+    for (int stage = 0; stage < verifier->programs[rank].stage_count; stage++) {
+      if (is_done(verifier, rank, stage)) continue;
+      struct action stuck = next_action(verifier, rank, stage);
+      return reject(&stuck, "deadlock");
+    }
+  }
+  return STATUS_OK;
+}
+
+// Also counts the links.
+static enum status check_links_are_empty(struct verifier *verifier) {
+  for (const struct fifo *fifo = verifier->mailroom.all; fifo != NULL; fifo = fifo->next) {
+    for (int i = 0; i < LINK_FRAMES; i++) {
+      if (fifo->frames[i].unread > 0) return FAIL(STATUS_INTERNAL, "a frame of rank %d is never read", fifo->from);
+    }
+    struct rank_state *from = &verifier->ranks[fifo->from];
+    if (fifo->to == TO_THE_HOST) {
+      from->demands.boards++;
+    } else if (fifo->from < fifo->to || mailroom_find(&verifier->mailroom, fifo->lane, fifo->to, fifo->from) == NULL) {
+      struct rank_state *to = &verifier->ranks[fifo->to];
+      ++*(from->host == to->host ? &from->demands.local_links : &from->demands.remote_links);
+      ++*(from->host == to->host ? &to->demands.local_links : &to->demands.remote_links);
+    }
+  }
+  return STATUS_OK;
+}
+
+static bool is_right(const struct verifier *verifier, int rank, int block) {
+  const struct cell *cells = verifier->ranks[rank].cells[BUFFER_OUTPUT];
+  if (cells == NULL || !cells[block].value.is_set) return false;
+  const struct value *value = &cells[block].value;
+  enum collective collective = verifier->collective;
+  if (collective_traits[collective].reduces) {
+    // Rank 0 has been checked already, so its cells exist.
+    return value->is_finished && value->part == block &&
+           (collective != COLLECTIVE_ALL_REDUCE ||
+            value->order == verifier->ranks[0].cells[BUFFER_OUTPUT][block].value.order);
+  }
+  int origin = extent_is_all(collective_traits[collective].output) ? block : verifier->root;
+  struct value wanted =
+      value_of_input(verifier->shape->ranks, origin, collective == COLLECTIVE_ALL_TO_ALL ? rank : block);
+  return !value->is_finished && value->part == wanted.part && value_has_same_ranks(value, &wanted);
+}
+
+static enum status check_outputs(struct verifier *verifier) {
+  for (int rank = 0; rank < verifier->shape->ranks; rank++) {
+    for (int block = 0; block < verifier->blocks; block++) {
+      if (!holds_block(verifier, collective_traits[verifier->collective].output, rank, block)) continue;
+      if (!is_right(verifier, rank, block)) {
+        return FAIL(STATUS_INTERNAL, "rank %d ends with the wrong value in block %d", rank, block);
+      }
+      verifier->is_out_of_order |=
+          verifier->ranks[rank].cells[BUFFER_OUTPUT][block].value.order != verifier->everyone.order;
+    }
+  }
+  return STATUS_OK;
+}
+
+static bool footprints_agree(const struct footprint *a, const struct footprint *b) {
+  return a->blocks == b->blocks && memcmp(a->widest, b->widest, sizeof a->widest) == 0 &&
+         a->pairs_are_remote == b->pairs_are_remote;
+}
+
+static enum status prove(struct verifier *verifier, struct value *totals) {
+  int ranks = verifier->shape->ranks;
+  verifier->everyone = value_of_input(ranks, 0, 0);
+  for (int rank = 0; rank < ranks; rank++) {
+    if (!footprints_agree(&verifier->programs[rank].footprint, &verifier->programs[0].footprint)) {
+      return FAIL(STATUS_INTERNAL, "rank %d would cut its tiles differently from rank 0", rank);
+    }
+    verifier->ranks[rank].host = shape_host_of(verifier->shape, rank);
+    struct value input = value_of_input(ranks, rank, 0);
+    if (rank > 0) value_combine(ranks, &verifier->everyone, &input);
+  }
+  TRY(run_to_the_end(verifier, totals));
+  TRY(check_links_are_empty(verifier));
+  return check_outputs(verifier);
+}
+
+enum status verify_programs(enum collective collective, const struct shape *shape, int root,
+                            const struct program *programs, struct demands *out) {
+  struct verifier verifier = {collective, shape, root, programs[0].footprint.blocks, .programs = programs};
+  verifier.ranks = calloc((size_t)shape->ranks, sizeof *verifier.ranks);
+  struct value *totals = calloc((size_t)verifier.blocks, sizeof *totals);
+  enum status status = mailroom_create(shape->ranks, &verifier.mailroom) && verifier.ranks != NULL && totals != NULL
+                           ? prove(&verifier, totals)
+                           : FAIL_NO_MEMORY("the verifier");
+  struct demands most = {0};
+  for (int rank = 0; verifier.ranks != NULL && rank < shape->ranks; rank++) {
+    const struct demands *own = &verifier.ranks[rank].demands;
+    most = (struct demands){max_size(most.steps, own->steps), max_size(most.remote_links, own->remote_links),
+                            max_size(most.local_links, own->local_links), max_size(most.boards, own->boards),
+                            !verifier.is_out_of_order};
+    for (int buffer = 0; buffer < BUFFERS; buffer++) free(verifier.ranks[rank].cells[buffer]);
+  }
+  if (out != NULL) *out = most;
+  mailroom_destroy(&verifier.mailroom);
+  free(verifier.ranks);
+  free(totals);
+  return status;
+}

@@ -1,0 +1,23 @@
+// Proves that the programs of all ranks together compute their collective, and cannot deadlock.
+//
+// It runs one tile on symbolic values, over links that hold LINK_FRAMES frames. One interleaving settles them all:
+// links are FIFOs read in a fixed order, and a step that can run stays able to. One tile settles any number, and any
+// sequence of calls, because it must leave every link empty. Sets of contributions are exact up to 192 ranks, and
+// 64-bit fingerprints above.
+#pragma once
+#include <stddef.h>
+
+#include "base/status.h"
+#include "sched/program.h"
+
+// What else the proof found. Counts are the most that any one rank needs, for one channel.
+struct demands {
+  size_t steps;         // per tile
+  size_t remote_links;  // each is a socket
+  size_t local_links, boards;
+  bool folds_in_rank_order;  // on all ranks
+};
+
+// `programs` has one entry per rank. The failure's message says what is wrong and where. `out` may be NULL.
+MUST_USE enum status verify_programs(enum collective collective, const struct shape *shape, int root,
+                                     const struct program *programs, struct demands *out);
