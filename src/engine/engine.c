@@ -1,0 +1,235 @@
+#include "engine/engine.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "engine/step.h"
+
+// When another rank fails or dies, calls in flight get this long to finish with the data that it had already given.
+#define GRACE_NS (20 * MILLISECOND_NS)
+
+enum status engine_create(const struct engine_setup *setup, struct engine *out) {
+  size_t ranks = (size_t)setup->shape.ranks;
+  *out = (struct engine){.setup = *setup,
+                         .positions = calloc(ranks, sizeof(int)),
+                         .transfers = calloc(2 * ranks, sizeof(uint64_t)),
+                         .staging = calloc(1, setup->shape.hosts > 1 ? TCP_FRAME_BYTES : LL128_FRAME_BYTES),
+                         .sources = calloc(ranks + 1, sizeof(struct link *)),
+                         .inputs = calloc(ranks + 1, sizeof(char *))};
+  if (!out->positions || !out->transfers || !out->staging || !out->sources || !out->inputs) {
+    return FAIL_NO_MEMORY("the engine");
+  }
+  bool is_reordered = false;
+  for (int position = 0; position < setup->shape.ranks; position++) {
+    out->positions[setup->by_host[position]] = position;
+    is_reordered |= setup->by_host[position] != position;
+  }
+  if (!is_reordered) {
+    free(out->positions);
+    out->positions = NULL;
+  }
+  return STATUS_OK;
+}
+
+void engine_destroy(struct engine *engine) {
+  for (int collective = 0; collective < COLLECTIVES; collective++) {
+    for (int schedule = 0; schedule < SCHEDULES; schedule++) free(engine->programs[collective][schedule]);
+  }
+  free(engine->positions);
+  free(engine->transfers);
+  free(engine->staging);
+  free(engine->scratch);
+  free(engine->sources);
+  free(engine->inputs);
+}
+
+static void generate(const struct engine *engine, const struct op *op, int root, struct cached_program *out) {
+  struct request request = {op->collective, engine->setup.shape, engine->setup.fabric->rank, root};
+  if (engine->positions != NULL && schedule_is_by_host(op->plan.schedule)) {
+    request.rank = engine->positions[request.rank];
+    if (collective_traits[op->collective].rooted) request.root = engine->positions[root];
+  }
+  schedule_generate(op->plan.schedule, &request, &out->program);
+  out->root = root;
+  out->rereads_output = false;
+  for (int i = 0; i < out->program.step_count; i++) out->rereads_output |= out->program.steps[i].src == BUFFER_OUTPUT;
+}
+
+static enum status choose_program(struct engine *engine, struct op *op) {
+  // Transfers with different peers run at once, so they share a program whose rank 0 stands for the peer.
+  bool is_transfer = collective_is_point_to_point(op->collective);
+  int root = is_transfer ? 0 : op->root;
+  struct cached_program **cached = &engine->programs[op->collective][op->plan.schedule];
+  if (*cached == NULL) {
+    *cached = malloc(sizeof **cached);
+    if (*cached == NULL) return FAIL_NO_MEMORY("a program");
+    (*cached)->root = -1;
+  }
+  if ((*cached)->root != root) generate(engine, op, root, *cached);
+  op->program = &(*cached)->program;
+  bool is_reordered = engine->positions != NULL && schedule_is_by_host(op->plan.schedule);
+  op->ranks = is_transfer ? &op->root : is_reordered ? engine->setup.by_host : NULL;
+
+  const struct collective_traits *traits = &collective_traits[op->collective];
+  size_t ranks = (size_t)engine->setup.shape.ranks;
+  op->has_parts = collective_has_parts(op->collective);
+  op->buffers[BUFFER_INPUT] = (char *)op->input;
+  op->buffers[BUFFER_OUTPUT] = op->output;
+  op->pitches[BUFFER_INPUT] = extent_is_all(traits->input) ? op->plan.bytes : 0;
+  op->pitches[BUFFER_OUTPUT] = extent_is_all(traits->output) ? op->plan.bytes : 0;
+  op->streaming = op->plan.bytes * (extent_is_all(traits->output) ? ranks : 1) >= engine->setup.streaming_bytes &&
+                  op->input != op->output && !(*cached)->rereads_output;
+  return STATUS_OK;
+}
+
+static enum status reserve_scratch(struct engine *engine, size_t bytes) {
+  if (bytes <= engine->scratch_bytes) return STATUS_OK;
+  free(engine->scratch);
+  engine->scratch = aligned_alloc(CACHE_LINE_BYTES, bytes);
+  engine->scratch_bytes = engine->scratch != NULL ? bytes : 0;
+  return engine->scratch != NULL ? STATUS_OK : FAIL_NO_MEMORY("scratch memory");
+}
+
+static void begin_tile(const struct op *op, struct cursor *cursor) {
+  size_t left = cursor->end - cursor->offset, blocks = (size_t)op->program->footprint.blocks;
+  size_t chunk = op->plan.chunk_bytes;
+  if (op->has_parts || blocks == 1) {
+    cursor->length = cursor->chunk = min_size(chunk, left);
+    cursor->packed = cursor->length * blocks;
+  } else {
+    cursor->length = cursor->packed = min_size(chunk * blocks, left);
+    size_t even = divide_up(cursor->length, blocks);
+    cursor->chunk =
+        min_size(chunk, round_up(even, even >= 4 * (size_t)CACHE_LINE_BYTES ? CACHE_LINE_BYTES : CHUNK_UNIT_BYTES));
+  }
+  cursor->step = &op->program->steps[cursor->stage->first_step];
+}
+
+static enum status place_cursors(struct engine *engine, struct op *op) {
+  const struct program *program = op->program;
+  const struct plan *plan = &op->plan;
+  size_t scratch_bytes = 0;
+  if (program->footprint.uses_scratch) {
+    scratch_bytes = round_up((size_t)program->footprint.blocks * plan->chunk_bytes, CACHE_LINE_BYTES);
+    TRY(reserve_scratch(engine, scratch_bytes * (size_t)plan->channels));
+  }
+  int first_lane = collective_is_point_to_point(op->collective) ? POINT_TO_POINT_LANE : 0;
+  for (int channel = 0; channel < plan->channels; channel++) {
+    struct cursor *own = &op->cursors[op->cursor_count];
+    size_t offset = (size_t)channel * plan->share_bytes;
+    for (int i = 0; i < program->stage_count; i++) {
+      const struct stage *stage = &program->stages[i];
+      own[i] = (struct cursor){.stage = stage,
+                               .lane = first_lane + channel * LANES_PER_CHANNEL + stage->lane,
+                               .offset = offset,
+                               .end = channel == plan->channels - 1 ? plan->bytes : offset + plan->share_bytes,
+                               .scratch = scratch_bytes > 0 ? engine->scratch + (size_t)channel * scratch_bytes : NULL,
+                               .after = stage->after == NO_STAGE ? NULL : &own[stage->after]};
+      begin_tile(op, &own[i]);
+    }
+    op->cursor_count += program->stage_count;
+  }
+  op->cursors_left = op->cursor_count;
+  return STATUS_OK;
+}
+
+static enum status begin(struct engine *engine, struct op *op) {
+  if (collective_is_point_to_point(op->collective)) {
+    op->number = ++engine->transfers[(op->collective == COLLECTIVE_RECV ? engine->setup.shape.ranks : 0) + op->root];
+    op->signature = signature_finish(op->plan.signature, 0, 0, op->number);
+  } else {
+    op->number = journal_latest(engine->setup.journal) + 1;
+    op->signature = signature_finish(op->plan.signature, op->redop, op->root, op->number);
+    journal_record(engine->setup.journal, op->number, op->signature);
+  }
+  op->cursor_count = op->cursors_left = 0;
+  op->streaming = op->is_done = false;
+  op->framings = 0;
+  if (op->plan.channels == 0) return STATUS_OK;
+  if (op->late_factor != NULL)
+    memcpy(&op->reduction.factor, op->late_factor, datatype_traits[op->reduction.type].bytes);
+  TRY(choose_program(engine, op));
+  return place_cursors(engine, op);
+}
+
+static enum status give_up(struct engine *engine, const struct op *op, enum status status) {
+  engine->running = NULL;
+  engine->failed = op;
+  return status;
+}
+
+enum status engine_start(struct engine *engine, struct op *op) {
+  enum status status = begin(engine, op);
+  if (status != STATUS_OK) return give_up(engine, op, status);
+  op->next = engine->running;
+  engine->running = op;
+  return STATUS_OK;
+}
+
+// Stops at the end of a tile, so that the other cursors get their turn.
+static enum status advance_cursor(struct engine *engine, struct op *op, struct cursor *cursor, bool *moved) {
+  const struct cursor *after = cursor->after;
+  if (cursor->step == NULL || (after != NULL && after->step != NULL && after->offset <= cursor->offset))
+    return STATUS_OK;
+  const struct step *end = &op->program->steps[cursor->stage->first_step + cursor->stage->steps];
+  while (cursor->step < end) {
+    bool ran = false;
+    TRY(step_try(engine, op, cursor, &ran, moved));
+    if (!ran) return STATUS_OK;
+    *moved = true;
+    cursor->arrived = 0;
+    if (++cursor->round < cursor->step->rounds) continue;
+    cursor->round = 0;
+    cursor->step++;
+  }
+  cursor->offset += cursor->length;
+  if (cursor->offset < cursor->end) {
+    begin_tile(op, cursor);
+  } else {
+    cursor->step = NULL;
+    op->cursors_left--;
+  }
+  return STATUS_OK;
+}
+
+static enum status check_fault(struct engine *engine) {
+  enum status status = fault_check(engine->setup.fault);
+  if (status != STATUS_REMOTE) return status;
+  int64_t now = clock_now_ns();
+  if (engine->failing_since_ns == 0) engine->failing_since_ns = now;
+  return now - engine->failing_since_ns < GRACE_NS ? STATUS_OK : status;
+}
+
+// The last op stays until TCP has all its data, since nothing would push that on once the caller has left.
+static bool is_done(const struct engine *engine, const struct op *op) {
+  if (op->cursors_left > 0) return false;
+  return engine->setup.fabric->unflushed == NULL || op->successor != NULL || op->next != NULL || engine->running != op;
+}
+
+enum status engine_advance(struct engine *engine, bool *moved) {
+  if (engine->running == NULL) return STATUS_OK;
+  enum status status = check_fault(engine);
+  if (status != STATUS_OK) return give_up(engine, engine->running, status);
+  if (engine->setup.fabric->unflushed != NULL) *moved |= fabric_flush(engine->setup.fabric);
+
+  for (struct op **at = &engine->running, *op; (op = *at) != NULL;) {
+    for (int i = 0; i < op->cursor_count; i++) {
+      status = advance_cursor(engine, op, &op->cursors[i], moved);
+      if (status != STATUS_OK) return give_up(engine, op, status);
+    }
+    if (!is_done(engine, op)) {
+      at = &op->next;
+      continue;
+    }
+    *moved = op->is_done = true;
+    if (op->streaming) op->reduction.kernels->finish_streaming();
+    *at = op->next;
+    if (op->successor == NULL) continue;
+    status = begin(engine, op->successor);
+    if (status != STATUS_OK) return give_up(engine, op->successor, status);
+    op->successor->next = op->next;
+    *at = op->successor;
+  }
+  return STATUS_OK;
+}

@@ -1,0 +1,69 @@
+// One call on its way through the engine.
+#pragma once
+#include "base/signature.h"
+#include "reduce/reduction.h"
+#include "sched/schedule.h"
+
+// How a call is carried out. It depends only on values that all ranks share.
+struct plan {
+  enum schedule schedule;
+  enum protocol protocol;
+  int channels;        // 0 if there is nothing to move
+  size_t bytes;        // the call's count, in bytes
+  size_t share_bytes;  // how much of that each channel takes
+  size_t chunk_bytes;  // one block of a full tile
+  struct signature signature;
+  const char *chooser;  // who decided, for the record
+};
+
+// The place of one stage of one channel.
+struct cursor {
+  const struct stage *stage;
+  const struct step *step;
+  int round, lane;
+  int arrived;                   // how many of the step's inputs are known to be there
+  size_t offset, end;            // of the tile and of the channel's share, within the plan's bytes
+  size_t length, chunk, packed;  // the tile's extent there, one of its blocks, and all of them
+  char *scratch;
+  const struct cursor *after;
+  struct link *blocker;  // as of the last attempt
+  bool blocked_sending, deserted;
+};
+
+struct op {
+  // Set by the caller:
+  struct plan plan;
+  enum collective collective;
+  enum redop redop;
+  int root;  // or the peer; 0 if there is neither
+  const void *input;
+  void *output;
+  struct reduction reduction;
+  const void *late_factor;  // PreMulSum's scalar, if it is to be read when the op starts
+  struct op *successor;     // starts when this one is done
+
+  // Set by the engine:
+  uint64_t number;  // among the communicator's collectives, or the transfers to or from this peer
+  struct signature signature;
+  const struct program *program;
+  const int *ranks;  // from the program's numbering to the caller's; NULL if they are the same
+  char *buffers[BUFFERS];
+  size_t pitches[BUFFERS];  // between the ranks' parts
+  bool has_parts, streaming, is_done;
+  unsigned framings;  // that this rank's links have used for it
+  struct op *next;    // among those running
+  int cursor_count, cursors_left;
+  struct cursor cursors[MAX_CHANNELS * MAX_STAGES];
+};
+
+static inline int op_rank(const struct op *op, int numbered) {
+  return op->ranks != NULL ? op->ranks[numbered] : numbered;
+}
+
+// The call as its caller made it.
+static inline struct call_terms op_terms(const struct op *op) {
+  struct call_terms terms = signature_read(op->signature, op->number);
+  terms.collective = op->collective;
+  terms.root = op->root;
+  return terms;
+}

@@ -1,0 +1,34 @@
+// The one place where a call waits for its peers: it spins, then yields, then sleeps.
+#pragma once
+#include "engine/engine.h"
+
+// Zeroed at the start of each call.
+struct waiter {
+  unsigned polls;
+  int64_t since_ns;
+  enum { WAITER_SPINNING, WAITER_YIELDING, WAITER_DROWSY, WAITER_ASLEEP } phase;
+};
+
+// Call after a round in which no engine moved.
+void waiter_idle(struct waiter *waiter, struct engine *const *engines, size_t count);
+
+void waiter_rouse(struct engine *const *engines, size_t count);
+
+// Call after a round in which one did, or failed.
+static inline void waiter_reset(struct waiter *waiter, struct engine *const *engines, size_t count) {
+  if (waiter->phase >= WAITER_DROWSY) waiter_rouse(engines, count);
+  *waiter = (struct waiter){0};
+}
+
+// What a stuck engine is waiting for.
+struct obstacle {
+  const struct op *op;
+  int rank;
+  bool has_left, is_remote;
+  int fd;  // a socket to sleep on, or -1
+  short events;
+};
+
+// Calls `visit` for each, until it returns false.
+void engine_visit_obstacles(const struct engine *engine, bool (*visit)(void *context, const struct obstacle *obstacle),
+                            void *context);

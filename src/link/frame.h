@@ -1,0 +1,38 @@
+// What links carry, and how much of it fits.
+#pragma once
+#include "base/signature.h"
+
+// Sender and receiver each work out the whole frame; only the signature travels with the payload.
+struct frame {
+  struct signature signature;
+  size_t bytes;
+  enum protocol protocol;
+};
+
+enum readiness {
+  LINK_READY,
+  LINK_BLOCKED,
+  LINK_DESERTED,  // blocked for good: the peer has gone
+  LINK_MISMATCH,  // the next frame belongs to a different call
+};
+
+// Frames handled by links, as counted where the bytes move.
+enum { FRAMING_TCP = PROTOCOLS, FRAMINGS };
+
+enum {
+  INLINE_BYTES = 40,
+  LL_CELL_BYTES = 64,
+  LL128_CELL_BYTES = 128,
+  STAMP_BYTES = 8,
+  STAMPED_CELLS = 64,
+  LL_FRAME_BYTES = INLINE_BYTES + STAMPED_CELLS * (LL_CELL_BYTES - STAMP_BYTES),
+  LL128_FRAME_BYTES = STAMPED_CELLS * (LL128_CELL_BYTES - STAMP_BYTES),
+  PAIR_FRAME_BYTES = 32 << 10,
+  BOARD_FRAME_BYTES = 256 << 10,
+  TCP_FRAME_BYTES = 512 << 10,
+};
+
+static inline size_t shared_frame_bytes(enum medium medium, enum protocol protocol) {
+  if (protocol == PROTOCOL_SIMPLE) return medium == MEDIUM_BOARD ? BOARD_FRAME_BYTES : PAIR_FRAME_BYTES;
+  return protocol == PROTOCOL_LL ? LL_FRAME_BYTES : LL128_FRAME_BYTES;
+}
