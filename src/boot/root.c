@@ -1,0 +1,244 @@
+#include "boot/root.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/clock.h"
+#include "base/descriptor.h"
+#include "boot/connection.h"
+
+struct guest {
+  struct connection *connection;  // NULL before and after
+  struct check_in check_in;
+  bool has_come;
+};
+
+struct root {
+  struct recipient recipient;
+  struct listener *listener;  // of a fixed id
+  struct check_in first;      // the others must agree with it
+  struct guest *guests;       // by rank; NULL until the first comes
+  int expected, arrived, connected;
+  bool is_complete;
+  struct fault_report fault;  // after a failure, the root stays to tell those still to come
+};
+
+static struct root *root_of(struct recipient *recipient) { return CONTAINER_OF(recipient, struct root, recipient); }
+
+static void destroy(struct root *root) {
+  service_stop_listening(&root->listener);
+  service_withdraw(&root->recipient);
+  free(root->guests);
+  free(root);
+}
+
+static void tell_fault(const struct root *root, struct connection *connection) {
+  size_t bytes = offsetof(struct fault_report, text) + strlen(root->fault.text);
+  if (connection_send(connection, MESSAGE_FAULT, &root->fault, bytes) != STATUS_OK)
+    shutdown(connection->watcher.fd, SHUT_RDWR);
+}
+
+static void fail_job(struct root *root, enum status status) {
+  if (root->fault.status != STATUS_OK) return;
+  root->fault.status = status;
+  snprintf(root->fault.text, sizeof root->fault.text, "%s", status_message());
+  for (int rank = 0; root->guests != NULL && rank < root->first.ranks; rank++) {
+    if (root->guests[rank].connection != NULL) tell_fault(root, root->guests[rank].connection);
+  }
+}
+
+static bool is_expected(const struct root *root, int rank) {
+  return checks_in_with(root->first.shard, rank, root->first.ranks, root->first.shards);
+}
+
+static void welcome_everyone(struct root *root) {
+  // The same fixed id may serve the next communicator at once.
+  service_stop_listening(&root->listener);
+  root->recipient.token = 0;
+  root->is_complete = true;
+  for (int rank = 0; rank < root->first.ranks; rank++) {
+    const struct contact *parent = &root->guests[tree_parent(rank)].check_in.contact;
+    struct connection *connection = root->guests[rank].connection;
+    enum status status =
+        connection != NULL ? connection_send(connection, MESSAGE_MAIL, parent, sizeof *parent) : STATUS_OK;
+    if (status != STATUS_OK) fail_job(root, status);
+  }
+}
+
+static enum status seat(struct root *root, struct connection *connection, const struct check_in *in) {
+  if (root->guests == NULL) {
+    root->guests = calloc((size_t)in->ranks, sizeof *root->guests);
+    if (root->guests == NULL) return FAIL_NO_MEMORY("the root's table of ranks");
+    root->first = *in;
+    for (int rank = 0; rank < in->ranks; rank++) root->expected += is_expected(root, rank);
+    root->recipient.alarm_ns = clock_now_ns() + in->timeout_ns;
+    service_wake_by(root->recipient.alarm_ns);
+  }
+  const struct check_in *first = &root->first;
+  if (in->ranks != first->ranks) {
+    root->expected = max_int(root->expected, in->ranks);
+    return FAIL(STATUS_USAGE,
+                "ranks disagree on the rank count: rank %d (host %s) says %d, but rank %d (host %s) says %d",
+                first->rank, first->host, first->ranks, in->rank, in->host, in->ranks);
+  }
+  if (in->shards != first->shards || in->shard != first->shard || !is_expected(root, in->rank)) {
+    return FAIL(STATUS_USAGE, "rank %d and rank %d passed different lists of unique ids", first->rank, in->rank);
+  }
+  struct guest *guest = &root->guests[in->rank];
+  if (guest->has_come) {
+    return FAIL(STATUS_USAGE, "rank %d is claimed twice: by process %d on host %s and by process %d on host %s",
+                in->rank, guest->check_in.pid, guest->check_in.host, in->pid, in->host);
+  }
+  *guest = (struct guest){connection, *in, true};
+  return STATUS_OK;
+}
+
+static enum verdict_code admit(struct recipient *recipient, const struct hello *hello) {
+  struct root *root = root_of(recipient);
+  if (hello->version != WIRE_VERSION) {
+    root->arrived++;
+    fail_job(root,
+             FAIL(STATUS_USAGE, "incompatible versions of Tutti: rank %u speaks protocol %u, and the root speaks %d",
+                  hello->rank, hello->version, WIRE_VERSION));
+    return VERDICT_WRONG_VERSION;
+  }
+  // A rank that has heard of the failure and comes again is waiting for rank 0 to start a new root.
+  bool is_back = root->listener != NULL && root->fault.status != STATUS_OK &&
+                 hello->rank < (uint32_t)root->first.ranks && root->guests[hello->rank].has_come;
+  return hello->purpose != PURPOSE_CHECK_IN ? VERDICT_GONE : is_back ? VERDICT_LATER : VERDICT_WELCOME;
+}
+
+static bool opened(struct recipient *recipient, struct connection *connection) {
+  (void)connection;
+  root_of(recipient)->connected++;
+  return true;
+}
+
+static struct guest *guest_on(const struct root *root, const struct connection *connection) {
+  int rank = connection->dial.peer;
+  return rank >= 0 && rank < root->first.ranks && root->guests[rank].connection == connection ? &root->guests[rank]
+                                                                                              : NULL;
+}
+
+static bool take_check_in(struct root *root, struct connection *connection, const void *data, size_t bytes) {
+  struct check_in in;
+  if (bytes != sizeof in || connection->is_greeted) return false;
+  memcpy(&in, data, sizeof in);
+  in.host[sizeof in.host - 1] = '\0';
+  if (in.ranks > MAX_RANKS || in.rank < 0 || in.rank >= in.ranks || in.rank != connection->dial.peer || in.shards < 1 ||
+      in.shards > in.ranks || in.timeout_ns < 0 || in.timeout_ns > NEVER_NS) {
+    return false;
+  }
+  connection->is_greeted = true;
+  root->arrived++;
+  bool had_failed = root->fault.status != STATUS_OK;
+  enum status status = seat(root, connection, &in);
+  if (status != STATUS_OK) fail_job(root, status);
+  if (had_failed || status != STATUS_OK) {
+    tell_fault(root, connection);
+  } else if (root->arrived == root->expected) {
+    welcome_everyone(root);
+  }
+  return true;
+}
+
+static bool received(struct recipient *recipient, struct connection *connection, enum message_kind kind,
+                     const void *data, size_t bytes) {
+  struct root *root = root_of(recipient);
+  if (kind == MESSAGE_CHECK_IN) return take_check_in(root, connection, data, bytes);
+  struct guest *guest = guest_on(root, connection);
+  if (kind == MESSAGE_FAULT && guest != NULL) fail_job(root, fault_report_read(data, bytes));
+  if (kind == MESSAGE_GOODBYE && guest != NULL && root->is_complete) guest->connection = NULL;
+  return false;
+}
+
+static void ended(struct recipient *recipient, struct connection *connection, enum status status) {
+  struct root *root = root_of(recipient);
+  struct guest *guest = guest_on(root, connection);
+  connection_close(connection);
+  if (guest != NULL) {
+    guest->connection = NULL;
+    const struct check_in *in = &guest->check_in;
+    if (status == STATUS_REMOTE)
+      status_describe(HERE, 0, "rank %d (host %s, pid %d) died or left during init", in->rank, in->host, in->pid);
+    fail_job(root, status);
+  }
+  if (--root->connected == 0 && root->guests != NULL && root->arrived >= root->expected) destroy(root);
+}
+
+// As in "rank 1, rank 4 to rank 7".
+static void list_missing(const struct root *root, char *out, size_t size) {
+  out[0] = '\0';
+  for (int rank = 0, start = -1; rank <= root->first.ranks; rank++) {
+    bool is_missing = rank < root->first.ranks && is_expected(root, rank) && !root->guests[rank].has_come;
+    if (is_missing && start < 0) start = rank;
+    if (is_missing || start < 0) continue;
+    size_t used = strlen(out);
+    const char *form = start == rank - 1   ? "%srank %d"
+                       : start == rank - 2 ? "%srank %d, rank %d"
+                                           : "%srank %d to rank %d";
+    if (used + 48 > size) form = "%s...";
+    snprintf(out + used, size - used, form, used > 0 ? ", " : "", start, rank - 1);
+    if (used + 48 > size) return;
+    start = -1;
+  }
+}
+
+static void time_out(struct recipient *recipient) {
+  struct root *root = root_of(recipient);
+  char missing[MESSAGE_BYTES / 2];
+  list_missing(root, missing, sizeof missing);
+  if (!root->is_complete) {
+    fail_job(root,
+             FAIL(STATUS_TIMEOUT, "init timed out after %g s (TUTTI_INIT_TIMEOUT): %d of %d ranks never came: %s",
+                  clock_seconds(root->first.timeout_ns), root->expected - root->arrived, root->first.ranks, missing));
+  }
+  destroy(root);
+}
+
+static void starved(struct recipient *recipient) {
+  if (!root_of(recipient)->is_complete) fail_job(root_of(recipient), STATUS_SYSTEM);
+}
+
+static const struct recipient_ops root_ops = {admit, opened, received, ended, time_out, starved, NULL};
+
+// Gives a random id its contact.
+static enum status start(struct job_id *id) {
+  descriptor_raise_limit();  // the root holds a socket per rank
+  struct root *root = calloc(1, sizeof *root);
+  if (root == NULL) return FAIL_NO_MEMORY("a root");
+  root->recipient = (struct recipient){&root_ops, id->root.token, .secret = id->secret};
+  service_lock();
+  struct recipient *earlier = service_find(id->root.token);
+  if (earlier != NULL && root_of(earlier)->fault.status != STATUS_OK) destroy(root_of(earlier));
+  enum status status = service_enroll(&root->recipient);
+  if (status == STATUS_OK) {
+    status = id->is_fixed ? service_listen(&id->root.address, &root->listener)
+                          : service_contact(&id->root.address, &id->root);
+  }
+  id->root.token = root->recipient.token;
+  if (status != STATUS_OK) destroy(root);
+  service_unlock();
+  return status;
+}
+
+enum status root_start(const union address *interface, struct job_id *out) {
+  *out = (struct job_id){.magic = WIRE_MAGIC, .root.address = *interface};
+  TRY(random_fill(&out->secret, sizeof out->secret));
+  TRY(random_fill(&out->root.token, sizeof out->root.token));
+  return start(out);
+}
+
+enum status root_start_fixed(const struct job_id *id) {
+  struct job_id copy = *id;
+  return start(&copy);
+}
+
+void root_cancel(const struct job_id *id) {
+  service_lock();
+  struct recipient *recipient = service_find(id->root.token);
+  if (recipient != NULL && recipient->ops == &root_ops) destroy(root_of(recipient));
+  service_unlock();
+}
