@@ -1,0 +1,46 @@
+// Predicts how long a schedule takes, from latencies and bandwidths. It knows only what all ranks agree on, so they all
+// reach the same choice.
+#pragma once
+#include "sched/schedule.h"
+#include "tutti/tuner_abi.h"
+
+struct topology {
+  struct shape shape;
+  int crowding;  // ranks per processor, rounded up
+  size_t shared_frame_bytes[MEDIA][PROTOCOLS], tcp_frame_bytes;
+};
+
+enum route { ROUTE_PAIR = MEDIUM_PAIR, ROUTE_BOARD = MEDIUM_BOARD, ROUTE_TCP, ROUTES };
+
+// What one tile asks of the busiest rank, counted from its program.
+struct workload {
+  bool is_served;
+  struct footprint footprint;
+  float frames[ROUTES];
+  float blocks_in[ROUTES], blocks_out[ROUTES];
+  float blocks_private;           // read or written in the rank's own memory
+  float local_hops, remote_hops;  // on the critical path
+  bool is_pipelined;              // a tile need not wait for the one before it to come back
+};
+
+struct model {
+  struct topology topology;
+  bool shares_memory;  // on any host
+  struct workload workloads[COLLECTIVES][SCHEDULES];
+};
+
+void model_init(struct model *out, const struct topology *topology);
+
+// The largest block with which every message fits a frame. 0 if there are too many ranks for the protocol.
+size_t model_chunk_bytes(const struct model *model, enum collective collective, enum schedule schedule,
+                         enum protocol protocol);
+
+// In microseconds, for a count of `bytes`. Negative if the schedule cannot run.
+float model_cost(const struct model *model, enum collective collective, enum schedule schedule, enum protocol protocol,
+                 size_t bytes);
+
+// More than one only where that hides waiting.
+int model_channels(const struct model *model, enum collective collective, enum schedule schedule, size_t bytes);
+
+// The model's constants in the form that tuner plugins are shown.
+void model_describe(tuttiTunerConstants *out);
