@@ -1,0 +1,8 @@
+// Reads NCCL's configuration structs, of any release.
+#pragma once
+#include "comm/comm.h"
+
+// *out holds the defaults: zeroes, or the parent's. NULL keeps them. Settings win over both.
+MUST_USE enum status config_read(const ncclConfig_t *config, struct comm_config *out);
+
+MUST_USE enum status config_read_wishes(const ncclCollConfig_t *config, enum collective collective, struct wishes *out);

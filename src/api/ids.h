@@ -1,0 +1,34 @@
+// Unique ids at the interface, and init from them.
+#pragma once
+#include <stdlib.h>
+
+#include "comm/birth.h"
+
+struct place {
+  int ranks, rank, device;
+  bool must_block;  // whatever NCCL_COMM_BLOCKING says
+};
+
+MUST_USE enum status init_rank(ncclComm_t *comm, struct place place, int nId, const ncclUniqueId *commIds,
+                               const ncclConfig_t *config);
+
+static inline void id_write(const struct job_id *id, ncclUniqueId *out) {
+  memset(out, 0, sizeof *out);
+  memcpy(out, id, sizeof *id);
+}
+
+// With `ids` NULL, the birth gets one zeroed id.
+MUST_USE static inline enum status ids_read(const ncclUniqueId *ids, int count, struct birth *birth) {
+  birth->ids = calloc((size_t)count, sizeof *birth->ids);
+  birth->id_count = count;
+  if (birth->ids == NULL) return FAIL_NO_MEMORY("the unique ids");
+  for (int i = 0; ids != NULL && i < count; i++) {
+    memcpy(&birth->ids[i], &ids[i], sizeof *birth->ids);
+    sa_family_t family = birth->ids[i].root.address.any.sa_family;
+    if (birth->ids[i].magic != WIRE_MAGIC || (family != AF_INET && family != AF_INET6)) {
+      return FAIL(STATUS_ARGUMENT,
+                  "commId did not come from this library's ncclGetUniqueId, or was damaged on its way");
+    }
+  }
+  return STATUS_OK;
+}

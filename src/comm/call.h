@@ -1,0 +1,18 @@
+// A collective or transfer whose arguments have been checked.
+#pragma once
+#include "tune/choice.h"
+#include "tutti/nccl.h"
+
+struct call {
+  enum collective collective;
+  const void *input;
+  void *output;
+  size_t count;
+  enum datatype type;
+  enum redop op;            // Sum if the call does not reduce
+  int root;                 // or the peer; 0 if there is neither
+  uint64_t factor;          // PreMulSum's scalar,
+  const void *late_factor;  // or where to read it when the call runs
+  struct wishes wishes;
+  ncclComm_t handle;
+};

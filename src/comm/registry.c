@@ -1,0 +1,116 @@
+#include "comm/registry.h"
+
+#include <stdlib.h>
+
+#include "base/hash.h"
+
+enum entry_kind { ENTRY_OPERATOR, ENTRY_BUFFER, ENTRY_LINEAGE };
+enum { FIRST_OPERATOR = 1 << 20, OPERATORS = 1 << 30 };
+
+struct entry {
+  struct entry *next;
+  enum entry_kind kind;
+  uint64_t key;
+  union {
+    struct pre_mul_sum op;
+    struct {
+      uintptr_t start;
+      size_t bytes;
+    } buffer;
+    uint64_t uses;
+  };
+};
+
+void registry_init(struct registry *registry, uint64_t salt) {
+  *registry = (struct registry){.next_operator = (uint32_t)hash_mix(0, salt)};
+  pthread_mutex_init(&registry->mutex, NULL);
+}
+
+void registry_destroy(struct registry *registry) {
+  for (struct entry *entry = registry->entries, *next; entry != NULL; entry = next) {
+    next = entry->next;
+    free(entry);
+  }
+  pthread_mutex_destroy(&registry->mutex);
+}
+
+// These two run under the mutex.
+
+static struct entry **find(struct registry *registry, enum entry_kind kind, uint64_t key) {
+  struct entry **at = &registry->entries;
+  while (*at != NULL && ((*at)->kind != kind || (*at)->key != key)) at = &(*at)->next;
+  return at;
+}
+
+static struct entry *add(struct registry *registry, struct entry contents) {
+  struct entry *entry = malloc(sizeof *entry);
+  if (entry == NULL) return NULL;
+  *entry = contents;
+  entry->next = registry->entries;
+  return registry->entries = entry;
+}
+
+static bool remove_entry(struct registry *registry, enum entry_kind kind, uint64_t key) {
+  pthread_mutex_lock(&registry->mutex);
+  struct entry **at = find(registry, kind, key), *entry = *at;
+  bool exists = entry != NULL;
+  if (exists) *at = entry->next;
+  pthread_mutex_unlock(&registry->mutex);
+  free(entry);
+  return exists;
+}
+
+enum status registry_add_operator(struct registry *registry, const struct pre_mul_sum *op, int *out) {
+  pthread_mutex_lock(&registry->mutex);
+  uint32_t key = FIRST_OPERATOR + registry->next_operator++ % OPERATORS;
+  bool is_added = add(registry, (struct entry){.kind = ENTRY_OPERATOR, .key = key, .op = *op}) != NULL;
+  pthread_mutex_unlock(&registry->mutex);
+  *out = (int)key;
+  return is_added ? STATUS_OK : FAIL_NO_MEMORY("an operator");
+}
+
+bool registry_find_operator(struct registry *registry, int op, struct pre_mul_sum *out) {
+  pthread_mutex_lock(&registry->mutex);
+  const struct entry *entry = *find(registry, ENTRY_OPERATOR, (uint64_t)op);
+  if (entry != NULL) *out = entry->op;
+  pthread_mutex_unlock(&registry->mutex);
+  return entry != NULL;
+}
+
+bool registry_remove_operator(struct registry *registry, int op) {
+  return remove_entry(registry, ENTRY_OPERATOR, (uint64_t)op);
+}
+
+enum status registry_add_buffer(struct registry *registry, const void *start, size_t bytes, void **out) {
+  pthread_mutex_lock(&registry->mutex);
+  struct entry *entry = add(registry, (struct entry){.kind = ENTRY_BUFFER, .buffer = {(uintptr_t)start, bytes}});
+  if (entry != NULL) entry->key = (uintptr_t)entry;
+  pthread_mutex_unlock(&registry->mutex);
+  if (entry == NULL) return FAIL_NO_MEMORY("a registration");
+  *out = entry;
+  return STATUS_OK;
+}
+
+bool registry_covers(struct registry *registry, const void *start, size_t bytes) {
+  bool is_covered = false;
+  pthread_mutex_lock(&registry->mutex);
+  for (const struct entry *entry = registry->entries; entry != NULL && !is_covered; entry = entry->next) {
+    is_covered = entry->kind == ENTRY_BUFFER && bytes <= entry->buffer.bytes &&
+                 (uintptr_t)start - entry->buffer.start <= entry->buffer.bytes - bytes;
+  }
+  pthread_mutex_unlock(&registry->mutex);
+  return is_covered;
+}
+
+bool registry_remove_buffer(struct registry *registry, const void *registration) {
+  return remove_entry(registry, ENTRY_BUFFER, (uintptr_t)registration);
+}
+
+enum status registry_next_lineage(struct registry *registry, uint64_t kind, uint64_t *out) {
+  pthread_mutex_lock(&registry->mutex);
+  struct entry *entry = *find(registry, ENTRY_LINEAGE, kind);
+  if (entry == NULL) entry = add(registry, (struct entry){.kind = ENTRY_LINEAGE, .key = kind, .uses = 0});
+  if (entry != NULL) *out = hash_mix(hash_mix(0, kind), ++entry->uses);
+  pthread_mutex_unlock(&registry->mutex);
+  return entry != NULL ? STATUS_OK : FAIL_NO_MEMORY("a communicator");
+}

@@ -1,0 +1,36 @@
+// What a program has attached to a communicator: operators, registered buffers, and a count of its descendants.
+// Safe from any thread.
+#pragma once
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/status.h"
+#include "base/vocabulary.h"
+
+struct pre_mul_sum {
+  enum datatype type;
+  uint64_t factor;
+  const void *late_factor;
+};
+
+struct registry {
+  pthread_mutex_t mutex;
+  struct entry *entries;  // owned
+  uint32_t next_operator;
+};
+
+// `salt` makes it unlikely that one communicator's operators are valid in another.
+void registry_init(struct registry *registry, uint64_t salt);
+void registry_destroy(struct registry *registry);
+
+MUST_USE enum status registry_add_operator(struct registry *registry, const struct pre_mul_sum *op, int *out);
+bool registry_find_operator(struct registry *registry, int op, struct pre_mul_sum *out);
+bool registry_remove_operator(struct registry *registry, int op);
+
+MUST_USE enum status registry_add_buffer(struct registry *registry, const void *start, size_t bytes, void **out);
+bool registry_covers(struct registry *registry, const void *start, size_t bytes);
+bool registry_remove_buffer(struct registry *registry, const void *registration);
+
+// A number that differs each time, and is the same on all ranks that have asked equally often with this `kind`.
+MUST_USE enum status registry_next_lineage(struct registry *registry, uint64_t kind, uint64_t *out);

@@ -1,0 +1,140 @@
+#include "comm/run.h"
+
+#include <inttypes.h>
+
+#include "engine/wait.h"
+
+static struct plan make_plan(const struct call *call, size_t bytes, const struct choice *choice) {
+  bool is_transfer = collective_is_point_to_point(call->collective);
+  struct plan plan = {choice->schedule, choice->protocol, .bytes = bytes, .chunk_bytes = choice->chunk_bytes,
+                      .chooser = choice->chooser};
+  size_t even = divide_up(bytes, (size_t)choice->channels);
+  plan.share_bytes = round_up(even, even >= 16 * (size_t)CACHE_LINE_BYTES ? CACHE_LINE_BYTES : CHUNK_UNIT_BYTES);
+  // An empty transfer still takes its place in the order, so it sends a frame.
+  plan.channels = bytes > 0 ? (int)divide_up(bytes, plan.share_bytes) : is_transfer;
+  struct call_terms terms = {is_transfer ? COLLECTIVE_SEND : call->collective,
+                             call->count,
+                             call->type,
+                             .algorithm = schedule_algorithm(plan.schedule),
+                             .variant = schedule_variant(plan.schedule),
+                             .protocol = plan.protocol,
+                             .channels = plan.channels,
+                             .chunk_bytes = plan.chunk_bytes};
+  plan.signature = signature_begin(&terms);
+  return plan;
+}
+
+static bool is_registered(struct comm *comm, const struct call *call, size_t bytes) {
+  const struct collective_traits *traits = &collective_traits[call->collective];
+  const void *buffers[] = {call->input, call->output};
+  enum extent extents[] = {traits->input, traits->output};
+  for (int i = 0; i < 2; i++) {
+    size_t length = bytes * (extent_is_all(extents[i]) ? (size_t)comm->ranks : 1);
+    if (extent_is_used(extents[i], call->root == comm->rank) && !registry_covers(&comm->registry, buffers[i], length))
+      return false;
+  }
+  return true;
+}
+
+static enum status find_plan(struct comm *comm, const struct call *call, int grouped, struct plan *plan, float *cost) {
+  struct question question = {call->collective, call->count * datatype_traits[call->type].bytes, call->wishes};
+  uint64_t key = call->count << 8 | call->collective << 4 | call->type;
+  struct cached_plan *cached = &comm->plans[(key * UINT64_C(0x9e3779b97f4a7c15) >> 32) % CACHED_PLANS];
+  bool has_wishes = call->wishes.cells != 0 || call->wishes.fewest_channels != 0 || call->wishes.most_channels != 0;
+  if (cached->key != key + 1 || has_wishes) {
+    cached->key = 0;
+    TRY(chooser_list_options(&comm->chooser, &question, &cached->options));
+    cached->plan = make_plan(call, question.bytes, &cached->options.best);
+    cached->key = has_wishes ? 0 : key + 1;
+  }
+  *plan = cached->plan;
+  *cost = call->count > 0 ? cached->options.best.cost : 0;
+  // The plugin's answer is never cached, since it may count calls.
+  if (call->count > 0 && chooser_has_plugin_for(&comm->chooser, call->collective)) {
+    struct choice choice = chooser_ask_plugin(&comm->chooser, &question, &cached->options, grouped,
+                                              is_registered(comm, call, question.bytes));
+    *plan = make_plan(call, question.bytes, &choice);
+    *cost = choice.cost;
+  }
+  return STATUS_OK;
+}
+
+enum status run_prepare(struct comm *comm, const struct call *call, int grouped, struct op *op, float *cost) {
+  TRY(find_plan(comm, call, grouped, &op->plan, cost));
+  op->collective = call->collective;
+  op->redop = call->op;
+  op->root = call->root;
+  op->input = call->input;
+  op->output = call->output;
+  op->late_factor = call->late_factor;
+  op->successor = NULL;
+  op->is_done = false;
+  reduction_init(&op->reduction, comm->kernels, call->type, call->op, comm->ranks, call->factor);
+  return STATUS_OK;
+}
+
+bool run_describe_last(const struct comm *comm, tuttiCallInfo_t *out) {
+  const struct last_call *last = &comm->last_call;
+  if (last->number == 0) return false;
+  unsigned shared = last->framings & ~(1U << FRAMING_TCP);
+  bool used_tcp = last->framings != shared;
+  *out = (tuttiCallInfo_t){
+      .size = sizeof *out,
+      .collective = collective_traits[last->collective].name,
+      .algorithm = last->plan.channels > 0 ? algorithm_names[schedule_algorithm(last->plan.schedule)] : "NONE",
+      .protocol = shared != 0 ? protocol_names[__builtin_ctz(shared)]
+                  : used_tcp  ? "TCP"
+                              : "NONE",
+      .transport = shared != 0 ? (used_tcp ? "SHM+TCP" : "SHM")
+                   : used_tcp  ? "TCP"
+                               : "NONE",
+      .chooser = last->plan.chooser,
+      .number = last->number,
+      .bytes = last->plan.bytes,
+      .chunkBytes = last->plan.chunk_bytes,
+      .channels = last->plan.channels,
+  };
+  for (int framing = 0; framing < FRAMINGS; framing++) out->frames += comm->fabric->frames[framing];
+  return true;
+}
+
+void run_record(struct comm *comm, const struct op *op) {
+  comm->last_call = (struct last_call){op->collective, op->plan, op->number, op->framings};
+  tuttiCallInfo_t ran;
+  if (!comm->logs_choices || op->collective >= TUNED_COLLECTIVES || op->framings == 0 || !run_describe_last(comm, &ran))
+    return;
+  log_write(LOG_INFO, HERE, "%s: %zu Bytes -> Algo %s proto %s channel{Lo..Hi}={0..%d}", ran.collective, ran.bytes,
+            ran.algorithm, ran.protocol, ran.channels - 1);
+}
+
+enum status run_report_failure(struct comm *comm, enum status status) {
+  struct failure failure;
+  failure_save(&failure, status);
+  if (fault_check(&comm->member->halted) == STATUS_OK) member_fail(comm->member, status);
+  const struct op *op = comm->engine.failed;
+  struct call_terms terms = op_terms(op);
+  status_describe(failure.site, 0, "rank %d failed in call %" PRIu64 ", %s: %s", comm->rank, op->number,
+                  call_describe(&terms).text, failure.message);
+  return status;
+}
+
+enum status run_alone(struct comm *comm, const struct call *call) {
+  struct op op;
+  float cost;
+  TRY(run_prepare(comm, call, 1, &op, &cost));
+  struct engine *engine = &comm->engine;
+  struct waiter waiter = {0};
+  enum status status = engine_start(engine, &op);
+  while (!engine_is_idle(engine)) {
+    bool moved = false;
+    status = engine_advance(engine, &moved);
+    if (moved || status != STATUS_OK) {
+      waiter_reset(&waiter, &engine, 1);
+    } else {
+      waiter_idle(&waiter, &engine, 1);
+    }
+  }
+  if (status != STATUS_OK) return run_report_failure(comm, status);
+  run_record(comm, &op);
+  return STATUS_OK;
+}

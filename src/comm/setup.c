@@ -1,0 +1,176 @@
+#include "comm/setup.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/machine.h"
+#include "base/settings.h"
+#include "boot/exchange.h"
+#include "comm/stall.h"
+#include "plugin/library.h"
+#include "tutti/tutti.h"
+
+enum tuner_state { TUNER_ABSENT, TUNER_RUNNING, TUNER_FAILED };
+
+// What the ranks settle last. Exchanging it also makes sure that everyone is ready.
+struct terms {
+  struct preferences preferences;
+  int32_t tuner_state;
+  char tuner_trouble[320];
+};
+
+// The tighter of two settings; the communicator's own limit applies where the one for CTAs is unset.
+static enum status read_limit(enum setting channels, enum setting ctas, int configured, int (*tighter)(int, int),
+                              int32_t *limit) {
+  int values[2];
+  TRY(setting_integer(channels, &values[0]));
+  TRY(setting_integer(ctas, &values[1]));
+  if (values[1] <= 0) values[1] = configured;
+  for (int i = 0; i < 2; i++) *limit = values[i] > 0 ? min_int(tighter(*limit, values[i]), MAX_CHANNELS) : *limit;
+  return STATUS_OK;
+}
+
+static enum status read_filter(enum setting setting, enum filter_kind kind, struct cell_filter *out) {
+  enum status status = cell_filter_parse(setting_text(setting), kind, out);
+  return status == STATUS_OK
+             ? status
+             : FAIL(status, "%s: %s", setting_quote(setting_traits[setting].name).text, status_message());
+}
+
+enum status setup_read_settings(struct comm *comm, struct own_settings *out) {
+  struct preferences *preferences = &out->preferences;
+  *preferences = (struct preferences){.fewest_channels = 1, .most_channels = MAX_CHANNELS};
+  int shm_disabled;
+  TRY(read_filter(SETTING_NCCL_ALGO, FILTER_ALGORITHMS, &preferences->algorithms));
+  TRY(read_filter(SETTING_NCCL_PROTO, FILTER_PROTOCOLS, &preferences->protocols));
+  TRY(read_limit(SETTING_NCCL_MIN_NCHANNELS, SETTING_NCCL_MIN_CTAS, comm->config.fewest_channels, max_int,
+                 &preferences->fewest_channels));
+  TRY(read_limit(SETTING_NCCL_MAX_NCHANNELS, SETTING_NCCL_MAX_CTAS, comm->config.most_channels, min_int,
+                 &preferences->most_channels));
+  TRY(setting_integer(SETTING_TUTTI_DETERMINISTIC, &preferences->is_deterministic));
+  TRY(setting_integer(SETTING_NCCL_SHM_DISABLE, &shm_disabled));
+  out->may_share_memory = !shm_disabled;
+  TRY(setting_duration(SETTING_TUTTI_STALL_WARNING, &comm->stall.warning_ns));
+  TRY(setting_duration(SETTING_TUTTI_TIMEOUT, &comm->stall.timeout_ns));
+  return kernels_choose(&comm->kernels);
+}
+
+static enum status start_engine(struct comm *comm, struct arena *arena) {
+  const struct hosts *hosts = &comm->hosts;
+  TRY(fabric_create(comm->rank, comm->ranks, hosts->neighbours, arena, &comm->fabric));
+  member_attach(comm->member, comm->fabric);
+  struct topology topology = {
+      {comm->ranks, hosts->count, hosts->starts}, hosts->worst_crowding, .tcp_frame_bytes = TCP_FRAME_BYTES};
+  for (enum protocol protocol = 0; protocol < PROTOCOLS; protocol++) {
+    for (enum medium medium = 0; medium < MEDIA; medium++)
+      topology.shared_frame_bytes[medium][protocol] = shared_frame_bytes(medium, protocol);
+  }
+  model_init(&comm->chooser.model, &topology);
+  comm->queue_tails = calloc(2 * (size_t)comm->ranks, sizeof(struct op *));
+  if (comm->queue_tails == NULL) return FAIL_NO_MEMORY("a communicator");
+  // Each rank's input and output share the cache. Large machines have several, so the share has a floor.
+  size_t cache_share = machine_last_level_cache_bytes() / (2 * (size_t)min_int(hosts->machine_ranks, 8));
+  struct engine_setup setup = {comm->fabric,
+                               topology.shape,
+                               hosts->by_host,
+                               &comm->member->halted,
+                               &comm->member->journal,
+                               .is_crowded = hosts->crowding > 1,
+                               .streaming_bytes = cache_share,
+                               .on_stall = stall_examine,
+                               .context = comm};
+  return engine_create(&setup, &comm->engine);
+}
+
+static enum status load_tuner(struct comm *comm, const char *name) {
+  void *library;
+  struct tuner tuner;
+  TRY(plugin_open("tuner", name, &library));
+  if (tuner_find(library, 1, NEWEST_TUNER, &tuner) != STATUS_OK) return STATUS_USAGE;
+  const struct hosts *hosts = &comm->hosts;
+  struct tuner_cluster cluster = {
+      comm->id, comm->ranks, hosts->nodes, hosts->fewest_per_node, hosts->most_per_node, .logger = plugin_log};
+  model_describe(&cluster.constants);
+  int result = tuner_start(&tuner, &cluster);
+  if (result != 0) return FAIL(STATUS_USAGE, "its init returned error %d", result);
+  comm->chooser.tuner = tuner;
+  return STATUS_OK;
+}
+
+static void offer_tuner(struct comm *comm, struct terms *own) {
+  const char *name = setting_text(SETTING_NCCL_TUNER_PLUGIN);
+  bool is_off = name != NULL && strcasecmp(name, "none") == 0;
+  enum status status = is_off ? FAIL(STATUS_ARGUMENT, "it is turned off") : load_tuner(comm, name);
+  bool is_unwanted = is_off || (name == NULL && status == STATUS_ARGUMENT);
+  own->tuner_state = status == STATUS_OK ? TUNER_RUNNING : is_unwanted ? TUNER_ABSENT : TUNER_FAILED;
+  if (status != STATUS_OK) {
+    snprintf(own->tuner_trouble, sizeof own->tuner_trouble, "NCCL_TUNER_PLUGIN=%.100s: %.190s",
+             name != NULL ? name : "", status_message());
+  }
+}
+
+// Ranks that chose differently would disagree on every call, so all use the plugin or none does.
+static void settle_tuner(struct comm *comm, struct terms *all) {
+  struct tuner *tuner = &comm->chooser.tuner;
+  int running = 0, culprit = 0;
+  for (int rank = 0; rank < comm->ranks; rank++) {
+    running += all[rank].tuner_state == TUNER_RUNNING;
+    if (all[culprit].tuner_state == TUNER_RUNNING ||
+        (all[rank].tuner_state == TUNER_FAILED && all[culprit].tuner_state != TUNER_FAILED))
+      culprit = rank;
+  }
+  if (running == comm->ranks) {
+    INFO(LOG_INIT | LOG_TUNING, "TUNER/Plugin: Using %s (v%d)", tuner->name, tuner->version);
+    return;
+  }
+  all[culprit].tuner_trouble[sizeof all->tuner_trouble - 1] = '\0';
+  if (comm->rank == 0 && (running > 0 || all[culprit].tuner_state == TUNER_FAILED)) {
+    NOTICE("no rank uses the tuner plugin, so the default runs: on rank %d, %s", culprit, all[culprit].tuner_trouble);
+  }
+  tuner_stop(tuner);
+  *tuner = (struct tuner){0};
+}
+
+static enum status settle(struct comm *comm, const struct own_settings *own, struct terms *all) {
+  all[comm->rank].preferences = own->preferences;
+  offer_tuner(comm, &all[comm->rank]);
+  TRY(exchange_all(comm->member, all, sizeof *all));
+  for (int rank = 1, warned = comm->rank; rank < comm->ranks; rank++) {
+    if (all[rank].preferences.is_deterministic != all->preferences.is_deterministic) {
+      return FAIL(STATUS_USAGE, "TUTTI_DETERMINISTIC is %d on rank 0 but %d on rank %d; every rank needs the same",
+                  all->preferences.is_deterministic, all[rank].preferences.is_deterministic, rank);
+    }
+    if (warned || memcmp(&all[rank].preferences, &all->preferences, sizeof all->preferences) == 0) continue;
+    NOTICE("NCCL_ALGO, NCCL_PROTO or the channel limits differ between rank 0 and rank %d; all ranks follow rank 0",
+           rank);
+    warned = true;
+  }
+  comm->chooser.preferences = all->preferences;
+  comm->chooser.speaks = comm->rank == 0;
+  settle_tuner(comm, all);
+  return STATUS_OK;
+}
+
+enum status setup_finish(struct comm *comm, const struct own_settings *own, int least_crowding) {
+  struct arena *arena;
+  comm->rank = comm->member->rank;
+  comm->ranks = comm->member->ranks;
+  TRY(hosts_discover(comm->member, own->may_share_memory, least_crowding, &comm->hosts, &arena));
+  comm->id = hash_mix(0, comm->member->peers[0].contact.token);
+  TRY(start_engine(comm, arena));
+  struct terms *all = calloc((size_t)comm->ranks, sizeof *all);
+  enum status status = all != NULL ? settle(comm, own, all) : FAIL_NO_MEMORY("the table of ranks");
+  free(all);
+  TRY(status);
+
+  comm->logs_calls = log_wants(LOG_INFO, LOG_COLL);
+  comm->logs_choices = comm->rank == 0 && log_wants(LOG_INFO, LOG_TUNING);
+  atomic_store_explicit(&comm->is_ready, true, memory_order_release);
+  INFO(LOG_INIT,
+       "comm %p rank %d nranks %d nNodes %d localRanks %d kernels %s commId 0x%" PRIx64 "%s%s - Init COMPLETE",
+       (void *)comm->handle, comm->rank, comm->ranks, comm->hosts.nodes, comm->hosts.neighbours.count,
+       comm->kernels->name, comm->id, comm->config.name[0] != '\0' ? " name " : "", comm->config.name);
+  return STATUS_OK;
+}
