@@ -1,0 +1,13 @@
+find_library(JANSSON jansson)
+find_path(JANSSON_INCLUDE jansson.h)
+if(NOT JANSSON OR NOT JANSSON_INCLUDE)
+  message(FATAL_ERROR "The command needs Jansson (libjansson-dev or jansson-devel)")
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+add_executable(tutti_command ${sources})
+set_target_properties(tutti_command PROPERTIES OUTPUT_NAME tutti)
+target_include_directories(tutti_command PRIVATE .. ${JANSSON_INCLUDE})
+# The library comes first, so that NCCL's functions are never taken from the archive.
+target_link_libraries(tutti_command PRIVATE tutti tutti_internals ${JANSSON} m)
+add_dependencies(tutti_command nccl)

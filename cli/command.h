@@ -1,0 +1,30 @@
+// What the subcommands share.
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/status.h"
+
+enum { EXIT_USAGE = 2 };
+
+// Each gets the arguments from its own name on, and returns the exit status.
+int command_run(int argc, char **argv);
+int command_bench(int argc, char **argv) __attribute__((weak));
+int command_plugin(int argc, char **argv) __attribute__((weak));
+int command_doctor(int argc, char **argv) __attribute__((weak));
+
+// Prints `tutti COMMAND: message` on standard error.
+void complain(const char *format, ...) PRINTF_LIKE(1);
+
+// The same, with a pointer to --help. Returns EXIT_USAGE.
+int usage_error(const char *format, ...) PRINTF_LIKE(1);
+
+// For getopt_long's '?' and ':', with an option string that starts with ':' or "+:". Returns EXIT_USAGE.
+int option_error(int code, char **argv);
+
+// These complain themselves. A size may end in K, M or G, which count in 1024s.
+bool parse_number_option(const char *option, const char *text, int least, int most, int *out);
+bool parse_size_option(const char *option, const char *text, size_t *out);
+
+// The folder that holds libtutti.so and the plugins.
+const char *library_folder(void);

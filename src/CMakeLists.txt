@@ -1,0 +1,37 @@
+file(GLOB sources CONFIGURE_DEPENDS */*.c)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(reduce/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
+else()
+  list(FILTER sources EXCLUDE REGEX "avx2\\.c$")
+endif()
+
+# A small call crosses five folders, which only link-time optimisation can inline into each other.
+include(CheckIPOSupported)
+check_ipo_supported(RESULT has_lto)
+if(has_lto AND CMAKE_C_COMPILER_ID STREQUAL "GNU" AND NOT TUTTI_SANITIZE)
+  set(lto_options -flto -ffat-lto-objects)
+endif()
+
+add_library(tutti_objects OBJECT ${sources})
+target_include_directories(tutti_objects PUBLIC . ../include)
+target_compile_options(tutti_objects PRIVATE -fvisibility=hidden ${lto_options})
+target_link_libraries(tutti_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+# For the command and the unit tests, which use the modules directly.
+add_library(tutti_internals STATIC $<TARGET_OBJECTS:tutti_objects>)
+target_include_directories(tutti_internals INTERFACE . ../include)
+target_link_libraries(tutti_internals INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
+if(lto_options)
+  target_link_options(tutti_internals INTERFACE -fno-lto)
+endif()
+
+# The drop-in is the same code under NVIDIA's soname, in a folder of its own so that it shadows nothing by accident.
+# Neither may be unloaded while its threads run.
+foreach(library tutti nccl)
+  add_library(${library} SHARED $<TARGET_OBJECTS:tutti_objects>)
+  target_include_directories(${library} INTERFACE ../include)
+  target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_options(${library} PRIVATE $<$<BOOL:${lto_options}>:-flto=auto> LINKER:-z,nodelete
+                      LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+endforeach()
+set_target_properties(nccl PROPERTIES SOVERSION 2 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/tutti)

@@ -1,0 +1,193 @@
+// Every collective gives the reference's result, whatever carries it out.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "support/elements.h"
+#include "support/testing.h"
+#include "support/trial.h"
+
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+enum { IS_SANITIZED = 1 };
+#else
+enum { IS_SANITIZED = 0 };
+#endif
+
+static const struct {
+  const char *name;
+  unsigned kinds;
+} algorithms[] = {{"TREE", 1 << BROADCAST | 1 << REDUCE | 1 << ALL_REDUCE},
+                  {"RING", 0x1f},
+                  {"DIRECT", 0x1f},
+                  {"HIER", 0x1f},
+                  {"HALVING", 1 << ALL_GATHER | 1 << REDUCE_SCATTER | 1 << ALL_REDUCE}};
+static const char *const protocols[] = {"LL", "LL128", "SIMPLE"};
+
+static void try_cell(struct rank *self, const char *algorithm, const char *protocol, enum trial_kind kind,
+                     uint64_t *seed) {
+  // Less than a block each, just over a header, and several frames.
+  const size_t sizes[] = {1, 48, 1000, 24000, strcmp(protocol, "SIMPLE") == 0 ? 1200000 / (size_t)self->ranks : 9000};
+  char selection[32];
+  snprintf(selection, sizeof selection, "%s_%s", algorithm, protocol);
+  for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+    ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
+    config.algSelection = selection;
+    config.minCTAs = config.maxCTAs = 1 + random_below(seed, 4);
+    struct trial trial = trial_random(seed, self->ranks, 0);
+    trial.kind = kind;
+    trial.count = sizes[i] / element_bytes(trial.type) + 1;
+    trial.config = &config;
+    trial_run(self->comm, &trial);
+
+    tuttiCallInfo_t ran = TUTTI_CALL_INFO_INITIALIZER;
+    CHECK_OK(tuttiCommGetLastCall(self->comm, &ran));
+    if (self->ranks == 1) continue;
+    CHECK(strcmp(ran.algorithm, algorithm) == 0);
+    CHECK(strcmp(ran.protocol, strcmp(ran.transport, "TCP") == 0 ? "TCP" : protocol) == 0);
+    CHECK(ran.channels == config.maxCTAs || (ran.channels < config.maxCTAs && sizes[i] < 1000));
+  }
+}
+
+static void every_cell(struct rank *self) {
+  const char *absent = self->context;
+  uint64_t seed = (uint64_t)self->ranks;
+  for (size_t a = 0; a < sizeof algorithms / sizeof *algorithms; a++) {
+    for (int p = 0; p < 3 && strcmp(algorithms[a].name, absent) != 0; p++) {
+      for (enum trial_kind kind = 0; kind <= ALL_REDUCE; kind++) {
+        if (algorithms[a].kinds >> kind & 1) try_cell(self, algorithms[a].name, protocols[p], kind, &seed);
+      }
+    }
+  }
+}
+
+TEST(each_algorithm_and_protocol_at_1_to_9_ranks) {
+  for (int ranks = 1; ranks <= 9; ranks++) run_job(&(struct job){ranks, every_cell, "HIER", .as_threads = true});
+}
+
+TEST(each_algorithm_and_protocol_across_hosts) {
+  static const char *const layouts[] = {"ab", "abc", "aabb", "abaca", "aaabbb", "cabbcdc", "abcdeabcd"};
+  for (size_t i = 0; i < sizeof layouts / sizeof *layouts; i++) {
+    run_job(&(struct job){(int)strlen(layouts[i]), every_cell, "DIRECT", .hosts = layouts[i]});
+  }
+}
+
+static void every_type_and_operator(struct rank *self) {
+  uint64_t seed = 7;
+  for (ncclDataType_t type = 0; type < ncclNumTypes; type++) {
+    for (int op = 0; op < TRIAL_OPS; op++) {
+      for (enum trial_kind kind = 0; kind < TRIAL_KINDS; kind++) {
+        bool in_place = random_below(&seed, 2) && kind != ALL_TO_ALL;
+        trial_run(self->comm,
+                  &(struct trial){kind, 1237, type, op, op % self->ranks, in_place, 1, .seed = next_random(&seed)});
+      }
+    }
+  }
+}
+
+TEST(each_type_and_operator) {
+  run_job(&(struct job){1, every_type_and_operator, .as_threads = true});
+  run_job(&(struct job){2, every_type_and_operator, .as_threads = false});
+  run_job(&(struct job){3, every_type_and_operator, .settings = SETTINGS_OF("TUTTI_SIMD=scalar")});
+}
+
+static void random_calls(struct rank *self) {
+  uint64_t seed = 1000 + (uint64_t)self->ranks + *(const uint64_t *)self->context;
+  for (int i = 0; i < (IS_SANITIZED ? 60 : 250); i++) {
+    struct trial trial = trial_random(&seed, self->ranks, 150000);
+    trial_run(self->comm, &trial);
+  }
+}
+
+TEST(seeded_random_calls) {
+  for (int ranks = 1; ranks <= 9; ranks++)
+    run_job(&(struct job){ranks, random_calls, &(uint64_t){0}, .as_threads = ranks % 2});
+  run_job(&(struct job){4, random_calls, &(uint64_t){100},
+                        .settings = SETTINGS_OF("NCCL_PROTO=LL", "NCCL_MIN_NCHANNELS=3")});
+  run_job(&(struct job){3, random_calls, &(uint64_t){200}, .settings = SETTINGS_OF("NCCL_PROTO=LL128")});
+  run_job(&(struct job){3, random_calls, &(uint64_t){300}, true, .settings = SETTINGS_OF("NCCL_SHM_DISABLE=1")});
+  run_job(&(struct job){5, random_calls, &(uint64_t){400}, .hosts = "abbab"});
+  run_job(&(struct job){5, random_calls, &(uint64_t){500}, .hosts = "abbab",
+                        .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1")});
+}
+
+// Large enough to be written past the cache, and to fill TCP's buffers.
+static void large_calls(struct rank *self) {
+  for (enum trial_kind kind = 0; kind < TRIAL_KINDS; kind++) {
+    trial_run(self->comm, &(struct trial){kind, (IS_SANITIZED ? 2200000 : 5000000) + 3, ncclFloat, ncclSum, 1, false, 3,
+                                          .seed = kind});
+  }
+}
+
+TEST(large_buffers) {
+  run_job(&(struct job){2, large_calls, .as_threads = false});
+  run_job(&(struct job){3, large_calls, .hosts = "aba"});
+}
+
+// With values whose sum depends on the order, and a floating-point mode that differs between ranks.
+static void compare_bits(struct rank *self) {
+  enum { COUNT = 30011 };
+  float *in = malloc(COUNT * sizeof *in), *all = malloc((size_t)self->ranks * COUNT * sizeof *all);
+  uint64_t seed = (uint64_t)self->rank;
+  for (int i = 0; i < COUNT; i++)
+    element_store(ncclFloat, in, (size_t)i, next_random(&seed) & (i % 3 ? 0x83ffffff : 0xffffffff));
+#ifdef __x86_64__
+  if (self->rank == 1) __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0xe040);  // flush to zero, round toward it
+#endif
+  for (size_t a = 0; a < sizeof algorithms / sizeof *algorithms; a++) {
+    for (size_t count = 5; count <= COUNT; count += COUNT - 5) {
+      ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
+      config.algSelection = algorithms[a].name;
+      config.forceAlgSelection = 0;
+      float *own = all + (size_t)self->rank * count;
+      CHECK_OK(ncclAllReduceConfig(in, own, count, ncclFloat, ncclAvg, self->comm, NULL, &config));
+      CHECK_OK(ncclAllGather(own, all, count, ncclFloat, self->comm, NULL));
+      CHECK(memcmp((char *)own, (char *)all, count * sizeof *all) == 0);
+    }
+  }
+  free(in);
+  free(all);
+}
+
+TEST(every_rank_gets_the_same_bits) {
+  run_job(&(struct job){2, compare_bits, .as_threads = true});
+  run_job(&(struct job){7, compare_bits, .as_threads = true});
+  run_job(&(struct job){6, compare_bits, .hosts = "aabbbc"});
+}
+
+// The input repeats one small file of memory, so only the output is really 2 GiB.
+static void huge_count(struct rank *self) {
+  enum { TILE = 1 << 24 };
+  size_t count = ((size_t)1 << 31) + 12345, tiles = count / TILE + 1;
+  int file = memfd_create("input", 0);
+  uint8_t *in = mmap(NULL, tiles * TILE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *out = NULL;
+  CHECK(in != MAP_FAILED && ftruncate(file, TILE) == 0);
+  for (size_t i = 0; i < tiles; i++)
+    CHECK(mmap(in + i * TILE, TILE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0) != MAP_FAILED);
+  for (size_t i = 0; i < TILE; i++) in[i] = (uint8_t)(i % 251 + (size_t)self->rank);
+  if (self->rank == 0) CHECK_OK(ncclMemAlloc((void **)&out, count + 1));
+  if (self->rank == 0) out[count] = 7;
+  CHECK_OK(ncclReduce(in, out, count, ncclUint8, ncclSum, 0, self->comm, NULL));
+  if (self->rank != 0) return;
+  for (size_t i = 0; i < TILE; i++) CHECK(out[i] == (uint8_t)(2 * (i % 251) + 1));
+  for (size_t at = TILE; at < count; at += TILE)
+    CHECK(memcmp(out + at, out, count - at < TILE ? count - at : TILE) == 0);
+  CHECK(out[count] == 7);
+  CHECK_OK(ncclMemFree(out));
+}
+
+TEST(count_above_2_to_the_31) {
+  if (IS_SANITIZED) skip();  // their shadow memory would be several times the buffer
+  run_job(&(struct job){2, huge_count, .as_threads = false});
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(each_algorithm_and_protocol_at_1_to_9_ranks),
+      cmocka_unit_test(each_algorithm_and_protocol_across_hosts),
+      cmocka_unit_test(each_type_and_operator),
+      cmocka_unit_test(seeded_random_calls),
+      cmocka_unit_test(large_buffers),
+      cmocka_unit_test(every_rank_gets_the_same_bits),
+      cmocka_unit_test(count_above_2_to_the_31),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,23 @@
+// One collective on seeded data, checked against a reference that knows nothing of the library's algorithms.
+#pragma once
+#include "support/ranks.h"
+
+enum trial_kind { BROADCAST, REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_REDUCE, ALL_TO_ALL, GATHER, SCATTER, TRIAL_KINDS };
+enum { PRE_MUL_SUM = ncclNumOps, TRIAL_OPS };
+
+struct trial {
+  enum trial_kind kind;
+  size_t count;
+  ncclDataType_t type;
+  int op, root;
+  bool in_place;
+  size_t shift;  // elements by which the buffers miss a cache line
+  uint64_t seed;
+  const ncclCollConfig_t *config;
+};
+
+// Also checks that the input and the bytes around the output are untouched.
+void trial_run(ncclComm_t comm, const struct trial *trial);
+
+// The same on every rank that starts from the same seed.
+struct trial trial_random(uint64_t *seed, int ranks, size_t most_count);
