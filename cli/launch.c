@@ -112,6 +112,10 @@ static _Noreturn void become_rank(const struct local_job *job, int rank, pid_t p
   int nothing = rank > 0 ? open("/dev/null", O_RDONLY | O_CLOEXEC) : -1;
   if (nothing >= 0) dup2(nothing, STDIN_FILENO);
   sigprocmask(SIG_SETMASK, mask, NULL);
+  if (job->command == NULL) {
+    close(report);
+    exit(job->function(job->argument));
+  }
   execvp(job->command[0], job->command);
   int error = errno;
   _exit(write(report, &error, sizeof error) >= 0 && error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
@@ -147,7 +151,7 @@ static void start_ranks(struct supervisor *supervisor, const sigset_t *mask) {
     close(report[0]);
   }
   if (error == 0) return;
-  complain("cannot run %s: %s", job->command[0], strerror(error));
+  complain("cannot run %s: %s", job->command != NULL ? job->command[0] : "the ranks", strerror(error));
   note_failure(supervisor, error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, 0);
 }
 

@@ -5,8 +5,8 @@ if(NOT CMOCKA)
 endif()
 
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
-add_library(test_support STATIC ${support})
-target_include_directories(test_support PUBLIC . ../include)
+add_library(test_support STATIC ${support} ../cli/bench/elements.c ../cli/bench/pattern.c)
+target_include_directories(test_support PUBLIC . .. ../include)
 target_compile_definitions(test_support PUBLIC BUILD_DIR="${CMAKE_BINARY_DIR}")
 target_link_libraries(test_support PUBLIC ${CMOCKA} Threads::Threads m)
 

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "support/elements.h"
+#include "cli/bench/elements.h"
 #include "support/testing.h"
 #include "support/trial.h"
 
@@ -22,7 +22,7 @@ static const struct {
                   {"HALVING", 1 << ALL_GATHER | 1 << REDUCE_SCATTER | 1 << ALL_REDUCE}};
 static const char *const protocols[] = {"LL", "LL128", "SIMPLE"};
 
-static void try_cell(struct rank *self, const char *algorithm, const char *protocol, enum trial_kind kind,
+static void try_cell(struct rank *self, const char *algorithm, const char *protocol, enum pattern_kind kind,
                      uint64_t *seed) {
   // Less than a block each, just over a header, and several frames.
   const size_t sizes[] = {1, 48, 1000, 24000, strcmp(protocol, "SIMPLE") == 0 ? 1200000 / (size_t)self->ranks : 9000};
@@ -52,7 +52,7 @@ static void every_cell(struct rank *self) {
   uint64_t seed = (uint64_t)self->ranks;
   for (size_t a = 0; a < sizeof algorithms / sizeof *algorithms; a++) {
     for (int p = 0; p < 3 && strcmp(algorithms[a].name, absent) != 0; p++) {
-      for (enum trial_kind kind = 0; kind <= ALL_REDUCE; kind++) {
+      for (enum pattern_kind kind = 0; kind <= ALL_REDUCE; kind++) {
         if (algorithms[a].kinds >> kind & 1) try_cell(self, algorithms[a].name, protocols[p], kind, &seed);
       }
     }
@@ -74,7 +74,7 @@ static void every_type_and_operator(struct rank *self) {
   uint64_t seed = 7;
   for (ncclDataType_t type = 0; type < ncclNumTypes; type++) {
     for (int op = 0; op < TRIAL_OPS; op++) {
-      for (enum trial_kind kind = 0; kind < TRIAL_KINDS; kind++) {
+      for (enum pattern_kind kind = 0; kind <= SCATTER; kind++) {
         bool in_place = random_below(&seed, 2) && kind != ALL_TO_ALL;
         trial_run(self->comm,
                   &(struct trial){kind, 1237, type, op, op % self->ranks, in_place, 1, .seed = next_random(&seed)});
@@ -111,7 +111,7 @@ TEST(seeded_random_calls) {
 
 // Large enough to be written past the cache, and to fill TCP's buffers.
 static void large_calls(struct rank *self) {
-  for (enum trial_kind kind = 0; kind < TRIAL_KINDS; kind++) {
+  for (enum pattern_kind kind = 0; kind <= SCATTER; kind++) {
     trial_run(self->comm, &(struct trial){kind, (IS_SANITIZED ? 2200000 : 5000000) + 3, ncclFloat, ncclSum, 1, false, 3,
                                           .seed = kind});
   }

@@ -1,12 +1,12 @@
 // One collective on seeded data, checked against a reference that knows nothing of the library's algorithms.
 #pragma once
+#include "cli/bench/pattern.h"
 #include "support/ranks.h"
 
-enum trial_kind { BROADCAST, REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_REDUCE, ALL_TO_ALL, GATHER, SCATTER, TRIAL_KINDS };
-enum { PRE_MUL_SUM = ncclNumOps, TRIAL_OPS };
+enum { TRIAL_KINDS = SCATTER + 1, TRIAL_OPS = PATTERN_OPS };
 
 struct trial {
-  enum trial_kind kind;
+  enum pattern_kind kind;
   size_t count;
   ncclDataType_t type;
   int op, root;

@@ -1,4 +1,4 @@
-#include "support/elements.h"
+#include "cli/bench/elements.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,0 +1,49 @@
+// What the parts of tutti bench share.
+#pragma once
+#include <stdio.h>
+
+#include "cli/bench/pattern.h"
+#include "tutti/tutti.h"
+
+enum { EVERY = -1, AUTOMATIC = -1 };
+
+// nccl-tests' names.
+extern const char *const kind_names[SEND_RECV + 1], *const type_names[ncclNumTypes], *const op_names[PATTERN_OPS];
+
+struct bench_options {
+  enum pattern_kind kind;
+  size_t min_bytes, max_bytes, step_bytes;
+  int step_factor;
+  int type, op, root;  // or EVERY
+  int iterations, warmups;
+  int checks;
+  const char *csv_path, *json_path;
+};
+
+struct timing {
+  bool is_measured;
+  double time_us, algorithm_gbps, bus_gbps;
+  long long wrong;  // -1 if unchecked
+};
+
+struct row {
+  struct pattern pattern;
+  size_t bytes;              // of the larger buffer
+  struct timing timings[2];  // out of place, then in place
+  tuttiCallInfo_t ran;
+};
+
+struct rank_identity {
+  int pid;
+  char host[64], host_id[64];
+};
+
+// Joins the launcher's job as one rank, and returns the exit status.
+int bench_measure(const void *options);
+
+// Rank 0's output. Opening and closing complain, and return false, if a file cannot be written.
+struct report;
+bool report_open(const struct bench_options *options, struct report **out);
+void report_begin(struct report *report, const struct rank_identity *ranks, int count);
+void report_row(struct report *report, const struct row *row);
+bool report_close(struct report *report, bool is_complete);

@@ -1,0 +1,146 @@
+// tutti bench: its arguments, and starting its ranks.
+#include <getopt.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/launcher.h"
+#include "base/vocabulary.h"
+#include "cli/bench/bench.h"
+#include "cli/command.h"
+#include "cli/launch.h"
+
+const char *const kind_names[] = {"broadcast", "reduce", "all_gather", "reduce_scatter", "all_reduce",
+                                  "alltoall",  "gather", "scatter",    "sendrecv"};
+const char *const type_names[] = {"int8", "uint8", "int32",  "uint32",   "int64",  "uint64",
+                                  "half", "float", "double", "bfloat16", "f8e4m3", "f8e5m2"};
+const char *const op_names[] = {"sum", "prod", "max", "min", "avg", "mulsum"};
+
+static const char help[] =
+    "Usage: tutti bench [COLLECTIVE] [-n N] [OPTION]...\n"
+    "\n"
+    "Times a collective at a range of sizes, checks its results, and prints nccl-tests' table with the\n"
+    "algorithm, protocol and channels that ran. A time is the slowest rank's mean over back-to-back calls.\n"
+    "COLLECTIVE is allreduce (the default), reduce, reducescatter, allgather, broadcast, alltoall, gather,\n"
+    "scatter or sendrecv. The exit status is 1 if any result is wrong.\n"
+    "\n"
+    "  -n, --ranks N          ranks to start here (default 2); under a launcher, leave it out\n"
+    "  -b, --minbytes SIZE    first size, such as 8, 64K or 1G (default 8)\n"
+    "  -e, --maxbytes SIZE    last size (default 32M, or the first if that is larger)\n"
+    "  -f, --stepfactor F     multiply the size by F each time (default 2)\n"
+    "  -i, --stepbytes SIZE   add SIZE each time instead\n"
+    "  -d, --datatype TYPE    int8, uint8, int32, uint32, int64, uint64, half, float (the default), double,\n"
+    "                         bfloat16, f8e4m3, f8e5m2 or all\n"
+    "  -o, --op OP            sum (the default), prod, max, min, avg, mulsum or all\n"
+    "  -r, --root RANK        a rank, or all (default 0)\n"
+    "      --iters N          timed calls per size (default: 5 to 2000, by size)\n"
+    "  -w, --warmup_iters N   untimed calls before them (default: a tenth as many)\n"
+    "  -c, --check N          calls on fresh data to check per size (default 1)\n"
+    "      --csv FILE         also write the results as CSV; with -, instead of the table\n"
+    "      --json FILE        the same, as JSON\n"
+    "  -h, --help             show this text\n"
+    "\n"
+    "Examples:\n"
+    "  tutti bench -n 4\n"
+    "  tutti bench allgather -n 2 -b 1K -e 128M -f 4 --csv allgather.csv\n"
+    "  NCCL_ALGO=tree tutti bench -n 8 -d bfloat16 -o avg\n"
+    "  srun -N 2 --ntasks-per-node 4 tutti bench\n";
+
+static bool find_name(const char *text, const char *const *names, size_t count, int *out) {
+  for (*out = 0; *out < (int)count; ++*out) {
+    if (name_matches(text, strlen(text), names[*out])) return true;
+  }
+  *out = EVERY;
+  return strcmp(text, "all") == 0;
+}
+
+static bool parse_name(const char *what, const char *text, const char *const *names, size_t count, int *out) {
+  static const char *const aliases[][2] = {
+      {"float16", "half"}, {"float32", "float"}, {"float64", "double"}, {"bf16", "bfloat16"}, {"premulsum", "mulsum"}};
+  if (find_name(text, names, count, out) && (*out != EVERY || names != kind_names)) return true;
+  for (size_t i = 0; i < COUNT_OF(aliases); i++) {
+    if (name_matches(text, strlen(text), aliases[i][0]) && find_name(aliases[i][1], names, count, out)) return true;
+  }
+  char list[256] = "";
+  for (size_t i = 0; i < count; i++)
+    snprintf(list + strlen(list), sizeof list - strlen(list), "%s%s", i > 0 ? ", " : "", names[i]);
+  usage_error("unknown %s '%s'; choose from %s", what, text, list);
+  return false;
+}
+
+static bool parse_option(int code, struct bench_options *options, int *ranks) {
+  switch (code) {
+    case 'n': return parse_number_option("-n", optarg, 1, MAX_LOCAL_RANKS, ranks);
+    case 'b': return parse_size_option("-b", optarg, &options->min_bytes);
+    case 'e': return parse_size_option("-e", optarg, &options->max_bytes);
+    case 'i': return parse_size_option("-i", optarg, &options->step_bytes);
+    case 'f': return parse_number_option("-f", optarg, 1, 1 << 15, &options->step_factor);
+    case 'd': return parse_name("type", optarg, type_names, ncclNumTypes, &options->type);
+    case 'o': return parse_name("operator", optarg, op_names, PATTERN_OPS, &options->op);
+    case 'r':
+      options->root = EVERY;
+      return strcmp(optarg, "all") == 0 || parse_number_option("-r", optarg, 0, MAX_RANKS - 1, &options->root);
+    case 'I': return parse_number_option("--iters", optarg, 1, INT_MAX, &options->iterations);
+    case 'w': return parse_number_option("-w", optarg, 0, INT_MAX, &options->warmups);
+    case 'c': return parse_number_option("-c", optarg, 0, INT_MAX, &options->checks);
+    case 'C': options->csv_path = optarg; return true;
+    default: options->json_path = optarg; return true;
+  }
+}
+
+static int start(const struct bench_options *options, int ranks) {
+  struct launch launch;
+  if (launch_read(&launch) != STATUS_OK) return usage_error("%s", status_message());
+  if (launch.launcher != NULL && ranks != 0 && ranks != launch.ranks) {
+    return usage_error(
+        "-n is %d, but the launcher (%s) has started %d ranks; leave -n out, and use --iters for iterations", ranks,
+        launch.launcher, launch.ranks);
+  }
+  if (ranks == 0) ranks = launch.launcher != NULL ? launch.ranks : 2;
+  if (options->root >= ranks) return usage_error("-r is %d, but the ranks are 0 to %d", options->root, ranks - 1);
+  if (launch.launcher != NULL) return bench_measure(options);
+  return launch_local_job(&(struct local_job){ranks, .function = bench_measure, .argument = options, .binds = true});
+}
+
+int command_bench(int argc, char **argv) {
+  static const struct option table[] = {{"ranks", required_argument, NULL, 'n'},
+                                        {"minbytes", required_argument, NULL, 'b'},
+                                        {"maxbytes", required_argument, NULL, 'e'},
+                                        {"stepbytes", required_argument, NULL, 'i'},
+                                        {"stepfactor", required_argument, NULL, 'f'},
+                                        {"datatype", required_argument, NULL, 'd'},
+                                        {"op", required_argument, NULL, 'o'},
+                                        {"root", required_argument, NULL, 'r'},
+                                        {"iters", required_argument, NULL, 'I'},
+                                        {"warmup_iters", required_argument, NULL, 'w'},
+                                        {"check", required_argument, NULL, 'c'},
+                                        {"csv", required_argument, NULL, 'C'},
+                                        {"json", required_argument, NULL, 'J'},
+                                        {"help", no_argument, NULL, 'h'},
+                                        {0}};
+  struct bench_options options = {ALL_REDUCE,           SIZE_MAX,      SIZE_MAX,
+                                  .type = ncclFloat,    .op = ncclSum, .iterations = AUTOMATIC,
+                                  .warmups = AUTOMATIC, .checks = 1};
+  int ranks = 0, kind = ALL_REDUCE;
+  for (int code; (code = getopt_long(argc, argv, ":n:b:e:i:f:d:o:r:w:c:J:h", table, NULL)) != -1;) {
+    if (code == 'h') return fputs(help, stdout) < 0;
+    if (code == '?' || code == ':') return option_error(code, argv);
+    if (!parse_option(code, &options, &ranks)) return EXIT_USAGE;
+  }
+  if (argc - optind > 1)
+    return usage_error("name one collective, not both '%s' and '%s'", argv[optind], argv[optind + 1]);
+  if (optind < argc && !parse_name("collective", argv[optind], kind_names, COUNT_OF(kind_names), &kind))
+    return EXIT_USAGE;
+  options.kind = (enum pattern_kind)kind;
+  if (options.min_bytes == SIZE_MAX) options.min_bytes = min_size(8, options.max_bytes);
+  if (options.max_bytes == SIZE_MAX) options.max_bytes = max_size((size_t)32 << 20, options.min_bytes);
+  if (options.min_bytes > options.max_bytes)
+    return usage_error("-b (%zu bytes) is larger than -e (%zu bytes)", options.min_bytes, options.max_bytes);
+  if (options.step_factor == 0) options.step_factor = options.step_bytes > 0 ? 1 : 2;
+  if (options.step_bytes == 0) options.step_bytes = (size_t)1 << 20;
+  if (options.csv_path != NULL && options.json_path != NULL && strcmp(options.csv_path, options.json_path) == 0) {
+    return usage_error("--csv and --json both name %s", options.csv_path);
+  }
+  return start(&options, ranks);
+}
