@@ -12,9 +12,6 @@
 #include "comm/group.h"
 #include "tutti/tutti.h"
 
-// A cluster may publish rank 0's name only once its container is up.
-#define RESOLVE_PATIENCE_NS (30 * SECOND_NS)
-
 static enum status get_unique_id(ncclUniqueId *uniqueId) {
   struct job_id id;
   TRY(NOT_NULL(uniqueId));
@@ -128,12 +125,13 @@ static enum status find_root(const struct launch *launch, struct job_id *id) {
   int64_t patience_ns;
   TRY(launch_rendezvous(launch, &rendezvous));
   TRY(setting_duration(SETTING_TUTTI_INIT_TIMEOUT, &patience_ns));
-  bool may_wait = launch->rank > 0 && getenv("KUBERNETES_SERVICE_HOST") != NULL;
-  int64_t deadline_ns = clock_now_ns() + (patience_ns < RESOLVE_PATIENCE_NS ? patience_ns : RESOLVE_PATIENCE_NS);
+  // Kubernetes publishes rank 0's name only once its container is up.
+  bool may_wait = getenv("KUBERNETES_SERVICE_HOST") != NULL && address_is_well_formed(rendezvous.address);
+  int64_t deadline_ns = clock_now_ns() + patience_ns;
   for (;; clock_sleep(SECOND_NS / 2)) {
     enum status status =
         job_id_fix(rendezvous.address, rendezvous.origin != NULL ? rendezvous.origin : "loopback", rendezvous.job, id);
-    if (status == STATUS_OK || !may_wait || clock_now_ns() > deadline_ns) return status;
+    if (status != STATUS_ARGUMENT || !may_wait || clock_now_ns() > deadline_ns) return status;
   }
 }
 

@@ -23,6 +23,10 @@ bool address_is_loopback(const union address *address) {
   return IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
 }
 
+bool address_is_link_local(const union address *address) {
+  return address->any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr);
+}
+
 bool address_same_network(const union address *a, const union address *b, const union address *mask) {
   if (a->any.sa_family != b->any.sa_family) return false;
   if (a->any.sa_family == AF_INET) {
@@ -35,24 +39,52 @@ bool address_same_network(const union address *a, const union address *b, const 
   return a->v6.sin6_scope_id == b->v6.sin6_scope_id;
 }
 
-enum status address_parse(const char *text, union address *out) {
-  bool bracketed = text[0] == '[';
-  const char *name = text + bracketed;
-  size_t length = strcspn(name, bracketed ? "]" : ":");
-  const char *port = name + length + (bracketed && name[length] != '\0');
+enum status address_wanted_family(int *out) {
+  const char *text = setting_text(SETTING_NCCL_SOCKET_FAMILY);
+  *out = text == NULL ? AF_UNSPEC : strcmp(text, "AF_INET") == 0 ? AF_INET : AF_INET6;
+  if (*out == AF_INET6 && strcmp(text, "AF_INET6") != 0)
+    return FAIL(STATUS_USAGE, "%s is neither AF_INET nor AF_INET6", QUOTE(NCCL_SOCKET_FAMILY));
+  return STATUS_OK;
+}
+
+struct endpoint {
   char host[256];
-  long long number;
-  if (length == 0 || length >= sizeof host || port[0] != ':' || !parse_integer(port + 1, 10, &number) || number < 1 ||
-      number > UINT16_MAX) {
+  long long port;
+  bool is_bracketed;
+};
+
+static bool split(const char *text, struct endpoint *out) {
+  text += strspn(text, " \t");
+  out->is_bracketed = text[0] == '[';
+  const char *name = text + out->is_bracketed;
+  size_t length = strcspn(name, out->is_bracketed ? "]" : ":");
+  const char *port = name + length + (out->is_bracketed && name[length] != '\0');
+  if (length == 0 || length >= sizeof out->host) return false;
+  snprintf(out->host, sizeof out->host, "%.*s", (int)length, name);
+  return port[0] == ':' && parse_integer(port + 1, 10, &out->port) && out->port >= 1 && out->port <= UINT16_MAX;
+}
+
+bool address_is_well_formed(const char *text) { return split(text, &(struct endpoint){0}); }
+
+enum status address_parse(const char *text, union address *out) {
+  struct endpoint endpoint;
+  int family;
+  if (!split(text, &endpoint))
     return FAIL(STATUS_ARGUMENT, "expected ipv4:port, hostname:port or [ipv6]:port, with a port from 1 to 65535");
+  TRY(address_wanted_family(&family));
+  struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_family = endpoint.is_bracketed ? AF_INET6 : AF_UNSPEC};
+  struct addrinfo *found;
+  int error = getaddrinfo(endpoint.host, NULL, &hints, &found);
+  if (error != 0) return FAIL(STATUS_ARGUMENT, "cannot resolve %s: %s", endpoint.host, gai_strerror(error));
+  const struct addrinfo *best = found;
+  for (const struct addrinfo *one = found; one != NULL && best->ai_family != family; one = one->ai_next) {
+    if (one->ai_family == family) best = one;
   }
-  snprintf(host, sizeof host, "%.*s", (int)length, name);
-  struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_family = bracketed ? AF_INET6 : AF_UNSPEC}, *found;
-  int error = getaddrinfo(host, NULL, &hints, &found);
-  if (error != 0) return FAIL(STATUS_ARGUMENT, "cannot resolve %s: %s", host, gai_strerror(error));
-  *out = address_from(found->ai_addr);
+  *out = address_from(best->ai_addr);
   freeaddrinfo(found);
-  out->v4.sin_port = htons((uint16_t)number);  // both families keep the port at one offset
+  out->v4.sin_port = htons((uint16_t)endpoint.port);  // both families keep the port at one offset
+  if (address_is_link_local(out) && out->v6.sin6_scope_id == 0)
+    return FAIL(STATUS_ARGUMENT, "a link-local address needs its interface, as in [fe80::1%%eth0]:port");
   return STATUS_OK;
 }
 

@@ -20,12 +20,19 @@ struct address_text {
 // Accepts `ipv4:port`, `name:port` and `[ipv6]:port`, the last with an optional `%interface`.
 MUST_USE enum status address_parse(const char *text, union address *out);
 
+// Whether the text has one of those forms, whatever its name resolves to.
+bool address_is_well_formed(const char *text);
+
+// From NCCL_SOCKET_FAMILY; AF_UNSPEC for either.
+MUST_USE enum status address_wanted_family(int *out);
+
 // Leaves out a port of 0.
 struct address_text address_format(const union address *address);
 
 union address address_from(const struct sockaddr *address);
 socklen_t address_bytes(const union address *address);
 bool address_is_loopback(const union address *address);
+bool address_is_link_local(const union address *address);  // IPv6 only
 
 // Compares the bits set in `mask`, or the whole host part if it is NULL.
 bool address_same_network(const union address *a, const union address *b, const union address *mask);

@@ -48,8 +48,18 @@ static char *bare_value(char *text) {
   return value;
 }
 
-static void define(const char *name, const char *value, const char *source) {
-  if (getenv(name) != NULL) return;
+static const struct definition *find(const char *name, const char *value) {
+  const struct definition *one = definitions;
+  while (one != NULL && (strcmp(one->name, name) != 0 || strcmp(one->value, value) != 0)) one = one->next;
+  return one;
+}
+
+static void define(const char *name, const char *value, const char *line) {
+  const char *present = getenv(name);
+  if (present != NULL && (strcmp(present, value) != 0 || find(name, value) != NULL)) return;
+  // A parent process that read the same file has passed its values on.
+  char source[PATH_MAX + 48];
+  snprintf(source, sizeof source, "%s%s", line, present != NULL ? " and the environment" : "");
   size_t lengths[] = {strlen(name) + 1, strlen(value) + 1, strlen(source) + 1};
   struct definition *kept = malloc(sizeof *kept + lengths[0] + lengths[1] + lengths[2]);
   if (kept == NULL || setenv(name, value, 0) != 0) {
@@ -108,7 +118,8 @@ static void read_file(const char *path, bool must_exist) {
   char *text = file != NULL ? malloc(MAX_FILE_BYTES + 1) : NULL;
   size_t bytes = text != NULL ? fread(text, 1, MAX_FILE_BYTES + 1, file) : 0;
   if (text == NULL || ferror(file)) {
-    if (must_exist || file != NULL) complain(path, strerror_r(errno, buffer, sizeof buffer));
+    const char *cause = strerror_r(errno, buffer, sizeof buffer);
+    if (must_exist || access(path, F_OK) == 0) complain(path, cause);
   } else if (bytes > MAX_FILE_BYTES) {
     complain(path, "not read, since it is over 1 MiB");
   } else {
@@ -152,10 +163,8 @@ void conf_files_load(void) {
 const char *conf_source(const char *name) {
   conf_files_load();
   const char *value = getenv(name);
-  for (const struct definition *one = definitions; one != NULL && value != NULL; one = one->next) {
-    if (strcmp(one->name, name) == 0 && strcmp(one->value, value) == 0) return one->source;
-  }
-  return "the environment";
+  const struct definition *definition = value != NULL ? find(name, value) : NULL;
+  return definition != NULL ? definition->source : "the environment";
 }
 
 const char *conf_complaint(void) {

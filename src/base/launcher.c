@@ -13,17 +13,20 @@
 #include "base/vocabulary.h"
 
 // Derived ports lie below Linux's ephemeral range, where no outgoing connection can be holding them.
-enum { FIRST_PORT = 20000, PORTS = 9000, EPHEMERAL_PORTS = 32768, TORCHRUN_PORT = 29500 };
+enum { FIRST_PORT = 20000, PORTS = 9000, TORCHRUN_PORT = 29500 };
 
-// Innermost first: torchrun and mpirun are often started by srun.
-static const struct {
+// Innermost first: torchrun and mpirun are often started by srun. PMI's variables alone come last, since srun may set
+// them too and tells more.
+static const struct launcher {
   const char *name, *rank, *ranks, *local_ranks;
+  bool needs_local_ranks, is_slurm;
 } launchers[] = {
-    {"RANK and WORLD_SIZE", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
-    {"Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
-    {"MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
-    {"Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", NULL},
-    {"Slurm", "SLURM_PROCID", "SLURM_NTASKS", NULL},
+    {"RANK and WORLD_SIZE", "RANK", "WORLD_SIZE", .local_ranks = "LOCAL_WORLD_SIZE"},
+    {"Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", .local_ranks = "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", .needs_local_ranks = true},
+    {"Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", .is_slurm = true},
+    {"Slurm", "SLURM_PROCID", "SLURM_NTASKS", .is_slurm = true},
+    {"PMI", "PMI_RANK", .ranks = "PMI_SIZE"},
 };
 
 static const char *variable(const char *name) {
@@ -46,21 +49,25 @@ static bool is_batch_script(void) {
   return kind != NULL && strcmp(kind, "BATCH") == 0 && variable("SLURM_STEP_ID") == NULL;
 }
 
+static bool has_started_us(const struct launcher *launcher) {
+  return variable(launcher->rank) != NULL && variable(launcher->ranks) != NULL &&
+         !(launcher->needs_local_ranks && variable(launcher->local_ranks) == NULL) &&
+         !(launcher->is_slurm && is_batch_script());
+}
+
 enum status launch_read(struct launch *out) {
   conf_files_load();
   *out = (struct launch){0};
-  for (size_t i = 0; i < COUNT_OF(launchers); i++) {
-    if (variable(launchers[i].rank) == NULL || variable(launchers[i].ranks) == NULL) continue;
-    if (launchers[i].local_ranks == NULL && is_batch_script()) continue;
-    out->launcher = launchers[i].name;
+  for (const struct launcher *launcher = launchers; launcher < launchers + COUNT_OF(launchers); launcher++) {
+    if (!has_started_us(launcher)) continue;
+    out->launcher = launcher->name;
+    out->is_slurm_step = launcher->is_slurm;
     int local_ranks = 1;
-    TRY(read_number(launchers[i].ranks, 1, MAX_RANKS, &out->ranks));
-    TRY(read_number(launchers[i].rank, 0, out->ranks - 1, &out->rank));
-    if (variable(launchers[i].local_ranks) != NULL)
-      TRY(read_number(launchers[i].local_ranks, 1, MAX_RANKS, &local_ranks));
-    const char *nodes = variable("SLURM_STEP_NUM_NODES");
-    out->is_all_local =
-        local_ranks == out->ranks || (launchers[i].local_ranks == NULL && nodes != NULL && strcmp(nodes, "1") == 0);
+    TRY(read_number(launcher->ranks, 1, MAX_RANKS, &out->ranks));
+    TRY(read_number(launcher->rank, 0, out->ranks - 1, &out->rank));
+    if (variable(launcher->local_ranks) != NULL) TRY(read_number(launcher->local_ranks, 1, MAX_RANKS, &local_ranks));
+    const char *nodes = launcher->is_slurm ? variable("SLURM_STEP_NUM_NODES") : NULL;
+    out->is_all_local = local_ranks == out->ranks || (nodes != NULL && strcmp(nodes, "1") == 0);
     return STATUS_OK;
   }
   if (variable("RANK") != NULL) return FAIL(STATUS_USAGE, "RANK is set but WORLD_SIZE is not");
@@ -75,8 +82,7 @@ static uint64_t job_identity(const struct launch *launch) {
   for (size_t i = 0; i < COUNT_OF(names); i++)
     job = hash_text(job, variable(names[i]) != NULL ? variable(names[i]) : "");
   // Under mpirun, only the ranks on other nodes are in a step.
-  if (strcmp(launch->launcher, "Slurm") == 0 && variable("SLURM_STEP_ID") != NULL)
-    job = hash_text(job, variable("SLURM_STEP_ID"));
+  if (launch->is_slurm_step && variable("SLURM_STEP_ID") != NULL) job = hash_text(job, variable("SLURM_STEP_ID"));
   // MPICH names no job, but the ranks of a node talk to one proxy.
   long long fd;
   struct ucred proxy;
@@ -117,13 +123,13 @@ enum status launch_rendezvous(const struct launch *launch, struct rendezvous *ou
   if (variable("MASTER_ADDR") != NULL) {
     int taken = TORCHRUN_PORT;
     if (variable("MASTER_PORT") != NULL) TRY(read_number("MASTER_PORT", 1, UINT16_MAX, &taken));
-    set_address(out, "MASTER_ADDR", variable("MASTER_ADDR"),
-                taken + 1 < EPHEMERAL_PORTS ? taken + 1 : FIRST_PORT + taken % PORTS);
+    // Never that port, and not the next one either, which is where people put a second torchrun.
+    set_address(out, "MASTER_ADDR", variable("MASTER_ADDR"), FIRST_PORT + taken % PORTS);
     return STATUS_OK;
   }
   out->job = job_identity(launch);
   int port = FIRST_PORT + (int)(out->job % PORTS);
-  bool is_step = strcmp(launch->launcher, "Slurm") == 0 && variable("SLURM_STEP_NODELIST") != NULL;
+  bool is_step = launch->is_slurm_step && variable("SLURM_STEP_NODELIST") != NULL;
   const char *list = is_step                                  ? "SLURM_STEP_NODELIST"
                      : variable("SLURM_JOB_NODELIST") != NULL ? "SLURM_JOB_NODELIST"
                                                               : "SLURM_NODELIST";

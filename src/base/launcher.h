@@ -8,7 +8,7 @@
 struct launch {
   const char *launcher;  // NULL if the environment names no rank
   int rank, ranks;
-  bool is_all_local;
+  bool is_all_local, is_slurm_step;
 };
 
 // Fails if the variables are malformed or incomplete.

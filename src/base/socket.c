@@ -28,7 +28,15 @@ static int open_stream(int family) {
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);  // accepted sockets inherit both
     set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
   }
+  if (fd >= 0 && family == AF_INET6) set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   return fd;
+}
+
+bool socket_has_ipv6(void) {
+  int fd = open_stream(AF_INET6);
+  bool has = fd >= 0;
+  descriptor_close(&fd);
+  return has;
 }
 
 static int close_keeping_errno(int fd) {

@@ -15,7 +15,9 @@ struct local_name {
 };
 struct local_name local_name_for(uint64_t token);
 
-// A port of 0 in *address is replaced by the one chosen.
+bool socket_has_ipv6(void);
+
+// IPv6's wildcard address takes IPv4 too. A port of 0 in *address is replaced by the one chosen.
 MUST_USE enum status socket_listen(union address *address, int *out);
 MUST_USE enum status socket_listen_local(uint64_t token, int *out);
 

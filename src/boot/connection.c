@@ -122,7 +122,11 @@ static void read_message(struct connection *connection) {
   if (connection->body == NULL) state = read_exactly(connection, &connection->header, sizeof connection->header);
   size_t bytes = connection->header.bytes;
   if (state > 0 && connection->body == NULL) {
-    connection->body = bytes <= MAX_MESSAGE_BYTES ? malloc(bytes + 1) : NULL;
+    if (bytes > (connection->dial.purpose == PURPOSE_CHECK_IN ? sizeof(struct fault_report) : MAX_MESSAGE_BYTES)) {
+      end(connection, FAIL(STATUS_INTERNAL, "a peer announced a control message of %zu bytes", bytes));
+      return;
+    }
+    connection->body = malloc(bytes + 1);
     if (connection->body == NULL) {
       end(connection, FAIL(STATUS_SYSTEM, "cannot allocate %zu bytes for a control message", bytes));
       return;
@@ -211,6 +215,7 @@ enum status connection_dial(struct recipient *owner, const struct dial *dial, st
   if (connection == NULL) return FAIL_NO_MEMORY("a connection");
   connection->owner = owner;
   connection->dial = *dial;
+  connection->dial.contact.address = service_localise(dial->contact.address);
   connection->hello = hello;
   // After a failure the service thread tries again, so that callbacks never run inside this call.
   if (attempt(connection) != 0) {

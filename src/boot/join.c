@@ -6,20 +6,20 @@
 #include "base/clock.h"
 #include "base/interface.h"
 #include "base/settings.h"
+#include "base/socket.h"
 #include "boot/connection.h"
 #include "boot/exchange.h"
 
 // The root times out first, because it knows who is missing.
 #define ROOT_LEAD_NS SECOND_NS
+#define RIVAL_PATIENCE_NS (2 * SECOND_NS)
 
 enum status job_id_fix(const char *address, const char *origin, uint64_t job, struct job_id *out) {
   *out = (struct job_id){.magic = WIRE_MAGIC, .is_fixed = true};
-  enum status status = address_parse(address, &out->root.address);
-  if (status != STATUS_OK) return FAIL(status, "%s: %s", setting_quote(origin).text, status_message());
+  bool is_own_name;
+  TRY(interface_resolve_root(address, origin, &out->root.address, &is_own_name));
+  out->is_own_name = is_own_name;
   out->root.token = hash_mix(job, out->root.address.v4.sin_port);
-  // Debian maps a machine's own name to 127.0.1.1, where other machines cannot reach it.
-  out->is_own_name = address_is_loopback(&out->root.address) && address[0] != '[' && strncmp(address, "127.", 4) != 0 &&
-                     strncmp(address, "localhost", 9) != 0;
   const char *secret = setting_text(SETTING_TUTTI_SECRET);
   if (secret != NULL) out->secret = (struct secret){{hash_text(1, secret), hash_text(2, secret)}};
   return STATUS_OK;
@@ -46,15 +46,64 @@ static enum status check_in(struct member *member, int index, const struct job_i
   return connection_send(*connection, MESSAGE_CHECK_IN, &message, sizeof message);
 }
 
-static enum status await_root(struct member *member, int index, const struct job_id *id, struct contact *parent) {
+// Sets this thread's message to `cause`, followed by where this rank dials from.
+static void describe_route(const struct member *member, const char *cause) {
+  union address own = member->peers[member->rank].contact.address;
+  own.v4.sin_port = 0;
+  status_describe(HERE, 0, "%s; rank %d uses %s, and its interfaces are %s", cause, member->rank,
+                  address_format(&own).text, interfaces_describe().text);
+}
+
+static void describe_silence(const struct member *member, const struct connection *connection, const char *opening,
+                             const struct job_id *id) {
+  char cause[MESSAGE_BYTES];
+  status_describe(HERE, connection->last_error, "%s: no root answers at %s%s", opening,
+                  address_format(&id->root.address).text,
+                  !id->is_fixed      ? ""
+                  : member->rank > 0 ? " (rank 0 never came, has given up, or cannot be reached)"
+                                     : " (that must be an address of rank 0's machine)");
+  snprintf(cause, sizeof cause, "%s", status_message());
+  describe_route(member, cause);
+}
+
+// Waits until `deadline_ns` at most. *unanswered is the connection if the root has not been reached by then.
+static enum status await_mail(struct member *member, int index, int64_t deadline_ns, struct contact *parent,
+                              const struct connection **unanswered) {
+  member->deadline_ns = deadline_ns;
   enum status status = exchange_receive(member, from_root(index), parent, sizeof *parent);
   const struct connection *connection = member->connections[PURPOSE_CHECK_IN][index];
-  if (status != STATUS_TIMEOUT || connection == NULL || connection->phase == OPEN) return status;
-  status_describe(HERE, connection->last_error,
-                  "init timed out after %g s (TUTTI_INIT_TIMEOUT): %sno root answers at %s (tried from %s)",
-                  clock_seconds(member->timeouts.init_ns), id->is_fixed ? "rank 0 never came: " : "",
-                  address_format(&id->root.address).text,
-                  address_format(&member->peers[member->rank].contact.address).text);
+  *unanswered = status == STATUS_TIMEOUT && connection != NULL && connection->phase != OPEN ? connection : NULL;
+  return status;
+}
+
+static bool ran_out_of_time(const struct member *member, enum status status) {
+  return status == STATUS_TIMEOUT && fault_check(&member->broken) == STATUS_OK;
+}
+
+static enum status await_root(struct member *member, int index, const struct job_id *id, struct contact *parent) {
+  int64_t deadline_ns = member->deadline_ns, warning_ns;
+  if (setting_duration(SETTING_TUTTI_STALL_WARNING, &warning_ns) != STATUS_OK) warning_ns = NEVER_NS;
+  const struct connection *unanswered = NULL;
+  enum status status = STATUS_TIMEOUT;
+  if (clock_now_ns() + warning_ns < deadline_ns)
+    status = await_mail(member, index, clock_now_ns() + warning_ns, parent, &unanswered);
+  if (unanswered != NULL) {
+    describe_silence(member, unanswered, "init is still waiting", id);
+    NOTICE("%s", status_message());
+  }
+  if (ran_out_of_time(member, status)) status = await_mail(member, index, deadline_ns, parent, &unanswered);
+  if (unanswered != NULL) {
+    char opening[80];
+    snprintf(opening, sizeof opening, "init timed out after %g s (TUTTI_INIT_TIMEOUT)",
+             clock_seconds(member->timeouts.init_ns));
+    describe_silence(member, unanswered, opening, id);
+  } else if (ran_out_of_time(member, status)) {
+    // A root that started after this rank is still counting, and only it knows who is missing.
+    status = await_mail(member, index, deadline_ns + member->timeouts.init_ns, parent, &unanswered);
+  } else if (status == STATUS_REMOTE && member->connections[PURPOSE_CHECK_IN][index] == NULL) {
+    describe_route(member, status_message());
+  }
+  member->deadline_ns = deadline_ns;
   return status;
 }
 
@@ -71,41 +120,57 @@ static enum status meet(struct member *member, const struct job_id *ids, int id_
   return STATUS_OK;
 }
 
-static enum status choose_address(const struct job_id *id, union address *out) {
-  struct interface interface;
+static enum status choose_interface(const struct job_id *id, struct interface *out) {
   // A random id's root is on the interface that its maker chose, and every process chooses for itself.
-  bool follows_root = !id->is_own_name && (id->is_fixed || address_is_loopback(&id->root.address));
-  TRY(interface_choose(follows_root ? &id->root.address : NULL, &interface));
-  INFO(LOG_INIT | LOG_BOOTSTRAP, "Bootstrap: Using %s:%s<0> (%s)", interface.name,
-       address_format(&interface.address).text, interface.reason);
-  *out = interface.address;
-  return STATUS_OK;
+  bool follows_root = id->is_fixed || address_is_loopback(&id->root.address);
+  return interface_choose(follows_root ? &id->root.address : NULL, out);
 }
 
 static enum status start_fixed_root(struct job_id id, const union address *own) {
-  if (id.secret.words[0] == 0 && id.secret.words[1] == 0 && !address_is_loopback(own)) {
-    NOTICE(
-        "TUTTI_SECRET is not set, so anyone who can reach %s can join this job; give every rank the same random value",
-        address_format(own).text);
-  }
-  // Behind address translation, as with a Kubernetes service, the root's address is none of this machine's.
+  // Behind address translation, as with a Kubernetes service, the root's address is none of this machine's. Other
+  // machines may then know it by either family, so the root takes both where the kernel has IPv6.
   if (!address_is_loopback(own) && (id.is_own_name || !interface_has_address(&id.root.address))) {
-    id.root.address = (union address){
-        .v6 = {.sin6_family = id.root.address.any.sa_family, .sin6_port = id.root.address.v6.sin6_port}};
+    sa_family_t family = socket_has_ipv6() ? AF_INET6 : AF_INET;
+    id.root.address = (union address){.v6 = {.sin6_family = family, .sin6_port = id.root.address.v6.sin6_port}};
   }
-  return root_start_fixed(&id);
+  TRY(root_start_fixed(&id));
+  if (id.secret.words[0] == 0 && id.secret.words[1] == 0 && !address_is_loopback(&id.root.address)) {
+    NOTICE("TUTTI_SECRET is not set, so anyone who can reach this machine can join the job; give every rank the same "
+           "random value");
+  }
+  return STATUS_OK;
+}
+
+// The port may be taken by another process that believes it is rank 0. If so, its root tells everyone.
+static enum status look_for_rival(struct member *member, struct job_id id, enum status status) {
+  struct failure no_root;
+  failure_save(&no_root, status);
+  id.is_fixed = false;  // so that nothing is retried
+  struct contact parent;
+  service_lock();
+  member->deadline_ns = clock_now_ns() + RIVAL_PATIENCE_NS;
+  status = check_in(member, 0, &id, 0, 1);
+  if (status == STATUS_OK) status = exchange_receive(member, from_root(0), &parent, sizeof parent);
+  bool has_rival = status == STATUS_USAGE;
+  service_unlock();
+  if (has_rival) return status;
+  status = failure_restore(&no_root);
+  return FAIL(status, "%s; NCCL_COMM_ID=host:port chooses where rank 0 listens", status_message());
 }
 
 enum status join_by_ids(struct member *member, int rank, int ranks, const struct job_id *ids, int id_count) {
   if (ids->is_fixed) id_count = 1;
-  union address address;
+  struct interface interface;
   uint64_t token;
-  TRY(choose_address(ids, &address));
+  TRY(choose_interface(ids, &interface));
+  INFO(LOG_INIT | LOG_BOOTSTRAP, "Bootstrap: Using %s:%s<0> (%s)", interface.name,
+       address_format(&interface.address).text, interface.reason);
   TRY(random_fill(&token, sizeof token));
-  TRY(member_enroll(member, rank, ranks, token, &ids->secret, &address));
-  if (ids->is_fixed && rank == 0) TRY(start_fixed_root(*ids, &address));
+  TRY(member_enroll(member, rank, ranks, token, &ids->secret, &interface.address));
+  enum status status = ids->is_fixed && rank == 0 ? start_fixed_root(*ids, &interface.address) : STATUS_OK;
+  if (status != STATUS_OK) return look_for_rival(member, *ids, status);
   service_lock();
-  enum status status = meet(member, ids, id_count);
+  status = meet(member, ids, id_count);
   service_unlock();
   return status;
 }

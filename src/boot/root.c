@@ -20,6 +20,7 @@ struct root {
   struct listener *listener;  // of a fixed id
   struct check_in first;      // the others must agree with it
   struct guest *guests;       // by rank; NULL until the first comes
+  int64_t timeout_ns;         // of the rank whose patience ends first
   int expected, arrived, connected;
   bool is_complete;
   struct fault_report fault;  // after a failure, the root stays to tell those still to come
@@ -73,8 +74,12 @@ static enum status seat(struct root *root, struct connection *connection, const 
     if (root->guests == NULL) return FAIL_NO_MEMORY("the root's table of ranks");
     root->first = *in;
     for (int rank = 0; rank < in->ranks; rank++) root->expected += is_expected(root, rank);
-    root->recipient.alarm_ns = clock_now_ns() + in->timeout_ns;
-    service_wake_by(root->recipient.alarm_ns);
+  }
+  int64_t deadline_ns = clock_now_ns() + in->timeout_ns;
+  if (root->recipient.alarm_ns == 0 || deadline_ns < root->recipient.alarm_ns) {
+    root->recipient.alarm_ns = deadline_ns;
+    root->timeout_ns = in->timeout_ns;
+    service_wake_by(deadline_ns);
   }
   const struct check_in *first = &root->first;
   if (in->ranks != first->ranks) {
@@ -97,6 +102,7 @@ static enum status seat(struct root *root, struct connection *connection, const 
 
 static enum verdict_code admit(struct recipient *recipient, const struct hello *hello) {
   struct root *root = root_of(recipient);
+  if (root->is_complete) return VERDICT_GONE;
   if (hello->version != WIRE_VERSION) {
     root->arrived++;
     fail_job(root,
@@ -191,9 +197,8 @@ static void time_out(struct recipient *recipient) {
   char missing[MESSAGE_BYTES / 2];
   list_missing(root, missing, sizeof missing);
   if (!root->is_complete) {
-    fail_job(root,
-             FAIL(STATUS_TIMEOUT, "init timed out after %g s (TUTTI_INIT_TIMEOUT): %d of %d ranks never came: %s",
-                  clock_seconds(root->first.timeout_ns), root->expected - root->arrived, root->first.ranks, missing));
+    fail_job(root, FAIL(STATUS_TIMEOUT, "init timed out after %g s (TUTTI_INIT_TIMEOUT): %d of %d ranks never came: %s",
+                        clock_seconds(root->timeout_ns), root->expected - root->arrived, root->first.ranks, missing));
   }
   destroy(root);
 }
@@ -212,7 +217,8 @@ static enum status start(struct job_id *id) {
   root->recipient = (struct recipient){&root_ops, id->root.token, .secret = id->secret};
   service_lock();
   struct recipient *earlier = service_find(id->root.token);
-  if (earlier != NULL && root_of(earlier)->fault.status != STATUS_OK) destroy(root_of(earlier));
+  if (earlier != NULL && earlier->ops == &root_ops && root_of(earlier)->fault.status != STATUS_OK)
+    destroy(root_of(earlier));
   enum status status = service_enroll(&root->recipient);
   if (status == STATUS_OK) {
     status = id->is_fixed ? service_listen(&id->root.address, &root->listener)

@@ -8,7 +8,7 @@
 struct job_id {
   uint32_t magic;
   uint16_t is_fixed;     // made from an address: rank 0 has yet to start the root
-  uint16_t is_own_name;  // that address is a host's name, which means loopback on that host
+  uint16_t is_own_name;  // that address is from a name that means loopback on its own host
   struct contact root;
   struct secret secret;
 };

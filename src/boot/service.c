@@ -153,6 +153,14 @@ enum status service_contact(const union address *interface, struct contact *out)
   return STATUS_OK;
 }
 
+union address service_localise(union address address) {
+  for (const struct listener *own = service.listeners; own != NULL && address_is_link_local(&address);
+       own = own->next) {
+    if (address_is_link_local(&own->address)) address.v6.sin6_scope_id = own->address.v6.sin6_scope_id;
+  }
+  return address;
+}
+
 static void ring_alarms(int64_t now) {
   service.alarm_ns = NEVER_NS;
   for (struct listener *listener = service.listeners; listener != NULL; listener = listener->next) {

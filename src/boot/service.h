@@ -60,6 +60,10 @@ void service_withdraw(struct recipient *recipient);
 struct recipient *service_find(uint64_t token);
 uint64_t service_locality(void);
 
+// A link-local address names an interface by a number that means something only on its own machine. This gives the
+// address as it must be dialled from here.
+union address service_localise(union address address);
+
 // Fills in everything but the token. Recipients share one listener per interface, which lasts as long as the thread.
 MUST_USE enum status service_contact(const union address *interface, struct contact *out);
 
