@@ -120,12 +120,15 @@ static enum status place_cursors(struct engine *engine, struct op *op) {
     size_t offset = (size_t)channel * plan->share_bytes;
     for (int i = 0; i < program->stage_count; i++) {
       const struct stage *stage = &program->stages[i];
-      own[i] = (struct cursor){.stage = stage,
-                               .lane = first_lane + channel * LANES_PER_CHANNEL + stage->lane,
-                               .offset = offset,
-                               .end = channel == plan->channels - 1 ? plan->bytes : offset + plan->share_bytes,
-                               .scratch = scratch_bytes > 0 ? engine->scratch + (size_t)channel * scratch_bytes : NULL,
-                               .after = stage->after == NO_STAGE ? NULL : &own[stage->after]};
+      // Field by field: an initializer would clear the struct with a slow string instruction.
+      own[i].stage = stage;
+      own[i].lane = first_lane + channel * LANES_PER_CHANNEL + stage->lane;
+      own[i].round = own[i].arrived = 0;
+      own[i].offset = offset;
+      own[i].end = channel == plan->channels - 1 ? plan->bytes : offset + plan->share_bytes;
+      own[i].scratch = scratch_bytes > 0 ? engine->scratch + (size_t)channel * scratch_bytes : NULL;
+      own[i].after = stage->after == NO_STAGE ? NULL : &own[stage->after];
+      own[i].blocker = NULL;
       begin_tile(op, &own[i]);
     }
     op->cursor_count += program->stage_count;

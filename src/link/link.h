@@ -44,6 +44,9 @@ static inline unsigned link_send(struct link *link, const struct frame *frame, c
   return link_count(link, FRAMING_TCP);
 }
 
+// A cheap test between polls: true only if link_poll_receive would still be blocked.
+static inline bool link_is_quiet(const struct link *link) { return !link->is_tcp && shm_is_quiet(&link->shm); }
+
 // A link that has to copy the payload puts it at `destination`, unless that is NULL. Pass the same one until the frame
 // is ready. Sets *moved if part of a frame came.
 static inline enum readiness link_poll_receive(struct link *link, const struct frame *frame, char *destination,

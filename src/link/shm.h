@@ -64,6 +64,7 @@ enum readiness shm_poll_send(struct shm_link *link, const struct frame *frame);
 char *shm_slot(struct shm_link *link, bool answering);
 void shm_send(struct shm_link *link, const struct frame *frame, const char *payload);
 
+bool shm_is_quiet(const struct shm_link *link);
 enum readiness shm_poll_receive(struct shm_link *link, const struct frame *frame, char *destination);
 struct signature shm_next_signature(const struct shm_link *link);
 void shm_release(struct shm_link *link, const struct frame *frame);

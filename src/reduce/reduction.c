@@ -72,11 +72,7 @@ void reduction_init(struct reduction *out, const struct kernels *kernels, enum d
 static void keep(const struct reduction *reduction, const struct fold *fold, size_t at, const char *result,
                  size_t bytes) {
   if (fold->kept == NULL || fold->kept + at == result) return;
-  if (fold->streaming) {
-    reduction->kernels->copy_streaming(fold->kept + at, result, bytes);
-  } else {
-    memcpy(fold->kept + at, result, bytes);
-  }
+  (fold->streaming ? reduction->kernels->copy_streaming : reduction->kernels->copy)(fold->kept + at, result, bytes);
 }
 
 static void fold_strip(const struct reduction *reduction, const struct fold *fold, size_t at, size_t bytes) {
@@ -97,7 +93,7 @@ static void fold_strip(const struct reduction *reduction, const struct fold *fol
     }
     total = input;
   }
-  if (total != result) memcpy(result, total, bytes);
+  if (total != result) reduction->kernels->copy(result, total, bytes);
   if (fold->finishes && reduction->divisor != 0) divide_integers(reduction->type, result, reduction->divisor, bytes);
   keep(reduction, fold, at, result, bytes);
 }
@@ -106,7 +102,9 @@ void reduction_fold(const struct reduction *reduction, const struct fold *fold) 
   if (fold->bytes == 0) return;
   bool adjusts = (fold->raw >= 0 && reduction->scale != NULL) || (fold->finishes && reduction->divisor != 0);
   if (fold->count == 1 && !adjusts) {
-    if (fold->sent != NULL && fold->sent != fold->inputs[0]) memcpy(fold->sent, fold->inputs[0], fold->bytes);
+    if (fold->sent != NULL && fold->sent != fold->inputs[0]) {
+      reduction->kernels->copy(fold->sent, fold->inputs[0], fold->bytes);
+    }
     keep(reduction, fold, 0, fold->inputs[0], fold->bytes);
     return;
   }

@@ -2,7 +2,7 @@
 
 #include "base/signature.h"
 
-// Nanoseconds, and nanoseconds per byte. Fitted by hand to `tutti bench` under each forced choice, at 2 to 8 ranks on
+// Nanoseconds, and nanoseconds per byte: round figures from `tutti bench` under each forced choice, at 2 to 8 ranks on
 // two cores of an AMD EPYC. Only their ratios decide anything.
 static const float CALL_NS = 60, TURN_NS = 1500;  // a turn on a shared processor
 static const float HOP_NS[PROTOCOLS] = {130, 170, 260}, TCP_HOP_NS = 6000;
@@ -133,10 +133,13 @@ float model_cost(const struct model *model, enum collective collective, enum sch
   float work_ns = crowding * (tiles * frame_ns + total * byte_ns);
   float turn_ns = crowding > 1 ? crowding * TURN_NS : 0, hops = load->local_hops + load->remote_hops;
   float wait_ns = load->local_hops * HOP_NS[protocol] + load->remote_hops * TCP_HOP_NS + hops * turn_ns;
-  // A pipeline pays its depth once, but must fill, and on shared processors each link's worth of tiles costs a turn.
-  wait_ns = load->is_pipelined
-                ? wait_ns + max_float(hops - 1, 0) * work_ns / tiles / crowding + (tiles - 1) * turn_ns / 2
-                : wait_ns * tiles;
+  if (load->is_pipelined) {
+    // It pays its depth once, but must fill, and on shared processors each link's worth of tiles costs a turn.
+    wait_ns += max_float(hops - 1, 0) * work_ns / tiles / crowding + (tiles - 1) * turn_ns / 2;
+  } else {
+    // Once frames are large, most of a hop in shared memory hides behind the copying.
+    wait_ns += (tiles - 1) * (wait_ns - 0.8F * load->local_hops * HOP_NS[protocol]);
+  }
   // Where TCP carries everything, the protocols are one and the same; Simple stands for it.
   float tie_break_ns = !model->shares_memory && protocol != PROTOCOL_SIMPLE ? work_ns / 1000 : 0;
   return (CALL_NS + work_ns + wait_ns + tie_break_ns) / 1000;
