@@ -11,16 +11,11 @@ enum { LINEAGE_OF_ALL = 0 };
 static enum status conceive(struct comm *parent, enum birth_kind kind, uint64_t lineage_kind,
                             const ncclConfig_t *config, ncclComm_t *newcomm, struct birth **out) {
   struct comm_config own = parent->config;
-  uint64_t lineage;
   TRY(config_read(config, &own));
-  TRY(registry_next_lineage(&parent->registry, lineage_kind, &lineage));
   TRY(birth_create(kind, &own, newcomm, out));
-  handle_hold_more(parent->handle, HOLD_SHARED);
-  (*out)->parent = parent;
-  (*out)->parent_hold = HOLD_SHARED;
-  (*out)->lineage = lineage;
-  (*out)->child->device = parent->device;
-  return STATUS_OK;
+  enum status status = birth_set_parent(*out, parent, lineage_kind);
+  if (status != STATUS_OK) births_cancel(*out);
+  return status;
 }
 
 static enum status begin(const struct comm *parent, ncclComm_t *newcomm) {

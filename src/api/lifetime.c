@@ -29,7 +29,7 @@ static enum status get_async_error(ncclComm_t handle, ncclResult_t *asyncError) 
   TRY(NOT_NULL(asyncError));
   TRY(handle_peek(handle, &comm, &is_busy));
   // While work goes on, its buffers are in use, so even a failure is not reported yet.
-  enum status status = is_busy ? STATUS_IN_PROGRESS : comm_health(comm);
+  enum status status = is_busy ? STATUS_IN_PROGRESS : comm_async_error(comm);
   if (status != STATUS_OK && !is_busy) {
     log_remember(status_message());
     if (!atomic_exchange_explicit(&comm->has_logged_fault, true, memory_order_relaxed))

@@ -11,6 +11,8 @@ static const char *remedy(int error) {
     case EMFILE: return "; raise the descriptor limit (ulimit -n)";
     case ENFILE: return "; raise the system's descriptor limit (fs.file-max)";
     case ENOMEM: return "; free some memory or raise its limit (ulimit -v, the container's limit, vm.max_map_count)";
+    case ENOBUFS: return "; free some memory or raise the limits on socket memory (net.ipv4.tcp_mem)";
+    case EADDRNOTAVAIL: return "; check the address, or widen the range of ports (net.ipv4.ip_local_port_range)";
     default: return "";
   }
 }

@@ -1,23 +1,38 @@
 #include "base/thread.h"
 
 #include <signal.h>
+#include <stdlib.h>
+
+struct errand {
+  const char *name;
+  void *(*run)(void *);
+  void *argument;
+};
+
+// A detached thread may be gone before its maker could name it.
+static void *begin(void *owned) {
+  struct errand errand = *(struct errand *)owned;
+  free(owned);
+  pthread_setname_np(pthread_self(), errand.name);
+  return errand.run(errand.argument);
+}
 
 enum status thread_start(const char *name, void *(*run)(void *), void *argument, pthread_t *out) {
+  struct errand *errand = malloc(sizeof *errand);
+  if (errand == NULL) return FAIL_NO_MEMORY("a thread");
+  *errand = (struct errand){name, run, argument};
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setdetachstate(&attributes, out != NULL ? PTHREAD_CREATE_JOINABLE : PTHREAD_CREATE_DETACHED);
   sigset_t all, previous;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);
-  pthread_t thread;
-  int error = pthread_create(&thread, NULL, run, argument);
+  pthread_t unwanted;
+  int error = pthread_create(out != NULL ? out : &unwanted, &attributes, begin, errand);
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
-  if (error != 0) {
-    errno = error;
-    return FAIL_ERRNO("cannot start the thread %s (check ulimit -u and ulimit -v)", name);
-  }
-  pthread_setname_np(thread, name);
-  if (out != NULL) {
-    *out = thread;
-  } else {
-    pthread_detach(thread);
-  }
-  return STATUS_OK;
+  pthread_attr_destroy(&attributes);
+  if (error == 0) return STATUS_OK;
+  free(errand);
+  errno = error;
+  return FAIL_ERRNO("cannot start the thread %s (check ulimit -u and ulimit -v)", name);
 }

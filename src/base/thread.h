@@ -4,5 +4,5 @@
 
 #include "base/status.h"
 
-// `name` has at most 15 characters. With `out` NULL, the thread is detached.
+// `name` is a constant of at most 15 characters. With `out` NULL, the thread is detached.
 MUST_USE enum status thread_start(const char *name, void *(*run)(void *), void *argument, pthread_t *out);

@@ -5,7 +5,8 @@
 #include "base/clock.h"
 #include "boot/connection.h"
 
-enum status exchange_receive(struct member *member, int sender, void *out, size_t bytes) {
+// `heir`, unless it is -1, is a rank that cannot finish without this mail, so that its leaving is a failure too.
+static enum status receive(struct member *member, int sender, int heir, void *out, size_t bytes) {
   for (;;) {
     for (struct mail **at = &member->mail, *mail; (mail = *at) != NULL; at = &mail->next) {
       if (mail->sender != sender) continue;
@@ -19,8 +20,13 @@ enum status exchange_receive(struct member *member, int sender, void *out, size_
     }
     // Dialling the sender is how its death is noticed.
     if (sender >= 0) TRY(member_reach(member, sender, PURPOSE_CONTROL, &(struct connection *){NULL}));
-    TRY(member_await(member, sender));
+    if (heir >= 0) TRY(member_reach(member, heir, PURPOSE_CONTROL, &(struct connection *){NULL}));
+    TRY(member_await(member, heir >= 0 && member->peers[heir].absence != PRESENT ? heir : sender));
   }
+}
+
+enum status exchange_receive(struct member *member, int sender, void *out, size_t bytes) {
+  return receive(member, sender, -1, out, bytes);
 }
 
 // Returns once the kernel has the mail, since the caller may leave at once.
@@ -35,9 +41,9 @@ static enum status send_mail(struct member *member, int peer, const void *data, 
     } else {
       TRY(member_await(member, peer));
     }
-    connection = member->connections[PURPOSE_CONTROL] != NULL ? member->connections[PURPOSE_CONTROL][peer] : NULL;
-    // The peer may have taken the mail, finished and left.
-    if (connection == NULL && member->peers[peer].absence != PRESENT && peer > member->rank) break;
+    connection = member_connection(member, peer, PURPOSE_CONTROL);
+    // The peer may have taken the mail, finished and left. If it has not, the next wait for it fails.
+    if (connection == NULL && member->peers[peer].absence != PRESENT) break;
   }
   return STATUS_OK;
 }
@@ -45,7 +51,8 @@ static enum status send_mail(struct member *member, int peer, const void *data, 
 static enum status gather_and_spread(struct member *member, char *all, size_t bytes) {
   int rank = member->rank, ranks = member->ranks, end = tree_end(rank, ranks);
   for (int child = rank + 1; child < end; child = tree_end(child, ranks)) {
-    TRY(exchange_receive(member, child, all + (size_t)child * bytes, (size_t)(tree_end(child, ranks) - child) * bytes));
+    TRY(receive(member, child, rank > 0 ? tree_parent(rank) : -1, all + (size_t)child * bytes,
+                (size_t)(tree_end(child, ranks) - child) * bytes));
   }
   if (rank > 0) {
     TRY(send_mail(member, tree_parent(rank), all + (size_t)rank * bytes, (size_t)(end - rank) * bytes));

@@ -1,6 +1,8 @@
 #include "boot/inquiry.h"
 
+#include <linux/sockios.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 
 #include "boot/connection.h"
 
@@ -15,13 +17,13 @@ static struct testimony *testimony_of(struct member *member, int rank) {
   return testimony;
 }
 
-bool inquiry_poll(struct member *member, int rank, uint64_t number, struct report *out) {
+bool inquiry_poll(struct member *member, int rank, uint64_t number, struct answer *out) {
   service_lock();
   struct testimony *testimony = testimony_of(member, rank);
   struct connection *connection = NULL;
   bool is_answered = testimony != NULL && testimony->is_answered;
   if (is_answered) {
-    *out = testimony->report;
+    *out = testimony->answer;
     testimony->is_answered = false;
   }
   // One question at a time, or they would pile up at a stopped rank.
@@ -47,28 +49,41 @@ void inquiry_publish(struct member *member, const struct wait_state *waiting) {
   service_unlock();
 }
 
+static uint64_t lanes_in_transit(const struct member *member, int peer) {
+  uint64_t lanes = 0;
+  for (int lane = 0; lane < LANES; lane++) {
+    const struct connection *connection = member_connection(member, peer, (enum purpose)lane);
+    int unacknowledged = 0;
+    if (connection != NULL && connection->phase >= OPEN) ioctl(connection->watcher.fd, SIOCOUTQ, &unacknowledged);
+    lanes |= (uint64_t)(unacknowledged > 0) << lane;
+  }
+  return lanes;
+}
+
 bool inquiry_answer(struct member *member, struct connection *connection, const void *data, size_t bytes) {
   struct report report = {
       .latest = journal_latest(&member->journal), .is_revoked = member->is_revoked, .waiting = member->waiting};
   if (bytes != sizeof report.number) return false;
   memcpy(&report.number, data, bytes);
   report.is_known = journal_find(&member->journal, report.number, &report.signature);
-  enum status status = connection_send(connection, MESSAGE_REPORT, &report, sizeof report);
+  struct answer answer = {report, lanes_in_transit(member, connection->dial.peer)};
+  enum status status = connection_send(connection, MESSAGE_REPORT, &answer, sizeof answer);
   if (status != STATUS_OK) member_fail_locked(member, status);
   return true;
 }
 
 bool inquiry_take_report(struct member *member, int rank, const void *data, size_t bytes) {
-  struct report report;
-  if (bytes != sizeof report) return false;
-  memcpy(&report, data, bytes);
-  if (report.waiting.awaited < -1 || report.waiting.awaited >= member->ranks ||
-      report.waiting.collective >= COLLECTIVES || report.waiting.collective == TUNED_COLLECTIVES) {
+  struct answer answer;
+  if (bytes != sizeof answer) return false;
+  memcpy(&answer, data, bytes);
+  const struct wait_state *waiting = &answer.report.waiting;
+  if (waiting->awaited < -1 || waiting->awaited >= member->ranks || waiting->collective >= COLLECTIVES ||
+      waiting->collective == TUNED_COLLECTIVES) {
     return false;
   }
   struct testimony *testimony = testimony_of(member, rank);
   if (testimony == NULL) return true;
-  testimony->report = report;
+  testimony->answer = answer;
   testimony->is_asked = false;
   testimony->is_answered = true;
   return true;

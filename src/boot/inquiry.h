@@ -4,7 +4,7 @@
 #include "boot/member.h"
 
 // Never waits. Returns true with the rank's latest answer, if it has given one since the last call, and asks again.
-bool inquiry_poll(struct member *member, int rank, uint64_t number, struct report *out);
+bool inquiry_poll(struct member *member, int rank, uint64_t number, struct answer *out);
 
 // Drops answers that have not been collected, since they will soon be out of date.
 void inquiry_forget(struct member *member);
@@ -19,7 +19,7 @@ MUST_USE enum status inquiry_check_goodbyes(struct member *member);
 MUST_USE enum status inquiry_compare(const struct member *member, int rank, uint64_t number,
                                      struct signature signature);
 
-// For member.c, under the service lock. They return false for a malformed message.
+// For control.c, under the service lock. They return false for a malformed message.
 bool inquiry_answer(struct member *member, struct connection *connection, const void *data, size_t bytes);
 bool inquiry_take_report(struct member *member, int rank, const void *data, size_t bytes);
 void inquiry_take_goodbye(struct member *member, int rank, const struct goodbye *goodbye);

@@ -23,25 +23,32 @@ struct mail {
   char data[];
 };
 
+// The body of a MESSAGE_REPORT.
+struct answer {
+  struct report report;
+  uint64_t lanes_in_transit;  // a bit for each lane on which TCP has yet to deliver data to the asker
+};
+_Static_assert(LANES <= 64, "a bit for each lane");
+
 // What a rank has said about its calls.
 struct testimony {
   struct testimony *next;
   int rank;
   bool is_asked, is_answered;
-  struct report report;
+  struct answer answer;
   struct goodbye goodbye;  // zeroed while the rank is there
 };
 
 struct member_timeouts {
-  int64_t init_ns, host_ns;
+  int64_t init_ns, host_ns, warning_ns;
 };
 
 struct member {
   struct recipient recipient;
   int rank, ranks;
   struct member_timeouts timeouts;
-  int64_t deadline_ns;  // for the init or split under way
-  struct peer *peers;   // owned; by rank
+  int64_t deadline_ns, warning_ns;  // for the init or split under way
+  struct peer *peers;               // owned; by rank
   uint64_t *ancestors;  // owned; by rank, the tokens of the communicator that this one came from, during init
 
   struct fault broken;           // the control network has failed, or the communicator was aborted
@@ -49,8 +56,8 @@ struct member {
   const struct fault *guardian;  // may be NULL; also ends the waits of init. Used by the thread in init alone
   struct journal journal;
   struct wait_state waiting;
-  struct fabric *fabric;  // borrowed; NULL until attached
-  bool is_revoked, has_left;
+  struct fabric *fabric;                  // borrowed; NULL until attached
+  bool is_revoked, is_aborted, has_left;  // aborting revokes too
 
   int uplink;                                 // a lower rank, or -1
   struct connection **connections[PURPOSES];  // owned; by rank. Check-ins are by 0 and 1
@@ -92,10 +99,29 @@ struct rank_text member_name(struct member *member, int rank);
 // Sets this thread's message to why the rank moves no more data, as far as that is known.
 MUST_USE enum status member_explain_absence(struct member *member, int rank);
 
+// Connects to a rank, so that its death is seen even while the tree between the two is being repaired or is stopped.
+void member_watch(struct member *member, int rank);
+
+// Whether the control network has found the rank gone.
+bool member_knows_absence(struct member *member, int rank);
+
 // The rest is for src/boot, under the service lock.
 
 struct rank_text member_name_locked(const struct member *member, int rank);
 void member_fail_locked(struct member *member, enum status status);
+MUST_USE enum status member_explain_absence_locked(const struct member *member, int rank);
+
+// As member_fail_locked, for a failure that another process has reported.
+void member_spread_failure(struct member *member, enum status status);
+
+// Wakes whoever waits for the member, in init or in a call.
+void member_announce(struct member *member);
+
+void member_tell_all(struct member *member, enum purpose purpose, enum message_kind kind, const void *data,
+                     size_t bytes);
+
+// NULL if there is none.
+struct connection *member_connection(const struct member *member, int peer, enum purpose purpose);
 
 // Finds or dials a connection. *out is NULL if the peer has gone or its contact is not known.
 MUST_USE enum status member_reach(struct member *member, int peer, enum purpose purpose, struct connection **out);

@@ -93,6 +93,9 @@ static enum status gather_parties(struct batch *batch) {
       if (handle_hold(party->handle, HOLD_DRIVING, &party->comm) != STATUS_OK) return STATUS_ARGUMENT;
       batch->engines[batch->running++] = &party->comm->engine;
       TRY(fault_check(&party->comm->member->halted));
+      // From here on, the program polls for this work.
+      if (atomic_load_explicit(&party->comm->has_failed_descent, memory_order_relaxed))
+        comm_set_descent(party->comm, &(struct failure){.status = STATUS_OK});
     }
     item->comm = party->comm;
     party->collectives += !collective_is_point_to_point(item->call.collective);
@@ -168,7 +171,7 @@ static void form_queues(struct batch *batch) {
 // Lets go of a communicator at once, since another thread may be waiting to abort it.
 static void dismiss(struct batch *batch, size_t index, enum status status) {
   struct party party = batch->parties[index];
-  if (status != STATUS_OK) status = run_report_failure(party.comm, status);
+  if (status != STATUS_OK) fault_raise(&party.comm->failed_call, run_report_failure(party.comm, status));
   if (status != STATUS_OK && batch->first_failure.status == STATUS_OK) failure_save(&batch->first_failure, status);
   for (struct item *item = batch->items; item < batch->items + batch->count; item++) {
     if (item->comm != party.comm) continue;

@@ -10,7 +10,11 @@ struct birth {
   struct comm *child;
   ncclComm_t handle;    // the child's
   struct comm *parent;  // NULL for BIRTH_INIT; held with parent_hold until the end
-  uint64_t parent_hold, lineage;
+  uint64_t parent_hold;
+  uint64_t lineage_kind, lineage;   // births of one kind are counted, and the count names them
+  const struct fault *guardian;     // the parent's fault that ends the birth
+  struct tombstone *tombstones[2];  // owned; for the meeting and the child, should they fail
+  bool has_met;
   ncclComm_t *out;
   int rank, ranks;     // for init and grow
   struct job_id *ids;  // owned. For grow, zeroed if the caller has none
@@ -26,6 +30,9 @@ struct birth {
 // Makes a birth with its child. The caller fills in the rest, and then runs or cancels it.
 MUST_USE enum status birth_create(enum birth_kind kind, const struct comm_config *config, ncclComm_t *out,
                                   struct birth **birth);
+
+// Holds the parent, which the caller holds already, until the birth ends. On failure, the birth must be cancelled.
+MUST_USE enum status birth_set_parent(struct birth *birth, struct comm *parent, uint64_t lineage_kind);
 
 // A birth with a parent blocks, or not, as the parent does.
 bool birth_is_non_blocking(const struct birth *birth);

@@ -28,16 +28,20 @@ void engine_visit_obstacles(const struct engine *engine, bool (*visit)(void *, c
     for (const struct cursor *cursor = op->cursors; cursor < op->cursors + op->cursor_count; cursor++) {
       const struct link *link = cursor->blocker;
       if (link == NULL) continue;
-      struct obstacle obstacle = {
-          op,           link_awaited_rank(link),          cursor->deserted,
-          link->is_tcp, link->is_tcp ? link->tcp.fd : -1, cursor->blocked_sending ? POLLOUT : POLLIN};
+      struct obstacle obstacle = {op,
+                                  link_awaited_rank(link),
+                                  link->lane,
+                                  cursor->deserted,
+                                  link->is_tcp,
+                                  link->is_tcp ? link->tcp.fd : -1,
+                                  cursor->blocked_sending ? POLLOUT : POLLIN};
       if (!visit(context, &obstacle)) return;
     }
   }
   for (const struct link *link = engine->setup.fabric->unflushed; link && engine->running;
        link = link->next_unflushed) {
-    if (!visit(context,
-               &(struct obstacle){engine->running, link->peer, link->tcp.send_failed, true, link->tcp.fd, POLLOUT}))
+    if (!visit(context, &(struct obstacle){engine->running, link->peer, link->lane, link->tcp.send_failed, true,
+                                           link->tcp.fd, POLLOUT}))
       return;
   }
 }

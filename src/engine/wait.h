@@ -23,7 +23,7 @@ static inline void waiter_reset(struct waiter *waiter, struct engine *const *eng
 // What a stuck engine is waiting for.
 struct obstacle {
   const struct op *op;
-  int rank;
+  int rank, lane;
   bool has_left, is_remote;
   int fd;  // a socket to sleep on, or -1
   short events;
