@@ -11,7 +11,7 @@ enum { EXIT_USAGE = 2 };
 int command_run(int argc, char **argv);
 int command_bench(int argc, char **argv);
 int command_plugin(int argc, char **argv) __attribute__((weak));
-int command_doctor(int argc, char **argv) __attribute__((weak));
+int command_doctor(int argc, char **argv);
 
 // Prints `tutti COMMAND: message` on standard error.
 void complain(const char *format, ...) PRINTF_LIKE(1);

@@ -157,6 +157,7 @@ def main() -> None:
     if not os.environ.get("COMPARE_IN_NAMESPACE"):
         toolchain.prepare()
     enter_network_namespace()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running job is ended too
     os.sched_setaffinity(0, two_cores())
     for name in options.suites or SUITES:
         run_suite(toolchain, SUITES[name], options.rounds)

@@ -39,7 +39,9 @@ def contenders(transport: str, is_crowded: bool) -> list[Contender]:
     segments = {"UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k"}
     tls = {"UCX_TLS": "sm,self"} if shm else {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo", **segments}
     fabric = {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
-    mpich = {"MPIR_CVAR_CH4_NETMOD": "ofi", "MPIR_CVAR_CH4_PROGRESS_THROTTLE": str(int(is_crowded)), **fabric}
+    # Left to spin on shared cores, MPICH takes a scheduler's time slice for every step.
+    throttle = {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "8"}
+    mpich = {"MPIR_CVAR_CH4_NETMOD": "ofi", **fabric, **(throttle if is_crowded else {})}
     intel = {"I_MPI_FABRICS": "shm"} if shm else {"I_MPI_FABRICS": "ofi", "I_MPI_COLL_INTRANODE": "pt2pt", **fabric}
     return [
         Contender("tutti", "default", {} if shm else {"NCCL_SHM_DISABLE": "1"}),

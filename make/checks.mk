@@ -1,0 +1,39 @@
+# What CI runs beside `make test`.
+.PHONY: test-asan test-tsan lint lint-format lint-c lint-python format
+
+C_FILES = $(shell git ls-files -co --exclude-standard '*.c' '*.h')
+VENV = $(BUILD)/venv
+
+test-asan:
+	@$(MAKE) test BUILD=$(BUILD)/asan CMAKE_FLAGS="-DTUTTI_SANITIZE=address,undefined $(CMAKE_FLAGS)"
+
+test-tsan:
+	@$(MAKE) test BUILD=$(BUILD)/tsan CMAKE_FLAGS="-DTUTTI_SANITIZE=thread $(CMAKE_FLAGS)"
+
+$(VENV)/bin/ruff:
+	@scripts/ensure-packages python3=python3 python3-venv=python3:ensurepip
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install -q ruff==0.17.8 mypy==2.5.0
+
+lint: lint-format lint-python lint-c
+	scripts/check-layers
+
+lint-format:
+	@scripts/ensure-packages lint
+	@clang-format --dry-run --Werror $(C_FILES)
+
+lint-python: $(VENV)/bin/ruff
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/mypy --strict --cache-dir $(BUILD)/mypy $(shell git ls-files -co --exclude-standard '*.py' ':!tests')
+
+# Files that the tests compile for themselves get a neighbour's flags and these folders.
+lint-c: build-tests
+	@scripts/ensure-packages lint
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD) --quiet \
+	  --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-ignored-optimization-argument \
+	  --extra-arg=-fno-caret-diagnostics --extra-arg=-I$(CURDIR)/include --extra-arg=-I$(CURDIR)/include/tutti
+
+format: $(VENV)/bin/ruff
+	@clang-format -i $(C_FILES)
+	$(VENV)/bin/ruff format .
