@@ -63,13 +63,17 @@ void describe_disagreement(int rank, const struct call_terms *own, int other_ran
   struct call_terms theirs = signature_read(other, own->number);
   if (theirs.collective == COLLECTIVE_SEND) theirs.root = rank;
   struct call_text mine = call_describe(own), other_call = call_describe(&theirs);
+  bool is_same_call =
+      collective_is_point_to_point(own->collective)
+          ? theirs.collective == COLLECTIVE_SEND && theirs.count == own->count && theirs.type == own->type
+          : strcmp(mine.text, other_call.text) == 0;
   if (theirs.number != own->number) {
     status_describe(HERE, 0,
                     "ranks disagree on call %" PRIu64 ": rank %d is in call %" PRIu64
                     ", %s, and met data from call %" PRIu64 " of rank %d, %s",
                     theirs.number < own->number ? theirs.number : own->number, rank, own->number, mine.text,
                     theirs.number, other_rank, other_call.text);
-  } else if (strcmp(mine.text, other_call.text) != 0) {
+  } else if (!is_same_call) {
     status_describe(HERE, 0, "ranks disagree on call %" PRIu64 ": rank %d called %s, but rank %d called %s",
                     own->number, rank, mine.text, other_rank, other_call.text);
   } else {

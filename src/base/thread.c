@@ -36,3 +36,24 @@ enum status thread_start(const char *name, void *(*run)(void *), void *argument,
   errno = error;
   return FAIL_ERRNO("cannot start the thread %s (check ulimit -u and ulimit -v)", name);
 }
+
+static sigset_t only_sigpipe(void) {
+  sigset_t set;
+  sigemptyset(&set);
+  sigaddset(&set, SIGPIPE);
+  return set;
+}
+
+struct pipe_guard pipe_guard_begin(void) {
+  struct pipe_guard guard;
+  sigset_t sigpipe = only_sigpipe(), pending;
+  pthread_sigmask(SIG_BLOCK, &sigpipe, &guard.mask);
+  guard.was_pending = sigpending(&pending) == 0 && sigismember(&pending, SIGPIPE);
+  return guard;
+}
+
+void pipe_guard_end(const struct pipe_guard *guard) {
+  sigset_t sigpipe = only_sigpipe();
+  if (!guard->was_pending) sigtimedwait(&sigpipe, NULL, &(struct timespec){0});
+  pthread_sigmask(SIG_SETMASK, &guard->mask, NULL);
+}

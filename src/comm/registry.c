@@ -110,7 +110,8 @@ enum status registry_next_lineage(struct registry *registry, uint64_t kind, uint
   pthread_mutex_lock(&registry->mutex);
   struct entry *entry = *find(registry, ENTRY_LINEAGE, kind);
   if (entry == NULL) entry = add(registry, (struct entry){.kind = ENTRY_LINEAGE, .key = kind, .uses = 0});
-  if (entry != NULL) *out = hash_mix(hash_mix(0, kind), ++entry->uses);
+  // Not hash_mix, which has fixed points among small numbers: a first split's meeting and its colour 1 would be one.
+  if (entry != NULL) *out = hash_keyed(&(struct secret){{kind, ++entry->uses}}, "", 0);
   pthread_mutex_unlock(&registry->mutex);
   return entry != NULL ? STATUS_OK : FAIL_NO_MEMORY("a communicator");
 }
