@@ -1,0 +1,25 @@
+// The rule files of NCCL's example tuner and of RCCL:
+//   collective,min_bytes,max_bytes,algorithm,protocol,channels,nNodes,nRanks[,numPipeOps[,regBuff]]
+#pragma once
+#include "plugins/readers/sheet.h"
+
+// TUTTI_ANY in a condition matches everything, and in a choice leaves it to the host.
+struct rule {
+  int collective;
+  size_t min_bytes, max_bytes;  // both inclusive
+  int algorithm, protocol, channels;
+  int nodes, ranks, pipe_ops, reg_buff;
+  int line;
+};
+
+struct rules {
+  struct rule *items;  // owned
+  size_t count, room;
+};
+
+// Skips bad rows with a warning. False, after a warning and with no rules, if the file cannot be read at all.
+bool rule_file_read(const char *path, struct warner warner, struct rules *out);
+
+// False if memory runs out.
+bool rules_append(struct rules *rules, const struct rule *rule);
+void rules_destroy(struct rules *rules);

@@ -1,0 +1,52 @@
+// Reads a file as rows of fields, and gathers complaints so that many alike give one warning.
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+
+enum { MAX_FIELDS = 40, COMPLAINT_KINDS = 32, LISTED_LINES = 6, CAUSE_BYTES = 240, NO_FIELD = -1 };
+
+struct warner {
+  void (*warn)(void *context, const char *message);
+  void *context;
+};
+
+struct row {
+  int line;
+  int count;  // up to the last field that is not empty
+  const char *fields[MAX_FIELDS];
+};
+
+struct complaint {
+  int count, lines[LISTED_LINES];
+  char cause[CAUSE_BYTES];  // of the first
+};
+
+struct sheet {
+  const char *path;
+  struct warner warner;
+  char *text;  // owned
+  char *rest;
+  int line;
+  struct complaint complaints[COMPLAINT_KINDS];
+};
+
+// Warns and returns false if the file cannot be read.
+bool sheet_open(const char *path, struct warner warner, struct sheet *out);
+
+// The next row with anything in it, without comments, quotes or blanks around fields. Commas, semicolons, tabs, bars or
+// spaces separate the fields, whichever follows the row's first.
+bool sheet_next(struct sheet *sheet, struct row *out);
+
+// Empty if the row has no such field.
+static inline const char *row_field(const struct row *row, int index) {
+  return index >= 0 && index < row->count ? row->fields[index] : "";
+}
+
+// `names` are spellings separated by spaces. Returns the first field that is one of them, or NO_FIELD.
+int row_find(const struct row *row, const char *names);
+
+// About the latest row. `kind` is below COMPLAINT_KINDS. Returns false, for the caller to pass on.
+bool sheet_complain(struct sheet *sheet, int kind, const char *format, ...) __attribute__((format(printf, 3, 4)));
+
+// Gives the warnings, in the order of their lines.
+void sheet_close(struct sheet *sheet);

@@ -1,0 +1,9 @@
+// Loads a text file however an editor or a spreadsheet saved it.
+#pragma once
+#include <stddef.h>
+
+enum { MAX_TEXT_BYTES = 16 << 20 };
+
+// Returns the text, to be freed: without byte-order marks, with \n for every line ending, and with ASCII in place of
+// typographic spaces, quotes and minus signs. On failure returns NULL and describes the cause.
+char *text_load(const char *path, char *cause, size_t cause_bytes);

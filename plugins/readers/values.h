@@ -1,0 +1,25 @@
+// Reads the names and numbers in a field. Nothing here depends on the program's locale.
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "tutti/plugin.h"
+
+extern const char *const tuner_collective_names[TUTTI_COLLECTIVES];
+extern const char *const tuner_algorithm_names[TUTTI_ALGOS];
+extern const char *const tuner_protocol_names[TUTTI_PROTOS];
+
+// `names` are spellings separated by spaces. Letter case, spaces, underscores and hyphens within the text do not count.
+bool value_is(const char *text, const char *names);
+
+// -1, *, any or default.
+bool value_is_any(const char *text);
+
+// Each returns NULL, or what is wrong with the text, worded to follow it. All but the first and the last take "any",
+// which gives TUTTI_ANY, or the largest size.
+const char *value_collective(const char *text, int *out);
+const char *value_algorithm(const char *text, int *out);
+const char *value_protocol(const char *text, int *out);
+const char *value_count(const char *text, int least, int most, int *out);
+const char *value_size(const char *text, size_t *out);
+const char *value_real(const char *text, double *out);

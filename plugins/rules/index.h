@@ -1,0 +1,34 @@
+// Finds the first rule that matches a call, by bisection and without allocating.
+// Threads: once built, an index is only read.
+#pragma once
+#include <stdint.h>
+
+#include "plugins/readers/rule_file.h"
+#include "tutti/plugin.h"
+
+// Rules of one collective and one numPipeOps. Their bounds cut the sizes into spans, and each span lists the rules that
+// cover it in the file's order, less those that an earlier one always beats.
+struct shelf {
+  int pipe_ops;
+  size_t spans;
+  size_t *starts;        // owned; the first is 0
+  uint32_t *offsets;     // owned; span i has candidates[offsets[i]] up to candidates[offsets[i + 1]]
+  struct candidate *candidates;  // owned
+};
+
+struct rule_index {
+  struct {
+    struct shelf *shelves;  // owned; by pipe_ops, so the one for any comes first
+    size_t count;
+  } collectives[TUTTI_COLLECTIVES];
+  size_t rules;  // that apply to the communicator
+};
+
+enum { NO_RULE = -1 };
+
+// Leaves out rules for other rank and node counts. False if memory runs out; destroy the index either way.
+bool rule_index_create(const struct rules *rules, size_t ranks, size_t nodes, struct rule_index *out);
+void rule_index_destroy(struct rule_index *index);
+
+// Applies the first rule that matches and whose choice can run. Returns its place among the rules, or NO_RULE.
+int rule_index_apply(const struct rule_index *index, tuttiTunerCall *call);
