@@ -18,7 +18,7 @@ enum tuner_state { TUNER_ABSENT, TUNER_RUNNING, TUNER_FAILED };
 struct terms {
   struct preferences preferences;
   int32_t tuner_state;
-  char tuner_trouble[320];
+  char tuner_name[64], tuner_trouble[512];
 };
 
 // The tighter of two settings; the communicator's own limit applies where the one for CTAs is unset.
@@ -93,7 +93,10 @@ static enum status load_tuner(struct comm *comm, const char *name) {
   struct tuner_cluster cluster = {
       comm->id, comm->ranks, hosts->nodes, hosts->fewest_per_node, hosts->most_per_node, .logger = plugin_log};
   model_describe(&cluster.constants);
+  // A mistake in a rule file should not go unseen, and one rank is enough to tell of it.
+  plugin_log_aloud(comm->rank == 0);
   int result = tuner_start(&tuner, &cluster);
+  plugin_log_aloud(false);
   if (result != 0) return FAIL(STATUS_USAGE, "its init returned error %d", result);
   comm->chooser.tuner = tuner;
   return STATUS_OK;
@@ -105,8 +108,11 @@ static void offer_tuner(struct comm *comm, struct terms *own) {
   enum status status = is_off ? FAIL(STATUS_ARGUMENT, "it is turned off") : load_tuner(comm, name);
   bool is_unwanted = is_off || (name == NULL && status == STATUS_ARGUMENT);
   own->tuner_state = status == STATUS_OK ? TUNER_RUNNING : is_unwanted ? TUNER_ABSENT : TUNER_FAILED;
-  if (status != STATUS_OK) {
-    snprintf(own->tuner_trouble, sizeof own->tuner_trouble, "NCCL_TUNER_PLUGIN=%.100s: %.190s",
+  if (status == STATUS_OK) {
+    snprintf(own->tuner_name, sizeof own->tuner_name, "%.50s (v%d)", comm->chooser.tuner.name,
+             comm->chooser.tuner.version);
+  } else {
+    snprintf(own->tuner_trouble, sizeof own->tuner_trouble, "NCCL_TUNER_PLUGIN=%.160s: %.330s",
              name != NULL ? name : "", status_message());
   }
 }
@@ -116,6 +122,12 @@ static void settle_tuner(struct comm *comm, struct terms *all) {
   struct tuner *tuner = &comm->chooser.tuner;
   int running = 0, culprit = 0;
   for (int rank = 0; rank < comm->ranks; rank++) {
+    if (all[rank].tuner_state == TUNER_RUNNING && all->tuner_state == TUNER_RUNNING &&
+        strncmp(all[rank].tuner_name, all->tuner_name, sizeof all->tuner_name) != 0) {
+      all[rank].tuner_state = TUNER_FAILED;
+      snprintf(all[rank].tuner_trouble, sizeof all->tuner_trouble, "it is %.63s, but on rank 0 it is %.63s",
+               all[rank].tuner_name, all->tuner_name);
+    }
     running += all[rank].tuner_state == TUNER_RUNNING;
     if (all[culprit].tuner_state == TUNER_RUNNING ||
         (all[rank].tuner_state == TUNER_FAILED && all[culprit].tuner_state != TUNER_FAILED))

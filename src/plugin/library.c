@@ -69,6 +69,10 @@ enum status plugin_open(const char *kind, const char *name, void **out) {
               name != NULL && strchr(name, '/') != NULL ? "" : " on the library path");
 }
 
+static _Thread_local bool warns_aloud;
+
+void plugin_log_aloud(bool is_aloud) { warns_aloud = is_aloud; }
+
 void plugin_log(int level, unsigned long subsystems, const char *file, int line, const char *format, ...) {
   bool is_warning = level == LOG_WARN || level == PLUGIN_LOG_ATTENTION;
   if (format == NULL ||
@@ -79,6 +83,10 @@ void plugin_log(int level, unsigned long subsystems, const char *file, int line,
   va_start(arguments, format);
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
-  log_write(is_warning ? LOG_WARN : (enum log_level)level, (struct site){file != NULL ? file : "plugin", line}, "%s",
-            text);
+  struct site site = {file != NULL ? file : "plugin", line};
+  if (is_warning && warns_aloud) {
+    log_notice(site, "%s", text);
+  } else {
+    log_write(is_warning ? LOG_WARN : (enum log_level)level, site, "%s", text);
+  }
 }

@@ -16,6 +16,7 @@ enum status tuner_find(void *library, int oldest, int newest, struct tuner *out)
     return FAIL(STATUS_USAGE, "its %s lacks init or getCollInfo", symbol);
   }
   *out = (struct tuner){0};
+  if (oldest == newest) return FAIL(STATUS_ARGUMENT, "it does not export ncclTunerPlugin_v%d", oldest);
   return FAIL(STATUS_ARGUMENT, "it exports none of ncclTunerPlugin_v%d to ncclTunerPlugin_v%d", oldest, newest);
 }
 
