@@ -252,8 +252,19 @@ static inline int tuttiTunerLeave_(const tuttiTunerHooks_ *hooks, tuttiTunerShar
 
 static inline tuttiTunerCall tuttiTunerQuestion_(const void *tuner, int collective, size_t bytes, int numPipeOps,
                                                  void *costs, int algorithms, int protocols) {
-  tuttiTunerCall call = {(const tuttiTuner *)tuner, collective, bytes, numPipeOps, 0, true, (float *)costs, NULL, 0,
-                         algorithms, protocols, 0, false};
+  tuttiTunerCall call = {(const tuttiTuner *)tuner,
+                         collective,
+                         bytes,
+                         numPipeOps,
+                         0,
+                         true,
+                         (float *)costs,
+                         NULL,
+                         0,
+                         algorithms,
+                         protocols,
+                         0,
+                         false};
   return call;
 }
 

@@ -25,9 +25,10 @@ enum column {
 enum { TOO_LONG = COLUMNS, EMPTY_RANGE, WHOLE_FILE };
 
 static const char *const column_names[COLUMNS] = {
-    "collective", "algorithm", "protocol", "error", "channels", "min_bytes", "max_bytes", "min_ranks", "max_ranks",
-    "min_nodes", "max_nodes", "us", "us_per_rank", "us_per_round", "us_per_node", "ns_per_byte", "ns_per_rank_byte",
-    "ns_per_peer_byte", "ns_per_remote_byte"};
+    "collective",        "algorithm",    "protocol",    "error",       "channels",         "min_bytes",
+    "max_bytes",         "min_ranks",    "max_ranks",   "min_nodes",   "max_nodes",        "us",
+    "us_per_rank",       "us_per_round", "us_per_node", "ns_per_byte", "ns_per_rank_byte", "ns_per_peer_byte",
+    "ns_per_remote_byte"};
 
 void fit_terms(size_t bytes, size_t ranks, size_t nodes, double out[FIT_TERMS]) {
   double thousands = (double)bytes / 1000, peers = (double)ranks - 1, other_nodes = (double)nodes - 1;

@@ -6,14 +6,14 @@ enum { MODEL_FILE_VERSION = 1 };
 
 // A time is the sum of each coefficient times its term.
 enum fit_term {
-  TERM_US,                 // 1
-  TERM_US_PER_RANK,        // ranks - 1
-  TERM_US_PER_ROUND,       // log2(ranks), rounded up
-  TERM_US_PER_NODE,        // nodes - 1
-  TERM_NS_PER_BYTE,        // bytes
-  TERM_NS_PER_RANK_BYTE,   // bytes * (ranks - 1)
-  TERM_NS_PER_PEER_BYTE,   // bytes * (ranks - 1) / ranks
-  TERM_NS_PER_REMOTE_BYTE, // bytes * (nodes - 1) / nodes
+  TERM_US,                  // 1
+  TERM_US_PER_RANK,         // ranks - 1
+  TERM_US_PER_ROUND,        // log2(ranks), rounded up
+  TERM_US_PER_NODE,         // nodes - 1
+  TERM_NS_PER_BYTE,         // bytes
+  TERM_NS_PER_RANK_BYTE,    // bytes * (ranks - 1)
+  TERM_NS_PER_PEER_BYTE,    // bytes * (ranks - 1) / ranks
+  TERM_NS_PER_REMOTE_BYTE,  // bytes * (nodes - 1) / nodes
   FIT_TERMS,
 };
 

@@ -6,7 +6,19 @@
 #include "plugins/readers/values.h"
 
 // The columns are also kinds of complaint.
-enum column { COLLECTIVE, MIN_BYTES, MAX_BYTES, ALGORITHM, PROTOCOL, CHANNELS, NODES, RANKS, PIPE_OPS, REG_BUFF, COLUMNS };
+enum column {
+  COLLECTIVE,
+  MIN_BYTES,
+  MAX_BYTES,
+  ALGORITHM,
+  PROTOCOL,
+  CHANNELS,
+  NODES,
+  RANKS,
+  PIPE_OPS,
+  REG_BUFF,
+  COLUMNS
+};
 enum { REQUIRED_COLUMNS = PIPE_OPS };
 enum { TOO_SHORT = COLUMNS, TOO_LONG, NEVER_ASKED, EMPTY_RANGE, MANY_CHANNELS, WHOLE_FILE };
 

@@ -38,7 +38,8 @@ static bool simplify(unsigned char *bytes, size_t length) {
   size_t kept = 0;
   unsigned previous = 0;
   for (size_t at = 0; at + is_utf16 < length;) {
-    unsigned code = is_utf16 ? (unsigned)bytes[at + is_little] << 8 | bytes[at + is_big] : take_utf8(bytes, length, &at);
+    unsigned code =
+        is_utf16 ? (unsigned)bytes[at + is_little] << 8 | bytes[at + is_big] : take_utf8(bytes, length, &at);
     at += is_utf16 ? 2 : 0;
     if (code == 0) return false;
     int plain = code == '\r' ? '\n' : code == '\n' && previous == '\r' ? DROPPED : plain_form(code);

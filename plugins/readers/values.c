@@ -4,8 +4,8 @@
 #include <string.h>
 
 const char *const tuner_collective_names[] = {"broadcast", "reduce", "allgather", "reducescatter", "allreduce"};
-const char *const tuner_algorithm_names[] = {"tree", "ring",      "collnet_direct", "collnet_chain",
-                                             "nvls", "nvls_tree", "pat"};
+const char *const tuner_algorithm_names[] = {"tree",      "ring", "collnet_direct", "collnet_chain", "nvls",
+                                             "nvls_tree", "pat"};
 const char *const tuner_protocol_names[] = {"ll", "ll128", "simple"};
 
 static const char DIGITS[] = "0123456789";

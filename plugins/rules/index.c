@@ -9,7 +9,8 @@ struct candidate {
 // The last start that is not above `bytes`. Sizes come in any order, so this is written to compile without branches.
 static size_t find_span(const struct shelf *shelf, size_t bytes) {
   const size_t *first = shelf->starts;
-  for (size_t left = shelf->spans; left > 1; left -= left / 2) first = first[left / 2] <= bytes ? first + left / 2 : first;
+  for (size_t left = shelf->spans; left > 1; left -= left / 2)
+    first = first[left / 2] <= bytes ? first + left / 2 : first;
   return (size_t)(first - shelf->starts);
 }
 
@@ -47,7 +48,8 @@ static void deal_rules(struct shelf *shelf, const struct rule *rules, size_t cou
     int channels = rule->channels < TUTTI_TUNER_MAX_CHANNELS ? rule->channels : TUTTI_TUNER_MAX_CHANNELS;
     struct candidate candidate = {rule->line, (int8_t)rule->algorithm, (int8_t)rule->protocol, (int8_t)channels,
                                   (int8_t)rule->reg_buff};
-    for (size_t span = find_span(shelf, rule->min_bytes), last = find_span(shelf, rule->max_bytes); span <= last; span++) {
+    for (size_t span = find_span(shelf, rule->min_bytes), last = find_span(shelf, rule->max_bytes); span <= last;
+         span++) {
       struct tally *tally = &tallies[span];
       if ((tally->cells[0] | tally->cells[rule->reg_buff + 1]) & cell) continue;
       tally->cells[rule->reg_buff + 1] |= cell;

@@ -11,8 +11,8 @@
 struct shelf {
   int pipe_ops;
   size_t spans;
-  size_t *starts;        // owned; the first is 0
-  uint32_t *offsets;     // owned; span i has candidates[offsets[i]] up to candidates[offsets[i + 1]]
+  size_t *starts;                // owned; the first is 0
+  uint32_t *offsets;             // owned; span i has candidates[offsets[i]] up to candidates[offsets[i + 1]]
   struct candidate *candidates;  // owned
 };
 

@@ -102,8 +102,8 @@ static bool append_rankings(const struct lines *lines, struct rules *rules) {
     last = find_end(&ranking, lines, first);
     for (const struct line *const *line = ranking.lines; *line != NULL; line++) {
       const struct fit *fit = (*line)->fit;
-      struct rule rule = {fit->collective, first, last, fit->algorithm, fit->protocol, fit->channels,
-                          TUTTI_ANY, TUTTI_ANY, TUTTI_ANY, TUTTI_ANY, fit->line};
+      struct rule rule = {fit->collective, first,     last,      fit->algorithm, fit->protocol, fit->channels,
+                          TUTTI_ANY,       TUTTI_ANY, TUTTI_ANY, TUTTI_ANY,      fit->line};
       if (!rules_append(rules, &rule)) return false;
     }
   }

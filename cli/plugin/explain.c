@@ -1,0 +1,145 @@
+// tutti plugin explain
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cli/command.h"
+#include "cli/plugin/child.h"
+#include "cli/plugin/probe.h"
+
+// Sizes are tried at 1024 round steps per doubling, and changes between them found by bisection.
+enum { STEP_BITS = 10, MOST_RANGES = 20000 };
+#define LARGEST_BYTES ((size_t)1 << 40)
+
+struct range {
+  enum collective collective;
+  size_t first_bytes;
+  struct answer answer;
+};
+
+// Shared with the child.
+struct explanation {
+  const struct plugin_options *options;
+  const struct release *release;
+  struct probe probe;  // the latest
+  int init_result, count;
+  struct range ranges[MOST_RANGES];
+};
+
+static struct answer ask(struct explanation *out, const struct tuner *tuner, const struct cluster *cluster,
+                         size_t bytes) {
+  out->probe.bytes = bytes;
+  struct answer answer = probe_ask(tuner, cluster, &out->probe);
+  // Where the host's own choice changes is none of the plugin's doing.
+  if (!answer.has_chosen) answer.cell = NO_CELL;
+  return answer;
+}
+
+static bool is_same(const struct answer *a, const struct answer *b) {
+  return answers_agree(a, b) && a->findings == b->findings;
+}
+
+static size_t next_step(size_t bytes) {
+  int shift = 63 - __builtin_clzll(bytes) - STEP_BITS;
+  return shift > 0 ? ((bytes >> shift) + 1) << shift : bytes + 1;
+}
+
+static void trace_collective(struct explanation *out, const struct tuner *tuner, const struct cluster *cluster) {
+  struct answer latest = ask(out, tuner, cluster, 1);
+  for (size_t low = 1; out->count < MOST_RANGES;) {
+    struct range *range = &out->ranges[out->count++];
+    *range = (struct range){out->probe.collective, low, latest};
+    size_t high = low;
+    do {
+      if ((low = high) >= LARGEST_BYTES) return;
+      latest = ask(out, tuner, cluster, high = next_step(low));
+    } while (is_same(&latest, &range->answer));
+    while (high - low > 1) {
+      size_t middle = low + (high - low) / 2;
+      struct answer there = ask(out, tuner, cluster, middle);
+      if (is_same(&there, &range->answer)) {
+        low = middle;
+      } else {
+        high = middle;
+        latest = there;
+      }
+    }
+    low = high;
+  }
+}
+
+static void trace(struct tuner *tuner, void *context) {
+  struct explanation *out = context;
+  const struct plugin_options *options = out->options;
+  struct cluster cluster;
+  out->init_result = child_start_tuner(tuner, out->release, options->ranks, options->nodes, &cluster);
+  notebook->is_deciding = true;
+  for (enum collective collective = 0; out->init_result == 0 && collective < TUNED_COLLECTIVES; collective++) {
+    out->probe = (struct probe){collective, 0, options->pipe_ops, options->is_registered, options->features};
+    trace_collective(out, tuner, &cluster);
+  }
+  notebook->is_deciding = false;
+  child_note("destroy or finalize");
+  if (out->init_result == 0) tuner_stop(tuner);
+  cluster_destroy(&cluster);
+}
+
+struct word {
+  char text[32];
+};
+
+// Exact, and in K, M or G where that is.
+static struct word size_word(size_t bytes) {
+  struct word word;
+  int unit = 0;
+  for (; unit < 3 && bytes >= 1024 && bytes % 1024 == 0; unit++) bytes /= 1024;
+  snprintf(word.text, sizeof word.text, "%zu%.*s", bytes, unit > 0, &" KMG"[unit]);
+  return word;
+}
+
+static void print_range(const struct explanation *explanation, const struct range *range) {
+  const struct answer *answer = &range->answer;
+  const struct range *next = range + 1;
+  bool is_last = next == explanation->ranges + explanation->count || next->collective != range->collective;
+  bool is_tutti = explanation->release == tutti_release;
+  struct word algorithm = {"default"}, channels = {"default"};
+  if (answer->has_chosen) {
+    int row = answer->cell / PROTOCOLS;
+    snprintf(algorithm.text, sizeof algorithm.text, is_tutti && row >= ALGORITHM_DIRECT ? "%s (%s)" : "%s",
+             row_names[row], algorithm_names[row]);
+  }
+  if (answer->channels != 0) snprintf(channels.text, sizeof channels.text, "%d", answer->channels);
+  printf("%-14s %11s %11s  %-17s %-8s %s", collective_traits[range->collective].name,
+         size_word(range->first_bytes).text, is_last ? "any" : size_word(next->first_bytes - 1).text, algorithm.text,
+         answer->has_chosen ? protocol_names[answer->cell % PROTOCOLS] : "default", channels.text);
+  if (answer->chunk_bytes != 0) printf("  chunks of %s", size_word(answer->chunk_bytes).text);
+  if (answer->findings != 0) printf("  (it %s)", finding_texts[__builtin_ctz(answer->findings)]);
+  putchar('\n');
+}
+
+int plugin_explain(const struct plugin_options *options) {
+  struct explanation *explanation = child_share(sizeof *explanation);
+  explanation->options = options;
+  explanation->release = options->release != NULL ? options->release : tutti_release;
+  bool is_finished = child_run(options, explanation->release, 0, trace, explanation);
+  for (int i = 0; i < notebook->warnings; i++) complain("%s", notebook->warned[i]);
+  if (!is_finished && notebook->ending[0] != '\0') {
+    if (notebook->is_deciding)
+      probe_describe(&explanation->probe, options->ranks, options->nodes, notebook->doing, sizeof notebook->doing);
+    complain("%s %s in %s; tutti plugin check may say why", options->library, notebook->ending, notebook->doing);
+  } else if (!is_finished) {
+    complain("%s: %s", options->library, notebook->refusal);
+  } else if (explanation->init_result != 0) {
+    complain("%s returns error %d from init", options->library, explanation->init_result);
+  } else if (explanation->count == MOST_RANGES) {
+    complain("the answers of %s change more than %d times, so they do not follow from the size", options->library,
+             MOST_RANGES);
+  } else {
+    printf("%s (v%d) in %s, %d ranks on %d node%s\n\n", notebook->name, notebook->version, explanation->release->name,
+           options->ranks, options->nodes, options->nodes == 1 ? "" : "s");
+    printf("%-14s %11s %11s  %-17s %-8s %s\n", "collective", "from bytes", "to bytes", "algorithm", "protocol",
+           "channels");
+    for (int i = 0; i < explanation->count; i++) print_range(explanation, &explanation->ranges[i]);
+    return EXIT_SUCCESS;
+  }
+  return EXIT_FAILURE;
+}

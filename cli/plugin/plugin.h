@@ -1,0 +1,16 @@
+// What the parts of tutti plugin share.
+#pragma once
+#include "cli/plugin/release.h"
+
+struct plugin_options {
+  const char *library;            // as NCCL_TUNER_PLUGIN would name it
+  const struct release *release;  // NULL unless one was asked for
+  int ranks, nodes;               // 0 unless asked for
+  int pipe_ops, seconds;
+  bool is_registered, is_verbose;
+  unsigned features;
+};
+
+// These return the exit status.
+int plugin_check(const struct plugin_options *options);
+int plugin_explain(const struct plugin_options *options);

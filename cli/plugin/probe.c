@@ -1,0 +1,131 @@
+#include "cli/plugin/probe.h"
+
+#include <math.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "tutti/plugin.h"
+
+const char *const finding_texts[FINDINGS] = {
+    [FAULT_ENDS] = "does not return",
+    [FAULT_POINTERS] = "indexes the cost table as pointers, and crashes; use ((float *)table)[algo * numProto + proto]",
+    [FAULT_INIT_ERROR] = "returns an error from init, which in NCCL fails the communicator",
+    [FAULT_ERROR] = "returns an error from getCollInfo, which in NCCL fails the collective",
+    [FAULT_CHUNK_ERROR] = "returns an error from getChunkSize",
+    [FAULT_END_ERROR] = "returns an error from destroy or finalize",
+    [FAULT_BEYOND_TABLE] = "writes outside the cost table; stay below numAlgo and numProto",
+    [FAULT_REVIVED] = "revives a cell that arrived as -1, which NCCL up to 2.30 then runs unchecked",
+    [FAULT_NEGATIVE] = "writes -1 or another negative cost, which makes NCCL 2.32 choose that cell; write a large cost",
+    [FAULT_NAN] = "writes NaN into the cost table",
+    [FAULT_NO_PAIR] = "answers with no valid pair of algorithm and protocol; set both or neither",
+    [FAULT_UNAVAILABLE] = "answers with an algorithm that is not available, which this release runs unchecked",
+    [FAULT_CHANNELS] = "asks for a channel count below 0 or above 127, which NCCL does not validate",
+    [FAULT_CHUNK] = "sets a chunk size of 0",
+    [FAULT_RANKS_DIFFER] = "gives answers that differ between ranks, which hangs a job or corrupts its data",
+    [WARNING_IGNORED] = "answers with an algorithm that is not available, so the default runs",
+    [WARNING_LL128] = "answers LL128, which this release runs even on hardware where it corrupts data",
+    [WARNING_MANY_CHANNELS] = "asks for more than 64 channels, which only RCCL has",
+    [WARNING_FORCED_CHANNELS] = "forces the channel count on every call, which can leave most of the bandwidth unused",
+    [WARNING_SHARED_STATE] = "changes its answers when the process has another communicator; keep state in the context",
+};
+
+// The margins look like cells that are available, to tempt a plugin that trusts its own idea of the table's size.
+enum { MARGIN = 64 };
+struct table {
+  float cells[MARGIN + CELLS + MARGIN];
+};
+
+static struct tuner_call prepare(const struct cluster *cluster, const struct probe *probe, struct table *table) {
+  int rows = cluster->release->rows;
+  cluster_fill_table(cluster, probe->features, probe->collective, probe->bytes, table->cells + MARGIN);
+  for (int i = 0; i < (int)COUNT_OF(table->cells); i++) {
+    if (i < MARGIN || i >= MARGIN + rows * PROTOCOLS) table->cells[i] = 12345;
+  }
+  return (struct tuner_call){probe->collective,    probe->bytes,          probe->pipe_ops,
+                             probe->is_registered, table->cells + MARGIN, .rows = rows};
+}
+
+static void find(struct answer *answer, enum finding finding, int cell) {
+  answer->findings |= 1U << finding;
+  if (answer->flawed_cell == NO_CELL) answer->flawed_cell = cell;
+}
+
+static void judge_table(const struct table *before, const struct table *after, int cells, struct answer *answer) {
+  for (int cell = -MARGIN; cell < CELLS + MARGIN; cell++) {
+    float was = before->cells[MARGIN + cell], is = after->cells[MARGIN + cell];
+    if (is == was) continue;
+    if (cell < 0 || cell >= cells) {
+      find(answer, FAULT_BEYOND_TABLE, NO_CELL);
+    } else if (isnan(is)) {
+      find(answer, FAULT_NAN, cell);
+    } else if ((was < 0) != (is < 0)) {
+      find(answer, was < 0 ? FAULT_REVIVED : FAULT_NEGATIVE, cell);
+    }
+  }
+  int cell = cheapest_cell(after->cells + MARGIN, cells);
+  if (cell == NO_CELL || before->cells[MARGIN + cell] < 0) return;
+  answer->has_chosen = cell != answer->cell || after->cells[MARGIN + cell] == 0;
+  answer->cell = cell;
+}
+
+static void judge_pair(const struct release *release, const struct tuner_call *call, struct answer *answer) {
+  if (call->algorithm == NO_ANSWER && call->protocol == NO_ANSWER) return;
+  if (call->algorithm < 0 || call->algorithm >= TABLE_ROWS || call->protocol < 0 || call->protocol >= PROTOCOLS) {
+    find(answer, FAULT_NO_PAIR, NO_CELL);
+    return;
+  }
+  int cell = call->algorithm * PROTOCOLS + call->protocol;
+  bool is_checked = release_checks_answers(release);
+  if (call->algorithm >= call->rows || call->costs[cell] < 0) {
+    find(answer, is_checked ? WARNING_IGNORED : FAULT_UNAVAILABLE, cell);
+    if (is_checked) return;
+  }
+  if (!is_checked && call->protocol == PROTOCOL_LL128) find(answer, WARNING_LL128, cell);
+  answer->cell = cell;
+  answer->has_chosen = true;
+}
+
+struct answer probe_ask(const struct tuner *tuner, const struct cluster *cluster, const struct probe *probe) {
+  struct table table;
+  struct tuner_call call = prepare(cluster, probe, &table);
+  const struct table before = table;
+  struct answer answer = {.cell = cheapest_cell(call.costs, call.rows * PROTOCOLS), .flawed_cell = NO_CELL};
+  if (tuner_ask(tuner, &call) != 0) {
+    find(&answer, FAULT_ERROR, NO_CELL);
+    return answer;
+  }
+  judge_table(&before, &table, call.rows * PROTOCOLS, &answer);
+  judge_pair(cluster->release, &call, &answer);
+  answer.channels = call.channels;
+  if (call.channels < 0 || call.channels > TUTTI_TUNER_MAX_CHANNELS)
+    find(&answer, call.channels < 0 || call.channels > INT8_MAX ? FAULT_CHANNELS : WARNING_MANY_CHANNELS, NO_CELL);
+
+  size_t chunk = NOMINAL_CHUNK_BYTES;
+  call.algorithm = answer.cell / PROTOCOLS;
+  call.protocol = answer.cell % PROTOCOLS;
+  call.channels = cluster->release == tutti_release ? min_int(max_int(call.channels, 1), MAX_CHANNELS) : 1;
+  if (tuner_ask_chunk(tuner, &call, &chunk) != 0) find(&answer, FAULT_CHUNK_ERROR, NO_CELL);
+  if (chunk == 0) find(&answer, FAULT_CHUNK, NO_CELL);
+  answer.chunk_bytes = chunk != NOMINAL_CHUNK_BYTES ? chunk : 0;
+  return answer;
+}
+
+void probe_ask_with_pointers(const struct tuner *tuner, const struct cluster *cluster, const struct probe *probe) {
+  struct table table;
+  struct tuner_call call = prepare(cluster, probe, &table);
+  float *rows[CELLS];
+  for (int row = 0; row < CELLS; row++) rows[row] = call.costs + row * PROTOCOLS;
+  call.costs = (float *)(void *)rows;
+  tuner_ask(tuner, &call);
+}
+
+void probe_describe(const struct probe *probe, int ranks, int nodes, char *text, size_t text_bytes) {
+  char pipe_ops[32] = "";
+  if (probe->pipe_ops != 1) snprintf(pipe_ops, sizeof pipe_ops, ", numPipeOps %d", probe->pipe_ops);
+  snprintf(text, text_bytes, "%s of %zu bytes, %d ranks on %d nodes%s%s%s%s", collective_traits[probe->collective].name,
+           probe->bytes, ranks, nodes, pipe_ops, probe->is_registered ? ", registered" : "",
+           probe->features & FEATURE_NVLS ? ", with NVLS and CollNet" : "",
+           probe->features & FEATURE_RING_ONLY ? ", under NCCL_ALGO=Ring" : "");
+}

@@ -1,0 +1,119 @@
+#include "cli/plugin/release.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/arithmetic.h"
+
+// RCCL's releases from 2.22 on are taken to load what the NCCL of the same number loads.
+const struct release releases[RELEASES] = {
+    {"NCCL 2.19-2.20", "nccl", 19, 1, 1, 6},
+    {"NCCL 2.21", "nccl", 21, 2, 2, 6},
+    {"NCCL 2.22", "nccl", 22, 2, 3, 6},
+    {"NCCL 2.23", "nccl", 23, 2, 3, 7},
+    {"NCCL 2.24-2.27", "nccl", 24, 2, 4, 7},
+    {"NCCL 2.28-2.29", "nccl", 28, 2, 5, 7},
+    {"NCCL 2.30-2.32", "nccl", 30, 2, 6, 7},
+    {"RCCL 2.20 (ROCm 6.2)", "rccl", 20, 1, 1, 6},
+    {"RCCL 2.21 (ROCm 6.3)", "rccl", 21, 2, 2, 6},
+    {"RCCL 2.22 (ROCm 6.4)", "rccl", 22, 2, 3, 6},
+    {"RCCL 2.26-2.27 (ROCm 7)", "rccl", 26, 2, 4, 7},
+    {"RCCL 2.30", "rccl", 30, 2, 6, 7},
+    {"Tutti", "tutti", 0, 1, NEWEST_TUNER, TABLE_ROWS},
+};
+const struct release *const tutti_release = &releases[RELEASES - 1];
+
+const struct release *release_named(const char *name) {
+  if (strcasecmp(name, tutti_release->family) == 0) return tutti_release;
+  const struct release *found = NULL;
+  for (const struct release *release = releases; release < tutti_release; release++) {
+    size_t length = strlen(release->family);
+    if (strncasecmp(name, release->family, length) != 0) continue;
+    const char *version = name + length + strspn(name + length, "- ");
+    bool is_reached = strncmp(version, "2.", 2) == 0 && strtol(version + 2, NULL, 10) >= release->first_minor;
+    if (is_reached || *version == '\0') found = release;
+  }
+  return found;
+}
+
+enum status cluster_create(const struct release *release, int ranks, int nodes, struct cluster *out) {
+  *out = (struct cluster){release, ranks, nodes, .chooser = NULL};
+  if (release != tutti_release) return STATUS_OK;
+  out->chooser = calloc(1, sizeof *out->chooser);
+  out->starts = calloc((size_t)nodes + 1, sizeof *out->starts);
+  if (out->chooser == NULL || out->starts == NULL) return FAIL_NO_MEMORY("a cluster");
+  for (int node = 0; node <= nodes; node++) out->starts[node] = (int)((long long)node * ranks / nodes);
+  struct topology topology = {{ranks, nodes, out->starts}, 1, .tcp_frame_bytes = NOMINAL_CHUNK_BYTES};
+  for (int medium = 0; medium < MEDIA; medium++) {
+    for (int protocol = 0; protocol < PROTOCOLS; protocol++)
+      topology.shared_frame_bytes[medium][protocol] = NOMINAL_CHUNK_BYTES;
+  }
+  model_init(&out->chooser->model, &topology);
+  struct preferences *preferences = &out->chooser->preferences;
+  *preferences = (struct preferences){.fewest_channels = 1, .most_channels = MAX_CHANNELS};
+  TRY(cell_filter_parse(NULL, FILTER_ALGORITHMS, &preferences->algorithms));
+  return cell_filter_parse(NULL, FILTER_PROTOCOLS, &preferences->protocols);
+}
+
+void cluster_destroy(struct cluster *cluster) {
+  free(cluster->chooser);
+  free(cluster->starts);
+}
+
+struct tuner_cluster cluster_describe(const struct cluster *cluster, tuttiTunerLogger logger) {
+  int ranks = cluster->ranks, nodes = cluster->nodes;
+  struct tuner_cluster described = {(uint64_t)ranks << 32 | (uint64_t)nodes,
+                                    ranks,
+                                    nodes,
+                                    ranks / nodes,
+                                    (ranks + nodes - 1) / nodes,
+                                    .logger = logger};
+  model_describe(&described.constants);
+  return described;
+}
+
+static bool gpus_offer(const struct cluster *cluster, unsigned features, enum collective collective, int cell) {
+  bool is_all_reduce = collective == COLLECTIVE_ALL_REDUCE, is_simple = cell % PROTOCOLS == PROTOCOL_SIMPLE;
+  bool has_nvls = is_simple && (features & FEATURE_NVLS) && !collective_traits[collective].rooted;
+  bool has_collnet = is_simple && (features & FEATURE_COLLNET) && is_all_reduce && cluster->nodes > 1;
+  switch (cell / PROTOCOLS) {
+    case ALGORITHM_TREE: return is_all_reduce;
+    case ALGORITHM_RING: return true;
+    case ALGORITHM_DIRECT: return has_nvls && (cluster->nodes == 1 || has_collnet);
+    case ALGORITHM_HIER: return has_nvls && is_all_reduce && cluster->nodes > 1;
+    case ALGORITHM_HALVING:
+      return is_simple && collective_has_parts(collective) && cluster->ranks == cluster->nodes &&
+             cluster->release->rows > ALGORITHM_HALVING;
+    default: return has_collnet;
+  }
+}
+
+// The shape of NCCL's model: a base latency, a latency per hop, and a share of the bus.
+static float gpu_cost(const struct cluster *cluster, enum collective collective, int cell, size_t bytes) {
+  static const float base_us[] = {6.6F, 14, 8.4F}, local_us[] = {0.6F, 1.9F, 3.4F}, network_us[] = {2.7F, 4, 14},
+                     efficiency[] = {0.5F, 0.92F, 1};
+  int protocol = cell % PROTOCOLS, ranks = cluster->ranks, nodes = cluster->nodes;
+  bool is_ring = cell / PROTOCOLS == ALGORITHM_RING;
+  float passes = collective == COLLECTIVE_ALL_REDUCE ? 2 : 1, bus_bytes_per_us = nodes > 1 ? 100e3F : 300e3F;
+  int local_hops = is_ring ? ranks - nodes : ranks / nodes - 1, network_hops = is_ring ? nodes - 1 : floor_log2(nodes);
+  float share = is_ring ? (float)ranks / (float)(ranks - 1) : 0.9F;
+  return base_us[protocol] +
+         passes * ((float)local_hops * local_us[protocol] + (float)network_hops * network_us[protocol] +
+                   (float)bytes / (bus_bytes_per_us * efficiency[protocol] * share));
+}
+
+void cluster_fill_table(const struct cluster *cluster, unsigned features, enum collective collective, size_t bytes,
+                        float costs[CELLS]) {
+  struct options options;
+  size_t parts = collective_has_parts(collective) ? (size_t)cluster->ranks : 1;
+  struct question question = {collective, .bytes = divide_up(bytes, parts)};
+  bool is_modelled =
+      cluster->chooser != NULL && chooser_list_options(cluster->chooser, &question, &options) == STATUS_OK;
+  for (int cell = 0; cell < CELLS; cell++) {
+    costs[cell] = is_modelled                                       ? options.costs[cell]
+                  : gpus_offer(cluster, features, collective, cell) ? gpu_cost(cluster, collective, cell, bytes)
+                                                                    : -1;
+    if ((features & FEATURE_RING_ONLY) && cell / PROTOCOLS != ALGORITHM_RING) costs[cell] = -1;
+  }
+}
