@@ -34,7 +34,8 @@ static enum verdict_code admit(struct recipient *recipient, const struct hello *
   }
   // When two ranks dial each other at once, the lower one's call goes through.
   const struct connection *own = member_connection(member, peer, hello->purpose);
-  return own == NULL || (own->phase < OPEN && peer < member->rank) ? VERDICT_WELCOME : VERDICT_LATER;
+  bool gives_way = own == NULL || own->phase == AWAITING_RETRY || (own->phase < OPEN && peer < member->rank);
+  return gives_way ? VERDICT_WELCOME : VERDICT_LATER;
 }
 
 static bool opened(struct recipient *recipient, struct connection *connection) {

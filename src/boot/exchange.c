@@ -5,28 +5,46 @@
 #include "base/clock.h"
 #include "boot/connection.h"
 
-// `heir`, unless it is -1, is a rank that cannot finish without this mail, so that its leaving is a failure too.
-static enum status receive(struct member *member, int sender, int heir, void *out, size_t bytes) {
-  for (;;) {
-    for (struct mail **at = &member->mail, *mail; (mail = *at) != NULL; at = &mail->next) {
-      if (mail->sender != sender) continue;
-      bool fits = mail->bytes == bytes;
-      if (fits) memcpy(out, mail->data, bytes);
-      *at = mail->next;
-      free(mail);
-      return fits ? STATUS_OK
-                  : FAIL(STATUS_USAGE, "rank %d and rank %d are setting up different communicators", member->rank,
-                         sender);
-    }
-    // Dialling the sender is how its death is noticed.
-    if (sender >= 0) TRY(member_reach(member, sender, PURPOSE_CONTROL, &(struct connection *){NULL}));
-    if (heir >= 0) TRY(member_reach(member, heir, PURPOSE_CONTROL, &(struct connection *){NULL}));
-    TRY(member_await(member, heir >= 0 && member->peers[heir].absence != PRESENT ? heir : sender));
-  }
+static struct mail **find_mail(struct member *member, int sender) {
+  struct mail **at = &member->mail;
+  while (*at != NULL && (*at)->sender != sender) at = &(*at)->next;
+  return at;
+}
+
+// Dialling a rank is how its death, or its failure before it could tell anyone, is noticed.
+static enum status keep_in_touch(struct member *member, int rank) {
+  if (member->peers[rank].absence != PRESENT) return member_await(member, rank);
+  return member_reach(member, rank, PURPOSE_CONTROL, &(struct connection *){NULL});
 }
 
 enum status exchange_receive(struct member *member, int sender, void *out, size_t bytes) {
-  return receive(member, sender, -1, out, bytes);
+  struct mail **at, *mail;
+  while ((mail = *(at = find_mail(member, sender))) == NULL) {
+    if (sender >= 0) TRY(keep_in_touch(member, sender));
+    TRY(member_await(member, sender));
+  }
+  bool fits = mail->bytes == bytes;
+  if (fits) memcpy(out, mail->data, bytes);
+  *at = mail->next;
+  free(mail);
+  return fits ? STATUS_OK
+              : FAIL(STATUS_USAGE, "rank %d and rank %d are setting up different communicators", member->rank, sender);
+}
+
+// Watches the parent and all children at once, so that a late one does not hide the failure of another.
+static enum status await_children(struct member *member) {
+  int rank = member->rank, end = tree_end(rank, member->ranks);
+  for (;;) {
+    int awaited = -1;
+    for (int child = rank + 1; child < end; child = tree_end(child, member->ranks)) {
+      if (*find_mail(member, child) != NULL) continue;
+      TRY(keep_in_touch(member, child));
+      if (awaited < 0) awaited = child;
+    }
+    if (awaited < 0) return STATUS_OK;
+    if (rank > 0) TRY(keep_in_touch(member, tree_parent(rank)));
+    TRY(member_await(member, awaited));
+  }
 }
 
 // Returns once the kernel has the mail, since the caller may leave at once.
@@ -50,9 +68,9 @@ static enum status send_mail(struct member *member, int peer, const void *data, 
 
 static enum status gather_and_spread(struct member *member, char *all, size_t bytes) {
   int rank = member->rank, ranks = member->ranks, end = tree_end(rank, ranks);
+  TRY(await_children(member));
   for (int child = rank + 1; child < end; child = tree_end(child, ranks)) {
-    TRY(receive(member, child, rank > 0 ? tree_parent(rank) : -1, all + (size_t)child * bytes,
-                (size_t)(tree_end(child, ranks) - child) * bytes));
+    TRY(exchange_receive(member, child, all + (size_t)child * bytes, (size_t)(tree_end(child, ranks) - child) * bytes));
   }
   if (rank > 0) {
     TRY(send_mail(member, tree_parent(rank), all + (size_t)rank * bytes, (size_t)(end - rank) * bytes));
