@@ -1,0 +1,146 @@
+// A late or stopped rank is no error. Those who wait sleep, warn once, and give up only under TUTTI_TIMEOUT.
+#include <signal.h>
+#include <time.h>
+
+#include "support/crew.h"
+#include "support/testing.h"
+
+#define WARNS_SOON SETTINGS_OF("TUTTI_STALL_WARNING=0.05")
+
+static bool have_all_warned(int ranks, int late) {
+  for (int rank = 0; rank < ranks; rank++) {
+    char text[64];
+    snprintf(text, sizeof text, "rank %d has waited", rank);
+    if (rank != late && !crew_has_printed(text)) return false;
+  }
+  return true;
+}
+
+// Init has its own warning, which a slow machine may print too.
+static void be_late(struct rank *self) {
+  if (self->rank == 2) {
+    AWAIT(have_all_warned(self->ranks, 2) && crew_has_printed(named(2, ", which is not waiting on this communicator")));
+    nap_us(150000);  // time for a second warning, if there were one
+  }
+  CHECK_OK(sum_ranks(self->comm, 8));
+}
+
+TEST(a_late_rank_is_named_once_by_each_rank_that_waits) {
+  FOR_EACH_LAYOUT(hosts) {
+    const char *printed = run_crew(&(struct crew){hosts, be_late, .settings = WARNS_SOON});
+    assert_contains(printed, " in call 1, AllReduce(count 8, i32, Sum), for rank 2 (host ");
+    assert_in_range(count_of(printed, " s in call 1"), 1, 3);
+  }
+}
+
+static void be_stopped(struct rank *self) {
+  if (self->rank == 1) raise(SIGSTOP);
+  AWAIT(stage->has_stopped[1]);
+  if (self->rank == 0) CHECK_OK(ncclRecv(&(int){0}, 1, ncclInt32, 1, self->comm, NULL));
+  if (self->rank == 1) CHECK_OK(ncclSend(&(int){0}, 1, ncclInt32, 0, self->comm, NULL));
+  if (self->rank == 2) {
+    AWAIT(crew_has_printed(named(1, ", which does not answer: it is stopped")));
+    kill(stage->pids[1], SIGCONT);
+  }
+  CHECK_OK(sum_ranks(self->comm, 8));
+}
+
+TEST(a_stopped_rank_is_named_and_may_go_on) {
+  run_crew(&(struct crew){"aaa", be_stopped, .settings = WARNS_SOON});
+  run_crew(&(struct crew){"aba", be_stopped, .settings = WARNS_SOON});
+}
+
+static void stop_with_data_on_the_way(struct rank *self) {
+  if (self->rank == 1) raise(SIGSTOP);
+  CHECK_OK(sum_ranks(self->comm, 4 << 20));
+}
+
+TEST(a_stopped_rank_is_not_cut_off) {
+  run_crew(&(struct crew){"ab", stop_with_data_on_the_way, .pause_ms = 1500,
+                          .settings = SETTINGS_OF("TUTTI_HOST_TIMEOUT=1")});
+}
+
+// Every rank receives before it sends.
+static void wait_in_a_cycle(struct rank *self) {
+  ncclResult_t result = ncclRecv(&(int){0}, 1, ncclInt32, (self->rank + 1) % self->ranks, self->comm, NULL);
+  CHECK(result == ncclInProgress);
+  AWAIT(crew_has_printed("wait for each other in a cycle"));
+  crew_meet(0, self->ranks);
+  CHECK_OK(ncclCommAbort(self->comm));
+  self->comm = NULL;
+}
+
+TEST(a_cycle_of_transfers_is_spelled_out) {
+  FOR_EACH_LAYOUT(hosts) {
+    const char *printed = run_crew(&(struct crew){hosts, wait_in_a_cycle, .is_non_blocking = true,
+                                                  .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.25")});
+    for (int rank = 0; rank < 4; rank++) {
+      char text[64];
+      snprintf(text, sizeof text, "Recv(count 1, i32, from rank %d), for rank %d (", rank, rank);
+      assert_contains(printed, text);
+    }
+  }
+}
+
+static void time_out(struct rank *self) {
+  if (self->rank == 2) AWAIT(stage->cues[0] == self->ranks - 1);
+  CHECK_FAILS(self->rank == 2 ? await_error(self->comm) : sum_ranks(self->comm, 8), ncclTimeout,
+              "timed out (TUTTI_TIMEOUT): rank ");
+  CHECK(strstr(ncclGetLastError(NULL), "in call 1, AllReduce(count 8, i32, Sum), for rank ") != NULL);
+  crew_meet(0, self->ranks);
+}
+
+TEST(a_timeout_fails_every_rank) {
+  FOR_EACH_LAYOUT(hosts) run_crew(&(struct crew){hosts, time_out, .settings = SETTINGS_OF("TUTTI_TIMEOUT=0.1")});
+}
+
+static void be_late_for_init(struct rank *self) {
+  if (self->rank == 1) AWAIT(crew_has_printed("rank 0 has waited 0.05 s in making a communicator for the root"));
+  CHECK_OK(ncclCommInitRank(&self->comm, self->ranks, self->id, self->rank));
+}
+
+static void be_late_for_a_shrink(struct rank *self) {
+  ncclComm_t child;
+  if (self->rank == 2) return;
+  if (self->rank == 1) AWAIT(crew_has_printed("in making a communicator for rank 1 (host"));
+  CHECK_OK(ncclCommShrink(self->comm, (int[]){2}, 1, &child, NULL, NCCL_SHRINK_DEFAULT));
+  CHECK_OK(ncclCommDestroy(child));
+}
+
+TEST(making_a_communicator_warns_too) {
+  run_crew(&(struct crew){"aa", be_late_for_init, .joins_itself = true, .settings = WARNS_SOON});
+  run_crew(&(struct crew){"aab", be_late_for_a_shrink, .settings = WARNS_SOON});
+}
+
+static double seconds_on(clockid_t clock) {
+  struct timespec now;
+  clock_gettime(clock, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+// A busy machine can only lower the share of a processor that the rank gets.
+static void wait_asleep(struct rank *self) {
+  CHECK_OK(sum_ranks(self->comm, 8));
+  if (self->rank == 0) nap_us(400000);
+  double used = seconds_on(CLOCK_PROCESS_CPUTIME_ID);
+  CHECK_OK(sum_ranks(self->comm, 8));
+  CHECK(seconds_on(CLOCK_PROCESS_CPUTIME_ID) - used < 0.08);
+}
+
+TEST(a_waiting_rank_sleeps) {
+  assert_string_equal(run_crew(&(struct crew){"aa", .body = wait_asleep}), "");
+  assert_string_equal(run_crew(&(struct crew){"aba", .body = wait_asleep}), "");
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_late_rank_is_named_once_by_each_rank_that_waits),
+      cmocka_unit_test(a_stopped_rank_is_named_and_may_go_on),
+      cmocka_unit_test(a_stopped_rank_is_not_cut_off),
+      cmocka_unit_test(a_cycle_of_transfers_is_spelled_out),
+      cmocka_unit_test(a_timeout_fails_every_rank),
+      cmocka_unit_test(making_a_communicator_warns_too),
+      cmocka_unit_test(a_waiting_rank_sleeps),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

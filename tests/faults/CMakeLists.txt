@@ -1,0 +1,5 @@
+add_library(contrary_tuner MODULE contrary_tuner.c)
+target_include_directories(contrary_tuner PRIVATE ../../include)
+set_target_properties(contrary_tuner PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+add_dependencies(test_disagreements contrary_tuner)
+add_dependencies(test_determinism contrary_tuner)
