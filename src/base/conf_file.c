@@ -103,6 +103,9 @@ static void normalise(char *text, size_t bytes) {
     } else if (end - in >= 2 && memcmp(in, "\xc2\xa0", 2) == 0) {  // a no-break space, pasted from a web page
       in++;
       *text++ = previous = ' ';
+    } else if (end - in >= 3 && memcmp(in, "\xe2\x80", 2) == 0 && ((unsigned char)in[2] & ~5) == 0x98) {
+      in += 2;  // one of the four curly quotes
+      *text++ = previous = *in & 4 ? '"' : '\'';
     } else if (*in != '\0') {
       bool is_second_half = *in == '\n' && previous == '\r';
       previous = *in;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -56,6 +57,11 @@ void descriptor_close(int *fd) {
   close(*fd);
   lock_drop(LOCK_DESCRIPTORS);
   *fd = -1;
+}
+
+size_t descriptor_limit(void) {
+  struct rlimit limit;
+  return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? (size_t)limit.rlim_cur : SIZE_MAX;
 }
 
 void descriptor_raise_limit(void) {

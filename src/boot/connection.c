@@ -6,12 +6,13 @@
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "base/socket.h"
 #include "boot/handshake.h"
 
 #define HANDSHAKE_NS (30 * SECOND_NS)
 #define STRANGER_GRACE_NS (200 * MILLISECOND_NS)
-enum { MAX_STRANGERS = 256, MAX_HANG_UPS = 20, LONGEST_RETRY_MS = 32 };
+enum { FEW_STRANGERS = 8, MAX_STRANGERS = 256, MAX_HANG_UPS = 20, LONGEST_RETRY_MS = 32 };
 
 static struct connection *connections;  // newest first
 static size_t strangers;
@@ -259,6 +260,11 @@ static void take_verdict(struct connection *connection) {
 
 // The server's side.
 
+// Strangers never hold so many descriptors that the job lacks them.
+static bool has_too_many_strangers(void) {
+  return strangers > FEW_STRANGERS && strangers > min_size(MAX_STRANGERS, descriptor_limit() / 4);
+}
+
 bool connections_shed_stranger(void) {
   struct connection *oldest = NULL;
   for (struct connection *connection = connections; connection != NULL; connection = connection->next) {
@@ -266,7 +272,7 @@ bool connections_shed_stranger(void) {
   }
   // A member answers within moments, and is given that long.
   if (oldest != NULL &&
-      (strangers > MAX_STRANGERS || clock_now_ns() > oldest->alarm_ns - HANDSHAKE_NS + STRANGER_GRACE_NS)) {
+      (has_too_many_strangers() || clock_now_ns() > oldest->alarm_ns - HANDSHAKE_NS + STRANGER_GRACE_NS)) {
     connection_close(oldest);
   }
   return oldest != NULL;
@@ -289,7 +295,7 @@ void connection_accept(int fd) {
   }
   write_small(connection, &connection->challenge, sizeof connection->challenge);
   set_alarm(connection, HANDSHAKE_NS);
-  if (strangers > MAX_STRANGERS) connections_shed_stranger();
+  if (has_too_many_strangers()) connections_shed_stranger();
 }
 
 static void judge_hello(struct connection *connection) {
