@@ -10,7 +10,7 @@ enum { EXIT_USAGE = 2 };
 // Each gets the arguments from its own name on, and returns the exit status.
 int command_run(int argc, char **argv);
 int command_bench(int argc, char **argv);
-int command_plugin(int argc, char **argv) __attribute__((weak));
+int command_plugin(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 
 // Prints `tutti COMMAND: message` on standard error.

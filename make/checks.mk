@@ -30,7 +30,7 @@ lint-python: $(VENV)/bin/ruff
 # Files that the tests compile for themselves get a neighbour's flags and these folders.
 lint-c: build-tests
 	@scripts/ensure-packages lint
-	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD) --quiet \
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 1 clang-tidy -p $(BUILD) --quiet \
 	  --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-ignored-optimization-argument \
 	  --extra-arg=-fno-caret-diagnostics --extra-arg=-I$(CURDIR)/include --extra-arg=-I$(CURDIR)/include/tutti
 

@@ -10,6 +10,9 @@ include(CheckIPOSupported)
 check_ipo_supported(RESULT has_lto)
 if(has_lto AND CMAKE_C_COMPILER_ID STREQUAL "GNU" AND NOT TUTTI_SANITIZE)
   set(lto_options -flto -ffat-lto-objects)
+  # It would make the weak ncclX aliases strong.
+  file(GLOB exports api/*.c)
+  set_source_files_properties(${exports} PROPERTIES COMPILE_OPTIONS -fno-lto)
 endif()
 
 add_library(tutti_objects OBJECT ${sources})

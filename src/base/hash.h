@@ -11,9 +11,9 @@ struct secret {
 
 // Quick, and no defence against an adversary. For a given `state`, different values never collide.
 static inline uint64_t hash_mix(uint64_t state, uint64_t value) {
-  uint64_t x = (state ^ value) * UINT64_C(0x9e3779b97f4a7c15);
+  uint64_t x = (((state + 1) * UINT64_C(0xff51afd7ed558ccd)) ^ value) * UINT64_C(0x9e3779b97f4a7c15);
   x = (x ^ (x >> 32)) * UINT64_C(0xd6e8feb86659fd93);
-  return (x ^ (x >> 32)) + 1;
+  return x ^ (x >> 32);
 }
 
 // SipHash-2-4, which serves as a message authentication code.

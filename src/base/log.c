@@ -14,6 +14,7 @@
 #include "base/hash.h"
 #include "base/lock.h"
 #include "base/settings.h"
+#include "base/thread.h"
 #include "base/vocabulary.h"
 
 enum { REMEMBERED_NOTICES = 256 };
@@ -46,6 +47,7 @@ static void print_line(FILE *stream, enum log_level level, struct site site, con
   snprintf(origin, sizeof origin, "%s:%d:%ld [0]", host, getpid(), syscall(SYS_gettid));
   const char *slash = strrchr(site.file, '/');
   const char *file = slash != NULL ? slash + 1 : site.file;
+  struct pipe_guard guard = pipe_guard_begin();
   if (level == LOG_VERSION) {
     fprintf(stream, "%s\n", text);
   } else if (level == LOG_WARN) {
@@ -57,6 +59,7 @@ static void print_line(FILE *stream, enum log_level level, struct site site, con
     fprintf(stream, "%s NCCL %s %s\n", origin, level == LOG_TRACE ? "TRACE" : "INFO", text);
   }
   fflush(stream);
+  pipe_guard_end(&guard);
 }
 
 // For faults in the log's own settings, found while LOCK_LOG is held.

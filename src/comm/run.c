@@ -37,7 +37,9 @@ static bool is_registered(struct comm *comm, const struct call *call, size_t byt
 }
 
 static enum status find_plan(struct comm *comm, const struct call *call, int grouped, struct plan *plan, float *cost) {
-  struct question question = {call->collective, call->count * datatype_traits[call->type].bytes, call->wishes};
+  // Both ends of a transfer must reach one choice, so they ask one question.
+  enum collective asked = call->collective == COLLECTIVE_RECV ? COLLECTIVE_SEND : call->collective;
+  struct question question = {asked, call->count * datatype_traits[call->type].bytes, call->wishes};
   uint64_t key = call->count << 8 | call->collective << 4 | call->type;
   struct cached_plan *cached = &comm->plans[(key * UINT64_C(0x9e3779b97f4a7c15) >> 32) % CACHED_PLANS];
   bool has_wishes = call->wishes.cells != 0 || call->wishes.fewest_channels != 0 || call->wishes.most_channels != 0;

@@ -62,7 +62,7 @@ static enum status choose_program(struct engine *engine, struct op *op) {
   int root = is_transfer ? 0 : op->root;
   struct cached_program **cached = &engine->programs[op->collective][op->plan.schedule];
   if (*cached == NULL) {
-    *cached = malloc(sizeof **cached);
+    *cached = calloc(1, sizeof **cached);
     if (*cached == NULL) return FAIL_NO_MEMORY("a program");
     (*cached)->root = -1;
   }

@@ -48,15 +48,17 @@ PLAIN_ACCESS(vector_u64)
 PLAIN_ACCESS(vector_f32)
 PLAIN_ACCESS(vector_f64)
 
+#define IS_NAN(value) ((value) != (value))  // NOLINT(misc-redundant-expression)
+
 static inline vector_f32 with_one_nan(vector_f32 value) {
-  vector_u32 is_nan = (vector_u32)(value != value);
+  vector_u32 is_nan = (vector_u32)IS_NAN(value);
   return (vector_f32)(((vector_u32)value | is_nan) ^ is_nan << 31);
 }
 
 static inline void store_f32(void *out, vector_f32 value) { store_vector_f32(out, with_one_nan(value)); }
 
 static inline void store_f64(void *out, vector_f64 value) {
-  vector_u64 is_nan = (vector_u64)(value != value);
+  vector_u64 is_nan = (vector_u64)IS_NAN(value);
   store_vector_u64(out, ((vector_u64)value | is_nan) ^ is_nan << 63);
 }
 
@@ -67,7 +69,7 @@ static inline vector_f32 load_bf16(const void *in) { return (vector_f32)(load_sh
 static inline void store_bf16(void *out, vector_f32 value) {
   vector_u32 bits = (vector_u32)value;
   vector_u32 rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  store_shorts(out, SELECT(value != value, (vector_u32){0} + 0x7fff, rounded));
+  store_shorts(out, SELECT(IS_NAN(value), (vector_u32){0} + 0x7fff, rounded));
 }
 
 // The next two are minifloat_widen and minifloat_narrow without branches.
@@ -89,7 +91,7 @@ static inline void store_fp8(struct minifloat format, void *out, vector_f32 valu
   vector_u32 normal = (rebiased + ((1U << (dropped - 1)) - 1) + (rebiased >> dropped & 1)) >> dropped;
   vector_u32 code = SELECT((vector_f32)magnitude < power_of_two(1 - format.bias), subnormal, normal);
   code = SELECT((vector_i32)code > (int32_t)format.largest, (vector_u32){0} + format.overflow, code);
-  store_bytes(out, SELECT(value != value, (vector_u32){0} + 0x7f, code | (vector_u32)value >> 31 << 7));
+  store_bytes(out, SELECT(IS_NAN(value), (vector_u32){0} + 0x7f, code | (vector_u32)value >> 31 << 7));
 }
 
 static inline vector_f32 load_e4m3(const void *in) { return load_fp8(FORMAT_E4M3, in); }
@@ -129,11 +131,11 @@ static inline void store_e5m2(void *out, vector_f32 value) { store_fp8(FORMAT_E5
   COMBINE(min, type, REDOP_MIN, ordered, VECTOR_BYTES, load_##ordered, store_##ordered, SELECT(y < x, y, x)) \
   SCALE(type, wrapping, VECTOR_BYTES, load_##wrapping, store_##wrapping)
 
-#define FLOAT_KERNELS(type, vector, stride, load, store)                                       \
-  COMBINE(sum, type, REDOP_SUM, vector, stride, load, store, x + y)                            \
-  COMBINE(prod, type, REDOP_PROD, vector, stride, load, store, (x * y))                        \
-  COMBINE(max, type, REDOP_MAX, vector, stride, load, store, SELECT((y > x) | (x != x), y, x)) \
-  COMBINE(min, type, REDOP_MIN, vector, stride, load, store, SELECT((y < x) | (x != x), y, x)) \
+#define FLOAT_KERNELS(type, vector, stride, load, store)                                        \
+  COMBINE(sum, type, REDOP_SUM, vector, stride, load, store, x + y)                             \
+  COMBINE(prod, type, REDOP_PROD, vector, stride, load, store, (x * y))                         \
+  COMBINE(max, type, REDOP_MAX, vector, stride, load, store, SELECT((y > x) | IS_NAN(x), y, x)) \
+  COMBINE(min, type, REDOP_MIN, vector, stride, load, store, SELECT((y < x) | IS_NAN(x), y, x)) \
   SCALE(type, vector, stride, load, store)
 
 INTEGER_KERNELS(I8, vector_i8, vector_u8)

@@ -54,7 +54,7 @@ static bool holds_block(const struct verifier *verifier, enum extent extent, int
 // The stage itself, and those that have finished a tile before it starts.
 static unsigned stages_up_to(const struct program *program, int stage) {
   unsigned stages = 0;
-  for (; stage != NO_STAGE; stage = program->stages[stage].after) stages |= 1U << stage;
+  for (; stage >= 0; stage = program->stages[stage].after) stages |= 1U << stage;
   return stages;
 }
 

@@ -18,7 +18,7 @@ static void check_and_free(int *array, size_t count, int first) {
 
 // Every rank sends every rank, itself too, several messages, in an order of its own and around a collective.
 static void all_pairs(struct rank *self) {
-  static const size_t counts[] = {3, 0, LARGE, 700, 0, 1};
+  static const size_t counts[] = {3, 0, LARGE, 700, 0, 9};
   enum { MESSAGES = sizeof counts / sizeof *counts };
   int *sent[9][MESSAGES], *received[9][MESSAGES], total = 1;
   CHECK_OK(ncclGroupStart());
@@ -49,6 +49,7 @@ static void all_pairs(struct rank *self) {
 TEST(transfers_match_in_order_and_never_block_each_other) {
   for (int ranks = 1; ranks <= 5; ranks += 2) run_job(&(struct job){ranks, all_pairs, .as_threads = true});
   run_job(&(struct job){4, all_pairs, .hosts = "abab"});
+  run_job(&(struct job){3, all_pairs, .hosts = "caa"});
   run_job(&(struct job){2, all_pairs, .settings = SETTINGS_OF("NCCL_PROTO=LL")});
 }
 
