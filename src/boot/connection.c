@@ -33,7 +33,7 @@ void connection_close(struct connection *connection) {
   *connection->link = connection->next;
   if (connection->next != NULL) connection->next->link = connection->link;
   service_unwatch(&connection->watcher);
-  free(connection->body);
+  if (connection->body != connection->small_body) free(connection->body);
   free(connection->queue);
   free(connection);
 }
@@ -123,11 +123,11 @@ static void read_message(struct connection *connection) {
   if (connection->body == NULL) state = read_exactly(connection, &connection->header, sizeof connection->header);
   size_t bytes = connection->header.bytes;
   if (state > 0 && connection->body == NULL) {
-    if (bytes > (connection->dial.purpose == PURPOSE_CHECK_IN ? sizeof(struct fault_report) : MAX_MESSAGE_BYTES)) {
+    if (bytes > (connection->dial.purpose == PURPOSE_CHECK_IN ? sizeof connection->small_body : MAX_MESSAGE_BYTES)) {
       end(connection, FAIL(STATUS_INTERNAL, "a peer announced a control message of %zu bytes", bytes));
       return;
     }
-    connection->body = malloc(bytes + 1);
+    connection->body = bytes <= sizeof connection->small_body ? connection->small_body : malloc(bytes);
     if (connection->body == NULL) {
       end(connection, FAIL(STATUS_SYSTEM, "cannot allocate %zu bytes for a control message", bytes));
       return;
@@ -139,10 +139,12 @@ static void read_message(struct connection *connection) {
     end(connection, STATUS_REMOTE);
   }
   if (state <= 0) return;
-  char *body = connection->body;
+  // The callback may close the connection.
+  char copy[sizeof connection->small_body];
+  char *body = connection->body == connection->small_body ? memcpy(copy, connection->body, bytes) : connection->body;
   connection->body = NULL;
   bool goes_on = connection->owner->ops->received(connection->owner, connection, connection->header.kind, body, bytes);
-  free(body);
+  if (body != copy) free(body);
   if (!goes_on) end(connection, FAIL(STATUS_REMOTE, "the connection was closed"));
 }
 

@@ -31,7 +31,8 @@ struct connection {
     struct verdict verdict;
     struct message_header header;
   };
-  char *body;  // owned; of the message being read
+  char *body;                                    // of the message being read: owned, unless it is `small_body`
+  char small_body[sizeof(struct fault_report)];  // so that failures are heard of even when memory has run out
   size_t received;
   char *queue;  // owned; what the kernel has yet to take
   size_t queued, flushed;
