@@ -81,15 +81,17 @@ static bool ran_out_of_time(const struct member *member, enum status status) {
 }
 
 static enum status await_root(struct member *member, int index, const struct job_id *id, struct contact *parent) {
-  int64_t deadline_ns = member->deadline_ns, warning_ns;
-  if (setting_duration(SETTING_TUTTI_STALL_WARNING, &warning_ns) != STATUS_OK) warning_ns = NEVER_NS;
+  int64_t deadline_ns = member->deadline_ns, warning_ns = member->warning_ns;
   const struct connection *unanswered = NULL;
+  // If there is no root at all, that makes a more useful warning than the member's own.
+  member->warning_ns = NEVER_NS;
   enum status status = STATUS_TIMEOUT;
-  if (clock_now_ns() + warning_ns < deadline_ns)
-    status = await_mail(member, index, clock_now_ns() + warning_ns, parent, &unanswered);
+  if (warning_ns < deadline_ns) status = await_mail(member, index, warning_ns, parent, &unanswered);
   if (unanswered != NULL) {
     describe_silence(member, unanswered, "init is still waiting", id);
     NOTICE("%s", status_message());
+  } else {
+    member->warning_ns = warning_ns;
   }
   if (ran_out_of_time(member, status)) status = await_mail(member, index, deadline_ns, parent, &unanswered);
   if (unanswered != NULL) {

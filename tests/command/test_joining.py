@@ -48,6 +48,7 @@ class Joining(ProcessTest):
         early = [self.waiting_rank(rank, 3) for rank in (1, 2)]
         for rank in (self.rank(0, 3), *early):
             self.assertIn("add up to 3", rank.finish())
+        self.assertEqual(early[0].output().count("NCCL WARN"), 1)
 
     def test_a_timeout_names_the_missing_ranks_even_if_the_root_came_late(self):
         early = self.waiting_rank(1, 8, TUTTI_INIT_TIMEOUT=2)
