@@ -11,6 +11,7 @@ enum {
   MAX_STAGES = 4,
   MAX_STEPS = 92,   // halving and doubling take four per bit of MAX_RANKS
   LINK_FRAMES = 2,  // every link holds at least this many frames, and no program may need more
+  MAX_TARGETS = 2,  // that one step sends to
   NO_STAGE = -1,
 };
 

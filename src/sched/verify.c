@@ -32,7 +32,8 @@ struct verifier {
 // One round of one step.
 struct action {
   struct verifier *verifier;
-  int rank, stage_index, round;
+  int rank;
+  int stage_index, round;
   const struct stage *stage;
   const struct step *step;
 };
@@ -51,10 +52,12 @@ static bool holds_block(const struct verifier *verifier, enum extent extent, int
          (extent_is_all(extent) || !collective_has_parts(verifier->collective) || block == rank);
 }
 
+static uint8_t stage_bit(int stage) { return (uint8_t)(1U << (unsigned)stage % MAX_STAGES); }
+
 // The stage itself, and those that have finished a tile before it starts.
 static unsigned stages_up_to(const struct program *program, int stage) {
   unsigned stages = 0;
-  for (; stage >= 0; stage = program->stages[stage].after) stages |= 1U << stage;
+  for (; stage != NO_STAGE; stage = program->stages[stage].after) stages |= stage_bit(stage);
   return stages;
 }
 
@@ -76,7 +79,7 @@ static enum status touch(const struct action *action, enum buffer buffer, int bl
   if ((cell->written_by | (writes ? cell->read_by : 0U)) & ~stages_up_to(program, action->stage_index)) {
     return reject(action, "races with another stage");
   }
-  *(writes ? &cell->written_by : &cell->read_by) |= (uint8_t)(1U << action->stage_index);
+  *(writes ? &cell->written_by : &cell->read_by) |= stage_bit(action->stage_index);
   return STATUS_OK;
 }
 
@@ -133,6 +136,7 @@ static enum status can_run(const struct action *action, bool *out) {
   const struct step *step = action->step;
   struct end end = {0};
   *out = false;
+  if (step->to.count > MAX_TARGETS) return reject(action, "sends to too many peers");
   for (int i = 0; i < step->from.count; i++) {
     if (is_self(action, i)) continue;
     TRY(open_end(action, &step->from, i, &end));
