@@ -137,7 +137,9 @@ static void ended(struct recipient *recipient, struct connection *connection, en
   struct member *member = member_of(recipient);
   enum purpose purpose = connection->dial.purpose;
   int peer = connection->dial.peer;
-  if (purpose == PURPOSE_CHECK_IN) {
+  if (member->has_left) {
+    // The process is still exiting, and its peers hang up in answer to its goodbye: that is no death of theirs.
+  } else if (purpose == PURPOSE_CHECK_IN) {
     // Once it has answered, the root's process is free to go.
     if (!connection->is_greeted) lose_root(member, connection, status);
   } else if (status != STATUS_REMOTE) {
