@@ -115,11 +115,22 @@ def run_suite(toolchain: Toolchain, suite: Suite, rounds: int) -> None:
     samples: dict[str, dict[int, dict[Contender, list[float]]]] = defaultdict(
         lambda: defaultdict(lambda: defaultdict(list))
     )
+
+    def measure(contender: Contender, sizes: list[int]) -> None:
+        for state, size, us in run_once(toolchain, contender, suite, random.sample(sizes, len(sizes))):
+            samples[state][size][contender].append(us)
+
     for number in range(rounds):
         print(f"{suite.title}: round {number + 1} of {rounds}", file=sys.stderr, flush=True)
         for contender in random.sample(entrants, len(entrants)):
-            for state, size, us in run_once(toolchain, contender, suite, random.sample(suite.sizes, len(suite.sizes))):
-                samples[state][size][contender].append(us)
+            measure(contender, suite.sizes)
+    # The machine chooses its own state, so the commonest one may still have gaps.
+    for _ in range(rounds if samples else 0):
+        usual = max(samples.values(), key=lambda cells: sum(map(len, cells.values())))
+        for contender in random.sample(entrants, len(entrants)):
+            gaps = [size for size in suite.sizes if contender not in usual[size]]
+            if gaps:
+                measure(contender, gaps)
     for state, cells in sorted(samples.items()):
         print_table(
             f"{suite.title}{'' if state == 'any' else f', {state} cores'} (microseconds)",

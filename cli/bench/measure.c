@@ -50,10 +50,11 @@ static ncclResult_t measure(struct session *session, struct row *row, ncclRedOp_
   char *input = in_place ? session->output + layout.input_in_place : session->input;
   char *output = session->output + (in_place ? layout.output_in_place : 0);
   int iterations = iterations_for(session, row->bytes);
+  // Small calls need enough to touch every page of their links.
+  int warmups = options->warmups != AUTOMATIC ? options->warmups : iterations / 10 + (row->bytes < 1 << 20 ? 20 : 1);
   double time_us = 0;
   pattern_write_input(pattern, input);
-  NCCL_TRY(call_often(session, pattern, input, output, op,
-                      options->warmups != AUTOMATIC ? options->warmups : iterations / 10 + 1));
+  NCCL_TRY(call_often(session, pattern, input, output, op, warmups));
   NCCL_TRY(
       ncclAllReduce(&time_us, &time_us, 1, ncclDouble, ncclMax, session->comm, NULL));  // so that all start together
   int64_t start_ns = clock_now_ns();

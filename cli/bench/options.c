@@ -35,7 +35,7 @@ static const char help[] =
     "  -o, --op OP            sum (the default), prod, max, min, avg, mulsum or all\n"
     "  -r, --root RANK        a rank, or all (default 0)\n"
     "      --iters N          timed calls per size (default: 5 to 2000, by size)\n"
-    "  -w, --warmup_iters N   untimed calls before them (default: a tenth as many)\n"
+    "  -w, --warmup_iters N   untimed calls before them (default: 1 to 220, by size)\n"
     "  -c, --check N          calls on fresh data to check per size (default 1)\n"
     "      --csv FILE         also write the results as CSV; with -, instead of the table\n"
     "      --json FILE        the same, as JSON\n"

@@ -137,8 +137,8 @@ float model_cost(const struct model *model, enum collective collective, enum sch
     // It pays its depth once, but must fill, and on shared processors each link's worth of tiles costs a turn.
     wait_ns += max_float(hops - 1, 0) * work_ns / tiles / crowding + (tiles - 1) * turn_ns / 2;
   } else {
-    // Once frames are large, most of a hop in shared memory hides behind the copying.
-    wait_ns += (tiles - 1) * (wait_ns - 0.8F * load->local_hops * HOP_NS[protocol]);
+    // Once frames are large, most of a hop hides behind the copying; a turn does not.
+    wait_ns += (tiles - 1) * (hops * turn_ns + 0.2F * (wait_ns - hops * turn_ns));
   }
   // Where TCP carries everything, the protocols are one and the same; Simple stands for it.
   float tie_break_ns = !model->shares_memory && protocol != PROTOCOL_SIMPLE ? work_ns / 1000 : 0;
