@@ -129,7 +129,11 @@ static void look_at_the_process(struct rank *self) {
   config.blocking = 0;
   ncclComm_t comm;
   CHECK(ncclCommInitRankConfig(&comm, 2, self->id, 0, &config) == ncclInProgress);
-  CHECK(count_threads_named("tutti-service") == 1 && count_threads_named("tutti-init") == 1);
+  // A thread names itself once it runs.
+  for (int tries = 0; count_threads_named("tutti-service") != 1 || count_threads_named("tutti-init") != 1; tries++) {
+    CHECK(tries < 60000);
+    usleep(1000);
+  }
   CHECK_OK(ncclCommAbort(comm));
 }
 

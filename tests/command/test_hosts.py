@@ -71,8 +71,8 @@ class Hosts(ProcessTest):
         self.assertIn("^lo,eth0 (from the environment) matches no running interface (found: lo 127.0.0.1, eth0", error)
         hosts[0].add_dead_end("ib0", "192.168.8.1/24")
         error = self.through_a_unique_id(hosts)[1].finish(1)
-        self.assertRegex(error, r"connect to 192.168.8.1:\d+: Network is unreachable; rank 1 uses 10.0.0.2, and its")
-        self.assertIn("lo 127.0.0.1, eth0 10.0.0.2", error)
+        self.assertRegex(error, r"connect to 192.168.8.1:\d+: Network is unreachable")
+        self.assertIn("rank 1 uses 10.0.0.2, and its interfaces are lo 127.0.0.1, eth0 10.0.0.2", error)
 
     def test_the_roots_subnet_picks_among_networks(self):
         hosts = self.two_hosts(prepare=lambda host: host.add_dead_end("cni0", "10.88.0.1/16"))
