@@ -152,11 +152,15 @@ static size_t count_descriptors(void) {
 static void reduce_small_and_large(struct rank *self) {
   enum { COUNT = 1 << 16 };
   static int values[COUNT];
-  size_t before = count_descriptors();
   check_sum(self->comm, self->rank, self->ranks);
   for (int i = 0; i < COUNT; i++) values[i] = i + self->rank;
   CHECK_OK(ncclAllReduce(values, values, COUNT, ncclInt, ncclSum, self->comm, NULL));
   for (int i = 0; i < COUNT; i++) CHECK(values[i] == self->ranks * i + self->ranks * (self->ranks - 1) / 2);
+}
+
+static void reduce_with_few_sockets(struct rank *self) {
+  size_t before = count_descriptors();
+  reduce_small_and_large(self);
   CHECK(count_descriptors() < before + (size_t)self->ranks / 2);
 }
 
@@ -166,7 +170,7 @@ TEST(many_ranks_on_one_machine) {
 }
 
 TEST(many_ranks_over_tcp_need_no_socket_per_pair) {
-  run_job(&(struct job){64, reduce_small_and_large, .settings = SETTINGS_OF("NCCL_SHM_DISABLE=1")});
+  run_job(&(struct job){64, reduce_with_few_sockets, .settings = SETTINGS_OF("NCCL_SHM_DISABLE=1")});
 }
 
 int main(void) {
