@@ -173,6 +173,29 @@ TEST(a_rank_that_leaves_fails_only_the_calls_that_need_it) {
   }
 }
 
+static ssize_t await_the_others(void *ranks, const char *data, size_t bytes) {
+  (void)data;
+  crew_meet(0, *(const int *)ranks);
+  crew_meet(1, *(const int *)ranks);
+  return (ssize_t)bytes;
+}
+
+// Streams are flushed after the library has said its goodbye, and rank 2 stays there while the others work on.
+static void exit_slowly(struct rank *self) {
+  if (self->rank == 2) {
+    fputc('.', fopencookie(&self->ranks, "w", (cookie_io_functions_t){.write = await_the_others}));
+    exit(0);
+  }
+  crew_meet(0, self->ranks);
+  nap_us(50000);  // time for rank 2 to see its neighbours hang up
+  if (self->rank == 1) CHECK_OK(ncclSend(&self->rank, 1, ncclInt32, 0, self->comm, NULL));
+  if (self->rank == 0) CHECK_OK(ncclRecv(&(int){0}, 1, ncclInt32, 1, self->comm, NULL));
+  CHECK_OK(settle(self->comm, ncclInProgress));
+  crew_meet(1, self->ranks);
+}
+
+TEST(a_rank_that_is_slow_to_exit_harms_nobody) { run_crew(&(struct crew){"aaaa", .body = exit_slowly}); }
+
 static void send_to_a_rank_that_has_left(struct rank *self) {
   if (self->rank == 1) return;
   AWAIT(stage->has_ended[1]);
@@ -220,6 +243,7 @@ int main(void) {
       cmocka_unit_test(a_stopped_rank_does_not_hide_a_death),
       cmocka_unit_test(a_death_is_seen_across_gaps_in_the_tree),
       cmocka_unit_test(a_rank_that_leaves_fails_only_the_calls_that_need_it),
+      cmocka_unit_test(a_rank_that_is_slow_to_exit_harms_nobody),
       cmocka_unit_test(sending_to_a_rank_that_has_left_fails),
       cmocka_unit_test(ranks_may_leave_as_soon_as_their_last_call_returns),
   };

@@ -10,8 +10,8 @@
 
 // Counts down with each of the library's allocations. The one that takes it to 0 fails, and with `heap_stays_full` so
 // do all after it.
-static atomic_long heap_countdown;
-static atomic_bool heap_stays_full, heap_has_failed;
+__attribute__((unused)) static atomic_long heap_countdown;
+__attribute__((unused)) static atomic_bool heap_stays_full, heap_has_failed;
 
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__) || !defined(__GLIBC__)
 enum { HEAP_IS_WATCHED = 0 };

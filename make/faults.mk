@@ -1,0 +1,27 @@
+# The long tests and the benchmarks of docs/failures.md and docs/numerics.md.
+.PHONY: test-chaos test-cycles bench-detection bench-checks bench-determinism
+
+ROUNDS ?= 1000
+SEED ?= 1
+CYCLES ?= 10000
+
+test-chaos: build-tests
+	$(BUILD)/tests/test_chaos $(ROUNDS) $(SEED)
+
+test-cycles: build-tests
+	$(BUILD)/tests/test_cycles $(CYCLES)
+
+bench-detection: all
+	@cmake --build $(BUILD) --target bench_detection
+	$(BUILD)/bench/detection $(TRIALS)
+
+bench-checks: all
+	@cmake --build $(BUILD) --target bench_check_cost
+	@cmake -S . -B $(BUILD)/unchecked $(CMAKE_FLAGS) --log-level=WARNING \
+	  -DCMAKE_C_FLAGS="-w -include $(CURDIR)/bench/unchecked.h"
+	@cmake --build $(BUILD)/unchecked -j $(JOBS) --target tutti
+	$(BUILD)/bench/check_cost $(BUILD)/lib/libtutti.so $(BUILD)/unchecked/lib/libtutti.so
+
+bench-determinism: all
+	@scripts/ensure-packages python3=python3
+	python3 bench/determinism.py $(BUILD)/bin/tutti
