@@ -75,7 +75,7 @@ static void every_type_and_operator(struct rank *self) {
   for (ncclDataType_t type = 0; type < ncclNumTypes; type++) {
     for (int op = 0; op < TRIAL_OPS; op++) {
       for (enum pattern_kind kind = 0; kind <= SCATTER; kind++) {
-        bool in_place = random_below(&seed, 2) && kind != ALL_TO_ALL;
+        bool in_place = random_below(&seed, 2);
         trial_run(self->comm,
                   &(struct trial){kind, 1237, type, op, op % self->ranks, in_place, 1, .seed = next_random(&seed)});
       }

@@ -1,4 +1,7 @@
 // Groups, transfers, splits, and one thread driving many ranks.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "support/testing.h"
 #include "support/trial.h"
 
@@ -185,6 +188,29 @@ TEST(one_thread_drives_many_ranks) {
   run_job(&(struct job){1, one_thread, .joins_itself = true, .settings = SETTINGS_OF("NCCL_SHM_DISABLE=1")});
 }
 
+// The service thread is running by then, and the children have only the thread that forked.
+static void fork_after_making_the_id(struct rank *self) {
+  ncclUniqueId id;
+  int value = 0, how;
+  CHECK_OK(ncclGetUniqueId(&id));
+  pid_t child = fork();
+  if (child == 0) CHECK_FAILS(ncclBcast(&value, 1, ncclInt, 0, self->comm, NULL), ncclInvalidArgument, "fork");
+  ncclComm_t comm;
+  CHECK_OK(ncclCommInitRank(&comm, 2, id, child == 0));
+  trial_run(comm, &(struct trial){ALL_REDUCE, 1000, ncclFloat, .seed = 1});
+  CHECK_OK(ncclCommDestroy(comm));
+  if (child == 0) _exit(0);
+  CHECK(waitpid(child, &how, 0) == child && how == 0);
+  CHECK_OK(ncclBcast(&value, 1, ncclInt, 0, self->comm, NULL));
+}
+
+TEST(ranks_may_be_forked_from_a_process_that_uses_the_library) {
+#ifdef __SANITIZE_THREAD__
+  skip();  // it forbids starting threads after such a fork
+#endif
+  run_job(&(struct job){1, fork_after_making_the_id, .as_threads = false});
+}
+
 static void splits(struct rank *self) {
   static const int colors[] = {7, NCCL_SPLIT_NOCOLOR, 7, 2, 7, 7}, keys[] = {5, 0, -1, 0, 5, 2};
   static const int order[] = {2, 5, 0, 4};
@@ -217,6 +243,7 @@ int main(void) {
                                      cmocka_unit_test(the_rules_of_groups),
                                      cmocka_unit_test(a_simulated_group_runs_nothing),
                                      cmocka_unit_test(one_thread_drives_many_ranks),
+                                     cmocka_unit_test(ranks_may_be_forked_from_a_process_that_uses_the_library),
                                      cmocka_unit_test(splits_order_by_key_then_by_rank)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

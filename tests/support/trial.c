@@ -62,7 +62,7 @@ struct trial trial_random(uint64_t *seed, int ranks, size_t most_count) {
   trial.type = (ncclDataType_t)random_below(seed, ncclNumTypes);
   trial.op = random_below(seed, TRIAL_OPS);
   trial.root = random_below(seed, ranks);
-  trial.in_place = random_below(seed, 2) && trial.kind != ALL_TO_ALL;
+  trial.in_place = random_below(seed, 2);
   trial.shift = (size_t)random_below(seed, 9);
   return trial;
 }
