@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 bool mailroom_create(int ranks, struct mailroom *out) {
-  *out = (struct mailroom){.bucket_count = (size_t)ranks * 64};
+  *out = (struct mailroom){.bucket_count = (size_t)ranks * min_size((size_t)ranks, 4096)};
   out->buckets = calloc(out->bucket_count, sizeof(struct fifo *));
   return out->buckets != NULL;
 }
