@@ -12,11 +12,8 @@
 #define signature_equal(a, b) ((void)(a), (void)(b), true)
 #define journal_record(journal, number, signature) ((void)0)
 
-// Holding the handle, which lets another thread abort safely, is the only use of these two.
-#undef atomic_compare_exchange_weak_explicit
-#undef atomic_fetch_sub_explicit
-#define atomic_compare_exchange_weak_explicit(word, old, value, success, failure) \
-  (atomic_store_explicit(word, value, memory_order_relaxed), true)
-#define atomic_fetch_sub_explicit(word, value, order) \
-  atomic_store_explicit(word, atomic_load_explicit(word, memory_order_relaxed) - (value), order)
+// Taking the handle, which lets another thread abort safely, is the only exchange on a call's path. The others only
+// keep messages from being repeated.
+#undef atomic_exchange_explicit
+#define atomic_exchange_explicit(word, value, order) ((void)(word), false)
 #endif

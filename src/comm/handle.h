@@ -11,8 +11,8 @@ struct comm;
 
 // Ways to hold a handle, which keep its communicator alive. They add up.
 #define HOLD_SHARED UINT64_C(1)
-#define HOLD_BUSY (HOLD_SHARED | UINT64_C(1) << 16)     // work goes on in the background: ncclInProgress
-#define HOLD_DRIVING (HOLD_SHARED | UINT64_C(1) << 30)  // runs the engine, which one thread may do at a time
+#define HOLD_BUSY (HOLD_SHARED | UINT64_C(1) << 16)  // work goes on in the background: ncclInProgress
+#define HOLD_DRIVING (UINT64_C(1) << 30)             // runs the engine, which one thread may do at a time
 
 // The new handle is held with HOLD_BUSY.
 MUST_USE enum status handle_create(struct comm *comm, ncclComm_t *out);
