@@ -91,7 +91,12 @@ static inline float *tuttiTunerCheapest_(const tuttiTunerCall *call, int algorit
  * False, with nothing changed, if none can run. */
 static inline bool tuttiTunerPrefer(tuttiTunerCall *call, int algorithm, int protocol) {
   if (algorithm == TUTTI_ANY && protocol == TUTTI_ANY) return true;
-  float *cell = tuttiTunerCheapest_(call, algorithm, protocol);
+  float *cell = NULL;
+  if (algorithm == TUTTI_ANY || protocol == TUTTI_ANY) {
+    cell = tuttiTunerCheapest_(call, algorithm, protocol);
+  } else if (tuttiTunerCost(call, algorithm, protocol) >= 0) {
+    cell = &call->costs_[algorithm * call->protocols_ + protocol];
+  }
   if (cell == NULL) return false;
   /* Releases break ties differently, so only one cell is ever zeroed. */
   if (call->preferred_ != NULL) *call->preferred_ = call->formerCost_;

@@ -47,4 +47,5 @@ static bool start(tuttiTuner *tuner) {
 
 static void decide(tuttiTunerCall *call) { rule_index_apply(call->tuner->state, call); }
 
-TUTTI_TUNER_PLUGIN_WITH_STATE("model", decide, start, stop)
+// Tutti reports its own choices as those of "model".
+TUTTI_TUNER_PLUGIN_WITH_STATE("model-tuner", decide, start, stop)

@@ -59,7 +59,9 @@ static bool read_version(struct sheet *sheet) {
 
 // A misspelt term would silently count as zero, so every column must be known.
 static bool read_header(struct sheet *sheet, struct row *header, int fields[COLUMNS]) {
-  if (!sheet_next(sheet, header)) return sheet_complain(sheet, WHOLE_FILE, "the file ends before its header");
+  do {
+    if (!sheet_next(sheet, header)) return sheet_complain(sheet, WHOLE_FILE, "no header names the column collective");
+  } while (row_find(header, column_names[COLLECTIVE]) == NO_FIELD);
   bool is_known[MAX_FIELDS] = {false}, has_term = false;
   for (int column = 0; column < COLUMNS; column++) {
     fields[column] = row_find(header, column_names[column]);

@@ -75,9 +75,14 @@ static bool read_header(const struct row *row, struct layout *out) {
   return true;
 }
 
+// A rule that a stray quote or separator has spoiled is no title, and deserves its warning.
 static bool is_title(const struct row *row) {
-  int collective;
-  return count_numbers(row) < 2 && (row->count == 1 || value_collective(row->fields[0], &collective) != NULL);
+  int collective, separators = 0;
+  for (int index = 0; index < row->count; index++) {
+    for (const char *at = row->fields[index]; (at = strpbrk(at, ",;\t")) != NULL; at++) separators++;
+  }
+  return separators < REQUIRED_COLUMNS - 2 && count_numbers(row) < 2 &&
+         (row->count == 1 || value_collective(row->fields[0], &collective) != NULL);
 }
 
 static const char *read_field(enum column column, const char *text, struct rule *rule) {
@@ -140,13 +145,17 @@ static bool check_header(struct sheet *sheet, const struct row *row, const struc
 static bool read_rows(struct sheet *sheet, struct rules *rules) {
   struct layout layout = standard_layout(0);
   bool has_header = false, has_begun = false;
+  int title_line = 0;
   for (struct row row; sheet_next(sheet, &row);) {
     if (read_header(&row, &layout)) {
       if (!check_header(sheet, &row, &layout)) return false;
       has_header = has_begun = true;
       continue;
     }
-    if (!has_begun && is_title(&row)) continue;
+    if (!has_begun && is_title(&row)) {
+      if (title_line == 0) title_line = row.line;
+      continue;
+    }
     has_begun = true;
     int margin = 0;
     while (*row.fields[margin] == '\0') margin++;
@@ -155,7 +164,9 @@ static bool read_rows(struct sheet *sheet, struct rules *rules) {
     if (read_rule(sheet, &row, &layout, &rule) && !rules_append(rules, &rule))
       return sheet_complain(sheet, WHOLE_FILE, "out of memory");
   }
-  return true;
+  if (has_begun || title_line == 0) return true;
+  sheet->line = title_line;
+  return sheet_complain(sheet, WHOLE_FILE, "no row of this file is a rule");
 }
 
 bool rule_file_read(const char *path, struct warner warner, struct rules *out) {

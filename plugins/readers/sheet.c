@@ -20,9 +20,18 @@ bool sheet_open(const char *path, struct warner warner, struct sheet *out) {
   return false;
 }
 
+// A spreadsheet's error values are not comments: cutting a row short at one would widen its rule.
+static bool starts_comment(const char *at) {
+  static const char *const errors[] = {"#N/A", "#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"};
+  for (size_t i = 0; *at == '#' && i < sizeof errors / sizeof *errors; i++) {
+    if (strncmp(at, errors[i], strlen(errors[i])) == 0) return false;
+  }
+  return *at == '#';
+}
+
 static char find_separator(const char *line) {
   bool is_quoted = false;
-  for (const char *at = line + strspn(line, " \t"); *at != '\0' && (is_quoted || *at != '#'); at++) {
+  for (const char *at = line + strspn(line, " \t"); *at != '\0' && (is_quoted || !starts_comment(at)); at++) {
     is_quoted ^= *at == '"';
     if (is_quoted || strchr(",;|\t", *at) == NULL) continue;
     char after = at[strspn(at, " \t")];  // a tab before a comma is only padding
@@ -47,12 +56,12 @@ static char *take_field(char **rest, char separator) {
     }
     from += *from == quote;
   }
-  while (*from != '\0' && *from != separator && *from != '#') *to++ = *from++;
+  while (*from != '\0' && *from != separator && !starts_comment(from)) *to++ = *from++;
   *rest = *from == separator ? from + 1 : NULL;
   *to = '\0';
   // A spreadsheet quotes a comment along with its cell.
   char *comment = strchr(field, '#');
-  if (comment != NULL) to = comment, *rest = NULL;
+  if (comment != NULL && starts_comment(comment)) to = comment, *rest = NULL;
   while (to > field && (to[-1] == ' ' || to[-1] == '\t')) to--;
   *to = '\0';
   return field + strspn(field, " \t");
@@ -67,7 +76,7 @@ bool sheet_next(struct sheet *sheet, struct row *out) {
       if (*field != '\0') out->count = index + 1;
       if (*field != '\0' || index >= out->count) out->fields[index] = field;
     }
-    if (out->count > 0) return true;
+    if (out->count > 0 && strncmp(out->fields[0], "```", 3) != 0) return true;  // pasted from Markdown
   }
   return false;
 }

@@ -148,9 +148,9 @@ const char *value_size(const char *text, size_t *out) {
   return value_is_any(text) || value_is(text, "inf max") ? NULL : read_unambiguous(text, true, out);
 }
 
-const char *value_real(const char *text, double *out) {
+static const char *read_real(const char *text, bool groups, double *out) {
   struct decimal number;
-  if (!read_decimal(text + (*text == '-'), false, &number)) return "is not a number";
+  if (!read_decimal(text + (*text == '-'), groups, &number)) return "is not a number";
   bool is_percentage = value_is(number.rest + strspn(number.rest, " "), "%");
   if (*number.rest != '\0' && !is_percentage) return "is not a number";
   int exponent = number.exponent - (is_percentage ? 2 : 0);
@@ -160,4 +160,8 @@ const char *value_real(const char *text, double *out) {
   if (*out > 1e15) return "is too large";
   if (*text == '-') *out = -*out;
   return NULL;
+}
+
+const char *value_real(const char *text, double *out) {
+  return read_real(text, false, out) == NULL ? NULL : read_real(text, true, out);
 }

@@ -6,33 +6,17 @@ struct candidate {
   int8_t algorithm, protocol, channels, reg_buff;
 };
 
-// The last start that is not above `bytes`. Sizes come in any order, so this is written to compile without branches.
-static size_t find_span(const struct shelf *shelf, size_t bytes) {
-  const size_t *first = shelf->starts;
-  for (size_t left = shelf->spans; left > 1; left -= left / 2)
-    first = first[left / 2] <= bytes ? first + left / 2 : first;
-  return (size_t)(first - shelf->starts);
-}
-
-static int by_size(const void *a, const void *b) {
-  size_t x = *(const size_t *)a, y = *(const size_t *)b;
-  return (x > y) - (x < y);
-}
-
 static bool cut_spans(struct shelf *shelf, const struct rule *rules, size_t count) {
-  size_t *starts = shelf->starts = calloc(2 * count + 1, sizeof *starts);
+  size_t *starts = calloc(2 * count + 1, sizeof *starts);
   if (starts == NULL) return false;
   for (size_t i = 0; i < count; i++) {
     starts[2 * i] = rules[i].min_bytes;
     starts[2 * i + 1] = rules[i].max_bytes + 1;  // the largest size wraps to 0, which is there anyway
   }
-  qsort(starts, 2 * count + 1, sizeof *starts, by_size);
-  shelf->spans = 1;
-  for (size_t i = 1; i <= 2 * count; i++) {
-    if (starts[i] != starts[shelf->spans - 1]) starts[shelf->spans++] = starts[i];
-  }
-  return true;
+  return ladder_create(starts, 2 * count + 1, &shelf->spans);
 }
+
+enum { LIST_END = INT32_MAX };
 
 // Of two rules with the same cell and regBuff, the later can never win where both apply.
 struct tally {
@@ -42,18 +26,18 @@ struct tally {
 
 // Counts each span's candidates, and lists them too once there is room.
 static void deal_rules(struct shelf *shelf, const struct rule *rules, size_t count, struct tally *tallies) {
-  memset(tallies, 0, shelf->spans * sizeof *tallies);
+  memset(tallies, 0, shelf->spans.count * sizeof *tallies);
   for (const struct rule *rule = rules; rule < rules + count; rule++) {
     uint32_t cell = 1U << ((rule->algorithm + 1) * (TUTTI_PROTOS + 1) + rule->protocol + 1);
     int channels = rule->channels < TUTTI_TUNER_MAX_CHANNELS ? rule->channels : TUTTI_TUNER_MAX_CHANNELS;
     struct candidate candidate = {rule->line, (int8_t)rule->algorithm, (int8_t)rule->protocol, (int8_t)channels,
                                   (int8_t)rule->reg_buff};
-    for (size_t span = find_span(shelf, rule->min_bytes), last = find_span(shelf, rule->max_bytes); span <= last;
-         span++) {
+    for (size_t span = ladder_find(&shelf->spans, rule->min_bytes), last = ladder_find(&shelf->spans, rule->max_bytes);
+         span <= last; span++) {
       struct tally *tally = &tallies[span];
       if ((tally->cells[0] | tally->cells[rule->reg_buff + 1]) & cell) continue;
       tally->cells[rule->reg_buff + 1] |= cell;
-      if (shelf->candidates != NULL) shelf->candidates[shelf->offsets[span] + tally->count] = candidate;
+      if (shelf->candidates != NULL) shelf->candidates[span * shelf->stride + tally->count] = candidate;
       tally->count++;
     }
   }
@@ -61,14 +45,17 @@ static void deal_rules(struct shelf *shelf, const struct rule *rules, size_t cou
 
 static bool fill_shelf(struct shelf *shelf, const struct rule *rules, size_t count) {
   if (!cut_spans(shelf, rules, count)) return false;
-  struct tally *tallies = malloc(shelf->spans * sizeof *tallies);
-  shelf->offsets = calloc(shelf->spans + 1, sizeof *shelf->offsets);
-  if (tallies != NULL && shelf->offsets != NULL) {
+  struct tally *tallies = malloc(shelf->spans.count * sizeof *tallies);
+  if (tallies == NULL) return false;
+  deal_rules(shelf, rules, count, tallies);
+  shelf->stride = 1;
+  for (size_t span = 0; span < shelf->spans.count; span++) {
+    if (tallies[span].count >= shelf->stride) shelf->stride = tallies[span].count + 1;
+  }
+  shelf->candidates = malloc(shelf->spans.count * shelf->stride * sizeof *shelf->candidates);
+  if (shelf->candidates != NULL) {
+    for (size_t i = 0; i < shelf->spans.count * shelf->stride; i++) shelf->candidates[i].place = LIST_END;
     deal_rules(shelf, rules, count, tallies);
-    for (size_t span = 0; span < shelf->spans; span++)
-      shelf->offsets[span + 1] = shelf->offsets[span] + tallies[span].count;
-    shelf->candidates = calloc(shelf->offsets[shelf->spans] + 1, sizeof *shelf->candidates);
-    if (shelf->candidates != NULL) deal_rules(shelf, rules, count, tallies);
   }
   free(tallies);
   return shelf->candidates != NULL;
@@ -80,18 +67,18 @@ static int by_shelf(const void *a, const void *b) {
   return x->line - y->line;
 }
 
+static size_t shelf_key(const struct rule *rule) { return rule->pipe_ops == TUTTI_ANY ? 0 : (size_t)rule->pipe_ops; }
+
 // `rules` are one collective's.
-static bool fill_shelves(struct rule *rules, size_t count, struct shelf **out, size_t *out_count) {
+static bool fill_shelves(struct rule *rules, size_t count, struct ladder *pipe_ops, struct shelf **out) {
   qsort(rules, count, sizeof *rules, by_shelf);
-  size_t shelves = 1;
-  for (size_t i = 0; i < count; i++) shelves += rules[i].pipe_ops != (i > 0 ? rules[i - 1].pipe_ops : TUTTI_ANY);
-  if ((*out = calloc(shelves, sizeof **out)) == NULL) return false;
-  *out_count = shelves;
-  for (size_t i = 0, first = 0, end = 0; i < shelves; i++, first = end) {
-    struct shelf *shelf = *out + i;
-    shelf->pipe_ops = i == 0 ? TUTTI_ANY : rules[first].pipe_ops;
-    while (end < count && rules[end].pipe_ops == shelf->pipe_ops) end++;
-    if (!fill_shelf(shelf, rules + first, end - first)) return false;
+  size_t *keys = calloc(count + 1, sizeof *keys);
+  if (keys == NULL) return false;
+  for (size_t i = 0; i < count; i++) keys[i] = shelf_key(&rules[i]);
+  if (!ladder_create(keys, count + 1, pipe_ops) || (*out = calloc(pipe_ops->count, sizeof **out)) == NULL) return false;
+  for (size_t i = 0, first = 0, end = 0; i < pipe_ops->count; i++, first = end) {
+    while (end < count && shelf_key(&rules[end]) == pipe_ops->rungs[i]) end++;
+    if (!fill_shelf(*out + i, rules + first, end - first)) return false;
   }
   return true;
 }
@@ -111,7 +98,8 @@ bool rule_index_create(const struct rules *rules, size_t ranks, size_t nodes, st
       chosen[count++].line = (int)place;  // the copies are numbered by place
     }
     out->rules += count;
-    is_built = fill_shelves(chosen, count, &out->collectives[collective].shelves, &out->collectives[collective].count);
+    is_built =
+        fill_shelves(chosen, count, &out->collectives[collective].pipe_ops, &out->collectives[collective].shelves);
   }
   free(chosen);
   return is_built;
@@ -120,39 +108,39 @@ bool rule_index_create(const struct rules *rules, size_t ranks, size_t nodes, st
 void rule_index_destroy(struct rule_index *index) {
   for (int collective = 0; collective < TUTTI_COLLECTIVES; collective++) {
     struct shelf *shelves = index->collectives[collective].shelves;
-    for (size_t i = 0; i < index->collectives[collective].count; i++) {
-      free(shelves[i].starts);
-      free(shelves[i].offsets);
+    for (size_t i = 0; shelves != NULL && i < index->collectives[collective].pipe_ops.count; i++) {
+      ladder_destroy(&shelves[i].spans);
       free(shelves[i].candidates);
     }
     free(shelves);
+    ladder_destroy(&index->collectives[collective].pipe_ops);
   }
 }
 
-struct list {
-  const struct candidate *next, *end;
-};
+static inline const struct candidate *list_for(const struct shelf *shelf, size_t bytes) {
+  return shelf->candidates + ladder_find(&shelf->spans, bytes) * shelf->stride;
+}
 
-static inline struct list list_for(const struct shelf *shelf, size_t bytes) {
-  const uint32_t *offset = &shelf->offsets[find_span(shelf, bytes)];
-  return (struct list){shelf->candidates + offset[0], shelf->candidates + offset[1]};
+static inline bool try_rule(const struct candidate *rule, tuttiTunerCall *call) {
+  if (rule->reg_buff != TUTTI_ANY && rule->reg_buff != call->regBuff) return false;
+  if (!tuttiTunerPrefer(call, rule->algorithm, rule->protocol)) return false;
+  tuttiTunerSetChannels(call, rule->channels);
+  return true;
 }
 
 int rule_index_apply(const struct rule_index *index, tuttiTunerCall *call) {
-  const struct shelf *shelves = index->collectives[call->collective].shelves, *own = shelves;
-  for (size_t left = index->collectives[call->collective].count; left > 1; left -= left / 2)
-    own = own[left / 2].pipe_ops <= call->numPipeOps ? own + left / 2 : own;
-  struct list general = list_for(shelves, call->bytes), special = {NULL, NULL};
-  if (own != shelves && own->pipe_ops == call->numPipeOps) special = list_for(own, call->bytes);
-
-  while (general.next != general.end || special.next != special.end) {
-    bool is_general =
-        special.next == special.end || (general.next != general.end && general.next->place < special.next->place);
-    const struct candidate *rule = is_general ? general.next++ : special.next++;
-    if (rule->reg_buff != TUTTI_ANY && rule->reg_buff != call->regBuff) continue;
-    if (!tuttiTunerPrefer(call, rule->algorithm, rule->protocol)) continue;
-    tuttiTunerSetChannels(call, rule->channels);
-    return rule->place;
+  const struct shelf *shelves = index->collectives[call->collective].shelves;
+  const struct ladder *pipe_ops = &index->collectives[call->collective].pipe_ops;
+  const struct candidate *general = list_for(shelves, call->bytes);
+  size_t own = ladder_find(pipe_ops, (size_t)call->numPipeOps);
+  if (own > 0 && pipe_ops->rungs[own] == (size_t)call->numPipeOps) {
+    for (const struct candidate *special = list_for(&shelves[own], call->bytes); special->place != LIST_END;) {
+      const struct candidate *rule = general->place < special->place ? general++ : special++;
+      if (try_rule(rule, call)) return rule->place;
+    }
+  }
+  for (; general->place != LIST_END; general++) {
+    if (try_rule(general, call)) return general->place;
   }
   return NO_RULE;
 }

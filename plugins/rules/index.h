@@ -1,25 +1,24 @@
-// Finds the first rule that matches a call, by bisection and without allocating.
+// Finds the first rule that matches a call, without a scan and without allocating.
 // Threads: once built, an index is only read.
 #pragma once
 #include <stdint.h>
 
 #include "plugins/readers/rule_file.h"
+#include "plugins/rules/ladder.h"
 #include "tutti/plugin.h"
 
 // Rules of one collective and one numPipeOps. Their bounds cut the sizes into spans, and each span lists the rules that
 // cover it in the file's order, less those that an earlier one always beats.
 struct shelf {
-  int pipe_ops;
-  size_t spans;
-  size_t *starts;                // owned; the first is 0
-  uint32_t *offsets;             // owned; span i has candidates[offsets[i]] up to candidates[offsets[i + 1]]
-  struct candidate *candidates;  // owned
+  struct ladder spans;
+  struct candidate *candidates;  // owned; `stride` for each span, whose list ends at the place LIST_END
+  size_t stride;
 };
 
 struct rule_index {
   struct {
-    struct shelf *shelves;  // owned; by pipe_ops, so the one for any comes first
-    size_t count;
+    struct ladder pipe_ops;  // with 0 for any
+    struct shelf *shelves;   // owned; one for each of those
   } collectives[TUTTI_COLLECTIVES];
   size_t rules;  // that apply to the communicator
 };

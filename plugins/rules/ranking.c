@@ -7,6 +7,8 @@
 // Either half of a setting may be left to the host.
 enum { PAIRS = (TUTTI_ALGOS + 1) * (TUTTI_PROTOS + 1) };
 
+static const uint64_t MIXER = 0x9e3779b97f4a7c15, LARGEST_BYTES = (uint64_t)1 << 44;
+
 // A fit with the cluster's size put in.
 struct line {
   const struct fit *fit;
@@ -20,6 +22,8 @@ struct lines {
 
 struct ranking {
   const struct line *lines[PAIRS + 1];  // up to a NULL
+  const struct line *baseline;
+  uint64_t fingerprint;  // of which lines predict, and which of those beat the baseline
 };
 
 static bool is_default(const struct fit *fit) {
@@ -35,24 +39,32 @@ static bool predicts(const struct line *line, size_t bytes) {
   return bytes >= line->fit->min_bytes && bytes <= line->fit->max_bytes && time_us(line, bytes) > 0;
 }
 
+// By differences, because two rounded times that are nearly equal could trade places at every byte.
+static bool is_below(const struct line *line, const struct line *other, double share, size_t bytes) {
+  return (line->us_per_byte - share * other->us_per_byte) * (double)bytes <
+         share * other->latency_us - line->latency_us;
+}
+
 static bool is_faster(const struct line *line, const struct line *other, size_t bytes) {
-  return other == NULL || time_us(line, bytes) < time_us(other, bytes);
+  return other == NULL || is_below(line, other, 1, bytes);
 }
 
 static struct ranking rank_at(const struct lines *lines, size_t bytes) {
-  const struct line *baseline = NULL, *best[PAIRS] = {NULL}, *end = lines->items + lines->count;
+  const struct line *best[PAIRS] = {NULL}, *end = lines->items + lines->count;
+  struct ranking ranking = {.baseline = NULL};
   for (const struct line *line = lines->items; line < end; line++) {
-    if (is_default(line->fit) && predicts(line, bytes) && is_faster(line, baseline, bytes)) baseline = line;
-  }
-  for (const struct line *line = lines->items; baseline != NULL && line < end; line++) {
     if (!predicts(line, bytes)) continue;
-    const struct fit *fit = line->fit;
-    double error = fit->error > baseline->fit->error ? fit->error : baseline->fit->error;
-    int pair = (fit->algorithm + 1) * (TUTTI_PROTOS + 1) + fit->protocol + 1;
-    if (time_us(line, bytes) < time_us(baseline, bytes) * (1 - error) && is_faster(line, best[pair], bytes))
-      best[pair] = line;
+    ranking.fingerprint = ranking.fingerprint * MIXER + (uint64_t)(end - line);
+    if (is_default(line->fit) && is_faster(line, ranking.baseline, bytes)) ranking.baseline = line;
   }
-  struct ranking ranking = {{NULL}};
+  for (const struct line *line = lines->items; ranking.baseline != NULL && line < end; line++) {
+    const struct fit *fit = line->fit;
+    double error = fit->error > ranking.baseline->fit->error ? fit->error : ranking.baseline->fit->error;
+    if (!predicts(line, bytes) || !is_below(line, ranking.baseline, 1 - error, bytes)) continue;
+    ranking.fingerprint = ranking.fingerprint * MIXER + (uint64_t)(end - line);
+    int pair = (fit->algorithm + 1) * (TUTTI_PROTOS + 1) + fit->protocol + 1;
+    if (is_faster(line, best[pair], bytes)) best[pair] = line;
+  }
   for (int pair = 0, count = 0; pair < PAIRS; pair++) {
     if (best[pair] == NULL) continue;
     int place = count++;
@@ -68,25 +80,16 @@ static bool holds_at(const struct ranking *ranking, const struct lines *lines, s
   return memcmp(ranking, &there, sizeof there) == 0;
 }
 
-// The next size to look at: the nearest at which a fit begins or ends, and at most an eighth further.
-static size_t next_probe(const struct lines *lines, size_t bytes) {
-  size_t step = bytes / 8 + 1, probe = bytes < SIZE_MAX - step ? bytes + step : SIZE_MAX;
+// The last size, from `first` on, up to which the ranking holds. Until a fit begins or ends, the times are straight
+// lines, which cross only once: a ranking that holds at two sizes holds between them.
+static size_t find_end(const struct ranking *ranking, const struct lines *lines, size_t first) {
+  size_t low = first, high = LARGEST_BYTES;
   for (size_t i = 0; i < lines->count; i++) {
     const struct fit *fit = lines->items[i].fit;
-    if (fit->min_bytes > bytes && fit->min_bytes < probe) probe = fit->min_bytes;
-    if (fit->max_bytes >= bytes && fit->max_bytes < probe) probe = fit->max_bytes + 1;
+    if (fit->min_bytes > first && fit->min_bytes <= high) high = fit->min_bytes - 1;
+    if (fit->max_bytes >= first && fit->max_bytes < high) high = fit->max_bytes;
   }
-  return probe;
-}
-
-// The last size, from `first` on, up to which the ranking holds.
-static size_t find_end(const struct ranking *ranking, const struct lines *lines, size_t first) {
-  size_t low = first, high;
-  while (holds_at(ranking, lines, high = next_probe(lines, low))) {
-    if (high == SIZE_MAX) return high;
-    low = high;
-  }
-  if (holds_at(ranking, lines, high - 1)) return high - 1;
+  if (holds_at(ranking, lines, high)) return high;
   while (high - low > 1) {
     size_t middle = low + (high - low) / 2;
     *(holds_at(ranking, lines, middle) ? &low : &high) = middle;
@@ -95,17 +98,22 @@ static size_t find_end(const struct ranking *ranking, const struct lines *lines,
 }
 
 static bool append_rankings(const struct lines *lines, struct rules *rules) {
-  // No call is larger, and far beyond it rounding would make nearly equal lines cross again and again.
-  const size_t largest = (size_t)1 << 44;
-  for (size_t first = 0, last = 0; last < largest; first = last + 1) {
+  struct ranking previous = {.baseline = NULL};
+  for (size_t first = 0, last = 0; last < LARGEST_BYTES; first = last + 1) {
     struct ranking ranking = rank_at(lines, first);
     last = find_end(&ranking, lines, first);
-    for (const struct line *const *line = ranking.lines; *line != NULL; line++) {
-      const struct fit *fit = (*line)->fit;
+    bool is_unchanged = memcmp(ranking.lines, previous.lines, sizeof ranking.lines) == 0;
+    for (size_t i = 0; ranking.lines[i] != NULL; i++) {
+      const struct fit *fit = ranking.lines[i]->fit;
       struct rule rule = {fit->collective, first,     last,      fit->algorithm, fit->protocol, fit->channels,
                           TUTTI_ANY,       TUTTI_ANY, TUTTI_ANY, TUTTI_ANY,      fit->line};
-      if (!rules_append(rules, &rule)) return false;
+      if (is_unchanged) {
+        rules->items[rules->count - 1 - i].max_bytes = last;
+      } else if (!rules_append(rules, &rule)) {
+        return false;
+      }
     }
+    previous = ranking;
   }
   return true;
 }
