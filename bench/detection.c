@@ -132,7 +132,7 @@ static int compare_times(const void *a, const void *b) {
 
 int main(int argc, char **argv) {
   static const char *const layouts[] = {"aaaa", "abcd", "abab"};
-  int trials = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 20, misses = 0;
+  int trials = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 10, misses = 0;
   if (argc > 2 || trials < 1 || trials > MOST_TRIALS) {
     fprintf(stderr, "Usage: detection [TRIALS], from 1 to %d\n", MOST_TRIALS);
     return 2;
