@@ -77,7 +77,7 @@ enum status address_parse(const char *text, union address *out) {
   int error = getaddrinfo(endpoint.host, NULL, &hints, &found);
   if (error != 0) return FAIL(STATUS_ARGUMENT, "cannot resolve %s: %s", endpoint.host, gai_strerror(error));
   const struct addrinfo *best = found;
-  for (const struct addrinfo *one = found; one != NULL && best->ai_family != family; one = one->ai_next) {
+  for (const struct addrinfo *one = found->ai_next; one != NULL && best->ai_family != family; one = one->ai_next) {
     if (one->ai_family == family) best = one;
   }
   *out = address_from(best->ai_addr);

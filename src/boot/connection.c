@@ -311,7 +311,7 @@ static void judge_hello(struct connection *connection) {
     verdict.code = recipient->ops->admit(recipient, hello);
   }
   write_small(connection, &verdict, sizeof verdict);
-  if (verdict.code != VERDICT_WELCOME) {
+  if (recipient == NULL || verdict.code != VERDICT_WELCOME) {
     connection_close(connection);
     return;
   }

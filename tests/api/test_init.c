@@ -78,6 +78,19 @@ static void join_through_several_roots(struct rank *self) {
 
 TEST(scalable_init) { run_job(&(struct job){SCALABLE_RANKS, join_through_several_roots, .hosts = "aaabbbbcccd"}); }
 
+// The first root has all its ranks, and learns of the failure from the one that it shares with the second.
+static void miss_the_second_root(struct rank *self) {
+  ncclUniqueId ids[2];
+  ncclComm_t comm;
+  for (int i = 0; self->rank == 0 && i < 2; i++) CHECK_OK(ncclGetUniqueId(&ids[i]));
+  CHECK_OK(ncclBcast(ids, sizeof ids, ncclChar, 0, self->comm, NULL));
+  if (self->rank == 2) setenv("TUTTI_INIT_TIMEOUT", "2", 1);
+  CHECK_FAILS(ncclCommInitRankScalable(&comm, 4, self->rank, 2, ids, NULL), ncclTimeout, "never came: rank 3");
+  check_sum(self->comm, self->rank, self->ranks);
+}
+
+TEST(scalable_init_names_a_missing_rank_to_all) { run_job(&(struct job){3, .body = miss_the_second_root}); }
+
 static void reuse_a_fixed_id(struct rank *self) {
   setenv("NCCL_COMM_ID", self->context, 1);
   for (int round = 0; round < 20; round++) {
@@ -180,6 +193,7 @@ int main(void) {
       cmocka_unit_test(differing_counts_are_named),
       cmocka_unit_test(an_id_is_checked_and_serves_once),
       cmocka_unit_test(scalable_init),
+      cmocka_unit_test(scalable_init_names_a_missing_rank_to_all),
       cmocka_unit_test(one_address_serves_communicator_after_communicator),
       cmocka_unit_test(threads_have_names_and_the_root_raises_the_descriptor_limit),
       cmocka_unit_test(many_ranks_on_one_machine),
