@@ -129,7 +129,7 @@ static void read_message(struct connection *connection) {
     }
     connection->body = bytes <= sizeof connection->small_body ? connection->small_body : malloc(bytes);
     if (connection->body == NULL) {
-      end(connection, FAIL(STATUS_SYSTEM, "cannot allocate %zu bytes for a control message", bytes));
+      end(connection, FAIL_NO_MEMORY("a control message"));
       return;
     }
   }

@@ -59,6 +59,8 @@ static void welcome_everyone(struct root *root) {
   service_stop_listening(&root->listener);
   root->recipient.token = 0;
   root->is_complete = true;
+  // Another root of the job may start later and time out later, and this one must be there to pass that on.
+  root->recipient.alarm_ns = clock_now_ns() + 2 * root->timeout_ns;
   for (int rank = 0; rank < root->first.ranks; rank++) {
     const struct contact *parent = &root->guests[tree_parent(rank)].check_in.contact;
     struct connection *connection = root->guests[rank].connection;
