@@ -1,0 +1,18 @@
+// Writes a file whole or not at all: under another name beside it, which is renamed once everything is on disk.
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdio.h>
+
+// It must not move between open and close.
+struct whole_file {
+  FILE *stream;  // in memory, so that nothing is left behind by a process that is killed while it works
+  const char *path;
+  char *text;
+  size_t bytes;
+};
+
+// These complain themselves. A path of "-" is standard output, and a device or pipe is written directly.
+bool whole_file_can_write(const char *path);
+bool whole_file_open(const char *path, struct whole_file *out);
+bool whole_file_close(struct whole_file *file);
