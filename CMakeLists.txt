@@ -30,6 +30,7 @@ set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 
 add_subdirectory(src)
+add_subdirectory(loader)
 add_subdirectory(plugins)
 add_subdirectory(cli)
 add_subdirectory(examples)

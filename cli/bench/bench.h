@@ -2,8 +2,7 @@
 #pragma once
 #include <stdio.h>
 
-#include "cli/bench/pattern.h"
-#include "tutti/tutti.h"
+#include "cli/bench/subject.h"
 
 enum { EVERY = -1, AUTOMATIC = -1 };
 
@@ -17,7 +16,8 @@ struct bench_options {
   int type, op, root;  // or EVERY
   int iterations, warmups;
   int checks;
-  const char *csv_path, *json_path;
+  const char *csv_path, *json_path, *library_path;
+  struct subject subject;
 };
 
 struct timing {
@@ -30,7 +30,7 @@ struct row {
   struct pattern pattern;
   size_t bytes;              // of the larger buffer
   struct timing timings[2];  // out of place, then in place
-  tuttiCallInfo_t ran;
+  tuttiCallInfo_t ran;       // its strings are NULL if the library does not tell
 };
 
 struct rank_identity {

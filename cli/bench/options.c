@@ -37,6 +37,7 @@ static const char help[] =
     "      --iters N          timed calls per size (default: 5 to 2000, by size)\n"
     "  -w, --warmup_iters N   untimed calls before them (default: 1 to 220, by size)\n"
     "  -c, --check N          calls on fresh data to check per size (default 1)\n"
+    "      --lib LIBRARY      measure another library with NCCL's interface: a path or a file name\n"
     "      --csv FILE         also write the results as CSV; with -, instead of the table\n"
     "      --json FILE        the same, as JSON\n"
     "  -h, --help             show this text\n"
@@ -45,6 +46,7 @@ static const char help[] =
     "  tutti bench -n 4\n"
     "  tutti bench allgather -n 2 -b 1K -e 128M -f 4 --csv allgather.csv\n"
     "  NCCL_ALGO=tree tutti bench -n 8 -d bfloat16 -o avg\n"
+    "  tutti bench --lib /opt/other/lib/libtutti.so\n"
     "  srun -N 2 --ntasks-per-node 4 tutti bench\n";
 
 static bool find_name(const char *text, const char *const *names, size_t count, int *out) {
@@ -84,12 +86,17 @@ static bool parse_option(int code, struct bench_options *options, int *ranks) {
     case 'I': return parse_number_option("--iters", optarg, 1, INT_MAX, &options->iterations);
     case 'w': return parse_number_option("-w", optarg, 0, INT_MAX, &options->warmups);
     case 'c': return parse_number_option("-c", optarg, 0, INT_MAX, &options->checks);
+    case 'L': options->library_path = optarg; return true;
     case 'C': options->csv_path = optarg; return true;
     default: options->json_path = optarg; return true;
   }
 }
 
 static int start(const struct bench_options *options, int ranks) {
+  const tuttiLoader_t *ccl = &options->subject.ccl;
+  if (pattern_reduces(options->kind) && (options->op == PRE_MUL_SUM || options->op == EVERY) &&
+      (ccl->RedOpCreatePreMulSum == NULL || ccl->RedOpDestroy == NULL))
+    return usage_error("%s has no ncclRedOpCreatePreMulSum, which the operator mulsum needs", ccl->path);
   struct launch launch;
   if (launch_read(&launch) != STATUS_OK) return usage_error("%s", status_message());
   if (launch.launcher != NULL && ranks != 0 && ranks != launch.ranks) {
@@ -115,6 +122,7 @@ int command_bench(int argc, char **argv) {
                                         {"iters", required_argument, NULL, 'I'},
                                         {"warmup_iters", required_argument, NULL, 'w'},
                                         {"check", required_argument, NULL, 'c'},
+                                        {"lib", required_argument, NULL, 'L'},
                                         {"csv", required_argument, NULL, 'C'},
                                         {"json", required_argument, NULL, 'J'},
                                         {"help", no_argument, NULL, 'h'},
@@ -142,5 +150,6 @@ int command_bench(int argc, char **argv) {
   if (options.csv_path != NULL && options.json_path != NULL && strcmp(options.csv_path, options.json_path) == 0) {
     return usage_error("--csv and --json both name %s", options.csv_path);
   }
-  return start(&options, ranks);
+  if (options.library_path != NULL && options.library_path[0] == '\0') return usage_error("--lib needs a value");
+  return subject_open(options.library_path, &options.subject) ? start(&options, ranks) : EXIT_FAILURE;
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/arithmetic.h"
 #include "base/vocabulary.h"
 #include "cli/bench/bench.h"
 #include "cli/command.h"
@@ -64,6 +65,8 @@ void report_begin(struct report *report, const struct rank_identity *ranks, int 
   if (report->table == NULL) return;
   printf("# tutti bench version %s\n# Collective test starting: %s_perf\n", tuttiGetVersion(),
          kind_names[options->kind]);
+  if (options->library_path != NULL)
+    printf("# Library %s, with NCCL version code %d\n", options->subject.ccl.path, options->subject.ccl.version);
   printf("# nRanks %d minBytes %zu maxBytes %zu step: %zu(%s) ", count, options->min_bytes, options->max_bytes,
          options->step_factor > 1 ? (size_t)options->step_factor : options->step_bytes,
          options->step_factor > 1 ? "factor" : "bytes");
@@ -74,7 +77,8 @@ void report_begin(struct report *report, const struct rank_identity *ranks, int 
   printf("#\n#%74s%31s\n", "out-of-place", "in-place");
   printf("#%11s %13s %9s %7s %7s", "size", "count", "type", "redop", "root");
   for (int i = 0; i < 2; i++) printf(" %8s %7s %7s %7s", "time", "algbw", "busbw", "#wrong");
-  printf(" %8s %7s %10s\n#%11s %13s %25s", "algo", "proto", "nchannels", "(B)", "(elements)", "");
+  if (options->subject.get_last_call != NULL) printf(" %8s %7s %10s", "algo", "proto", "nchannels");
+  printf("\n#%11s %13s %25s", "(B)", "(elements)", "");
   printf(" %8s %7s %7s %16s %7s %7s\n", "(us)", "(GB/s)", "(GB/s)", "(us)", "(GB/s)", "(GB/s)");
   fflush(stdout);
 }
@@ -98,41 +102,69 @@ static void print_row(const struct row *row) {
     }
     printf(timing->is_measured && timing->wrong >= 0 ? " %7lld" : "     N/A", timing->wrong);
   }
-  printf(" %8s %7s %10d\n", row->ran.algorithm, row->ran.protocol, row->ran.channels);
+  if (row->ran.algorithm != NULL) printf(" %8s %7s %10d", row->ran.algorithm, row->ran.protocol, row->ran.channels);
+  putchar('\n');
   fflush(stdout);
 }
 
-// The first nine columns say what was asked for, in a rule file's words; those at the end say what ran.
-static void write_csv(const struct report *report, const struct row *row, int in_place) {
-  const struct timing *timing = &row->timings[in_place];
-  const tuttiCallInfo_t *ran = &row->ran;
+static bool may_be_forced(void) {
+  static const char *const names[] = {"NCCL_ALGO",     "NCCL_PROTO",    "NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS",
+                                      "NCCL_MIN_CTAS", "NCCL_MAX_CTAS", "NCCL_TUNER_PLUGIN"};
+  for (size_t i = 0; i < COUNT_OF(names); i++) {
+    const char *value = getenv(names[i]);
+    if (value != NULL && value[0] != '\0' && strcasecmp(value, "none") != 0) return true;
+  }
+  return false;
+}
+
+static void write_setting(FILE *csv, const tuttiCallInfo_t *ran) {
+  if (ran->algorithm == NULL) {
+    fputs(may_be_forced() ? ",,," : "default,default,-1,", csv);
+    return;
+  }
   bool is_forced = strcmp(ran->chooser, "model") != 0 && strcmp(ran->chooser, "fallback") != 0;
   const char *algorithm = is_forced ? "" : "default";
   for (int i = 0; i < TABLE_ROWS && is_forced; i++) {
     if (strcmp(ran->algorithm, algorithm_names[i]) == 0) algorithm = row_names[i];
   }
   const char *protocol = !is_forced ? "default" : strncmp(ran->transport, "SHM", 3) == 0 ? ran->protocol : "";
-  fprintf(report->csv, "%s,%zu,%d,%d,%s,%s,%d,%d,%.3f,%s,%s,%d,%zu,%.4f,%.4f,",
-          lower_case(kind_names[row->pattern.kind], false).text, row->bytes, report->ranks, report->nodes,
-          lower_case(algorithm, true).text, lower_case(protocol, true).text, is_forced ? ran->channels : -1, in_place,
-          timing->time_us, type_names[row->pattern.type], op_name(row), row->pattern.root, row->pattern.count,
-          timing->algorithm_gbps, timing->bus_gbps);
-  if (timing->wrong >= 0) fprintf(report->csv, "%lld", timing->wrong);
-  fprintf(report->csv, ",%s,%s,%d,%s,", ran->algorithm, ran->protocol, ran->channels, ran->transport);
+  fprintf(csv, "%s,%s,%d,", lower_case(algorithm, true).text, lower_case(protocol, true).text,
+          is_forced ? ran->channels : -1);
+}
+
+static void write_what_ran(FILE *csv, const tuttiCallInfo_t *ran) {
+  if (ran->algorithm == NULL) {
+    fputs(",,,,,", csv);
+    return;
+  }
+  fprintf(csv, ",%s,%s,%d,%s,", ran->algorithm, ran->protocol, ran->channels, ran->transport);
   for (const char *c = ran->chooser; *c != '\0'; c++)
-    fputc(strchr(",\"\r\n", *c) != NULL ? ' ' : *c, report->csv);  // a plugin's name is free text
+    fputc(strchr(",\"\r\n", *c) != NULL ? ' ' : *c, csv);  // a plugin's name is free text
+}
+
+// The first nine columns say what was asked for, in a rule file's words; those at the end say what ran.
+static void write_csv(const struct report *report, const struct row *row, int in_place) {
+  const struct timing *timing = &row->timings[in_place];
+  fprintf(report->csv, "%s,%zu,%d,%d,", lower_case(kind_names[row->pattern.kind], false).text, row->bytes,
+          report->ranks, report->nodes);
+  write_setting(report->csv, &row->ran);
+  fprintf(report->csv, "%d,%.3f,%s,%s,%d,%zu,%.4f,%.4f,", in_place, timing->time_us, type_names[row->pattern.type],
+          op_name(row), row->pattern.root, row->pattern.count, timing->algorithm_gbps, timing->bus_gbps);
+  if (timing->wrong >= 0) fprintf(report->csv, "%lld", timing->wrong);
+  write_what_ran(report->csv, &row->ran);
   fputc('\n', report->csv);
   fflush(report->csv);
 }
 
 static json_t *to_json(const struct row *row, int in_place) {
   const struct timing *timing = &row->timings[in_place];
-  return json_pack("{sI sI ss ss si sb sf sf sf so ss ss si ss so?}", "bytes", (json_int_t)row->bytes, "count",
+  return json_pack("{sI sI ss ss si sb sf sf sf so ss? ss? so? ss? so?}", "bytes", (json_int_t)row->bytes, "count",
                    (json_int_t)row->pattern.count, "type", type_names[row->pattern.type], "op", op_name(row), "root",
                    row->pattern.root, "in_place", in_place, "time_us", timing->time_us, "algbw_gbps",
                    timing->algorithm_gbps, "busbw_gbps", timing->bus_gbps, "wrong",
                    timing->wrong >= 0 ? json_integer(timing->wrong) : json_null(), "algorithm", row->ran.algorithm,
-                   "protocol", row->ran.protocol, "channels", row->ran.channels, "transport", row->ran.transport,
+                   "protocol", row->ran.protocol, "channels",
+                   row->ran.algorithm != NULL ? json_integer(row->ran.channels) : NULL, "transport", row->ran.transport,
                    "chooser", json_string(row->ran.chooser));
 }
 
@@ -165,10 +197,11 @@ bool report_close(struct report *report, bool is_complete) {
   }
   if (report->wrong > 0) complain("%lld elements were wrong", report->wrong);
   if (report->json_file != NULL) {
-    json_t *all =
-        json_pack("{ss si ss ss si si sb sO}", "format", "tutti-bench", "version", JSON_FORMAT_VERSION, "tutti",
-                  tuttiGetVersion(), "collective", lower_case(kind_names[options->kind], false).text, "ranks",
-                  report->ranks, "nodes", report->nodes, "complete", is_complete, "results", report->results);
+    json_t *all = json_pack("{ss si ss so? ss si si sb sO}", "format", "tutti-bench", "version", JSON_FORMAT_VERSION,
+                            "tutti", tuttiGetVersion(), "library",
+                            options->library_path != NULL ? json_string(options->subject.ccl.path) : NULL, "collective",
+                            lower_case(kind_names[options->kind], false).text, "ranks", report->ranks, "nodes",
+                            report->nodes, "complete", is_complete, "results", report->results);
     json_dumpf(all, report->json_file, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
     fputc('\n', report->json_file);
     json_decref(all);
