@@ -1,8 +1,8 @@
 /* NCCL's programming interface as Tutti implements it. The names, numbers and layouts are those of NCCL 2.32.3, and
  * no CUDA header is needed. A program may use NVIDIA's header instead; whichever comes first wins.
  *
- * Buffers are ordinary memory, and streams are ignored: work is complete when the call, or the outermost ncclGroupEnd,
- * returns ncclSuccess. docs/api.md has the rules. */
+ * Work on ordinary memory is complete when the call, or the outermost ncclGroupEnd, returns ncclSuccess. docs/api.md
+ * has the rules, and docs/streams.md those for work that is queued. */
 #ifndef NCCL_H_
 #define NCCL_H_
 #include <limits.h>

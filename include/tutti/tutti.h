@@ -38,6 +38,36 @@ typedef struct {
 /* Describes the last call that finished on the communicator; of a group, its last. */
 ncclResult_t tuttiCommGetLastCall(ncclComm_t comm, tuttiCallInfo_t *info);
 
+/* Host streams. Passed in place of a CUDA stream, one makes calls on host memory return at once, and run in order on a
+ * progress thread. These functions are safe from any thread. A stream keeps its first failure, and runs nothing more.
+ */
+ncclResult_t tuttiStreamCreate(cudaStream_t *stream);
+
+/* Returns at once. Calls that are queued still run, and the stream's events stay valid. */
+ncclResult_t tuttiStreamDestroy(cudaStream_t stream);
+
+/* The outcome of the calls queued so far. While they run, the first gives ncclInProgress and the second waits. */
+ncclResult_t tuttiStreamQuery(cudaStream_t stream);
+ncclResult_t tuttiStreamSynchronize(cudaStream_t stream);
+
+/* In place of a stream: the buffers are host memory, and the call is complete when it returns. It spares a program that
+ * also uses CUDA the question to the driver. */
+#define TUTTI_NO_STREAM ((cudaStream_t)(uintptr_t)0x7771000000000000) /* NOLINT(performance-no-int-to-ptr) */
+
+typedef struct tuttiEvent *tuttiEvent_t;
+
+/* Makes an event that stands for the calls queued on a host stream so far. Those of an open group are not yet queued.
+ */
+ncclResult_t tuttiEventRecord(cudaStream_t stream, tuttiEvent_t *event);
+
+/* Their outcome, or ncclInProgress if they have not ended in time. With 0 it polls, and with -1 it has no limit. */
+ncclResult_t tuttiEventWait(tuttiEvent_t event, int timeoutMs);
+
+/* Describes the last of them to finish, or gives ncclInProgress. */
+ncclResult_t tuttiEventGetCall(tuttiEvent_t event, tuttiCallInfo_t *info);
+
+ncclResult_t tuttiEventDestroy(tuttiEvent_t event);
+
 #ifdef __cplusplus
 }
 #endif

@@ -3,7 +3,6 @@
 
 #include "base/settings.h"
 #include "comm/group.h"
-#include "tutti/tutti.h"
 
 enum { SIM_INFO_MAGIC = 0x74685283 };
 
@@ -30,6 +29,12 @@ enum status api_read_struct(const char *name, const void *in, unsigned magic, vo
     return FAIL(STATUS_ARGUMENT, "%s was not set from its initializer macro", name);
   memcpy(out, in, min_size(header.size, bytes));
   return STATUS_OK;
+}
+
+enum status api_check_call_info(const tuttiCallInfo_t *info) {
+  TRY(NOT_NULL(info));
+  return info->size >= sizeof *info ? STATUS_OK
+                                    : FAIL(STATUS_ARGUMENT, "info was not set from TUTTI_CALL_INFO_INITIALIZER");
 }
 
 static enum status get_version(int *version) {

@@ -2,6 +2,7 @@
 #pragma once
 #include "base/status.h"
 #include "comm/comm.h"
+#include "tutti/tutti.h"
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -53,6 +54,8 @@ MUST_USE static inline enum status api_hold_running(ncclComm_t handle, struct co
     }                                                  \
     held_;                                             \
   })
+
+MUST_USE enum status api_check_call_info(const tuttiCallInfo_t *info);
 
 // Copies the part of a versioned struct that both sides know over `out`, which holds the defaults.
 MUST_USE enum status api_read_struct(const char *name, const void *in, unsigned magic, void *out, size_t bytes);

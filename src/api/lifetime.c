@@ -1,6 +1,7 @@
 // Asking about communicators, and ending them.
 #include "api/api.h"
 #include "comm/group.h"
+#include "comm/progress.h"
 #include "comm/run.h"
 
 static enum status store(int *out, const char *name, int value) {
@@ -45,12 +46,11 @@ NCCL_API(ncclCommGetAsyncError, ncclComm_t comm, ncclResult_t *asyncError) {
 }
 
 static enum status get_last_call(const struct comm *comm, tuttiCallInfo_t *info) {
-  TRY(NOT_NULL(info));
-  size_t size = info->size;
   tuttiCallInfo_t own;
-  if (size < sizeof own) return FAIL(STATUS_ARGUMENT, "info was not set from TUTTI_CALL_INFO_INITIALIZER");
+  TRY(api_check_call_info(info));
+  if (comm_is_queued(comm)) return FAIL(STATUS_USAGE, "comm has calls queued; wait for them, or use tuttiEventGetCall");
   if (!run_describe_last(comm, &own)) return FAIL(STATUS_USAGE, "no call has finished on this communicator");
-  own.size = size;
+  own.size = info->size;
   *info = own;
   return STATUS_OK;
 }
@@ -67,9 +67,9 @@ static enum status check_is_live(const struct comm *comm) {
   return STATUS_OK;
 }
 
-// Finished calls leave nothing to drain.
 static enum status finalize(struct comm *comm) {
   TRY(check_is_live(comm));
+  progress_await(comm);
   TRY(comm_health(comm));
   atomic_store_explicit(&comm->is_finalized, true, memory_order_relaxed);
   return STATUS_OK;

@@ -4,25 +4,18 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "comm/enqueue.h"
 #include "comm/run.h"
 #include "engine/wait.h"
 
 // A non-blocking call that takes longer than this goes on in the background.
 #define DETACH_NS MILLISECOND_NS
 
-struct item {
-  struct call call;
-  struct comm *comm;
-  bool is_head, is_local, is_matched;  // local: a transfer from a rank to itself
-  struct op op;
-};
-
 // A communicator in the batch.
 struct party {
   struct comm *comm;
   ncclComm_t handle;
   int collectives;
-  struct op *last_collective;
 };
 
 struct batch {
@@ -99,73 +92,30 @@ static enum status gather_parties(struct batch *batch) {
     }
     item->comm = party->comm;
     party->collectives += !collective_is_point_to_point(item->call.collective);
-    item->is_local = collective_is_point_to_point(item->call.collective) && item->call.root == item->comm->rank;
-    item->is_head = item->is_matched = item->op.is_done = false;
-  }
-  return STATUS_OK;
-}
-
-// The earliest unmatched other half of a transfer from a rank to itself.
-static struct item *other_half(struct batch *batch, struct item *item) {
-  for (struct item *other = item + 1; other < batch->items + batch->count; other++) {
-    if (other->is_local && !other->is_matched && other->comm == item->comm &&
-        other->call.collective != item->call.collective)
-      return other;
-  }
-  return NULL;
-}
-
-// Without `copies`, only checks.
-static enum status match_local_transfers(struct batch *batch, bool copies) {
-  for (struct item *item = batch->items; item < batch->items + batch->count; item++) {
-    bool was_matched = item->is_matched;
-    item->is_matched = false;
-    if (!item->is_local || was_matched) continue;
-    struct item *other = other_half(batch, item);
-    if (other == NULL) {
-      return FAIL(STATUS_USAGE, "rank %d has a %s with itself as the peer, whose other half must be in the same group",
-                  item->comm->rank, collective_traits[item->call.collective].name);
-    }
-    other->is_matched = true;
-    bool sends_first = item->call.collective == COLLECTIVE_SEND;
-    const struct call *send = sends_first ? &item->call : &other->call,
-                      *receive = sends_first ? &other->call : &item->call;
-    if (send->count != receive->count || send->type != receive->type) {
-      return FAIL(STATUS_USAGE, "rank %d sends itself %zu of %s but receives %zu of %s", item->comm->rank, send->count,
-                  datatype_traits[send->type].name, receive->count, datatype_traits[receive->type].name);
-    }
-    if (copies && send->count > 0)
-      memmove(receive->output, send->input, send->count * datatype_traits[send->type].bytes);
   }
   return STATUS_OK;
 }
 
 static enum status prepare(struct batch *batch, float *cost) {
   TRY(gather_parties(batch));
-  TRY(match_local_transfers(batch, false));
-  for (struct item *item = batch->items; item < batch->items + batch->count; item++) {
-    if (!item->is_local)
-      TRY(run_prepare(item->comm, &item->call, party_of(batch, item->call.handle)->collectives, &item->op, cost));
-  }
+  TRY(items_pair_own_transfers(batch->items, &batch->count));
+  for (struct item *item = batch->items; item < batch->items + batch->count; item++)
+    TRY(run_prepare(item->comm, &item->call, party_of(batch, item->call.handle)->collectives, &item->op, cost));
   return STATUS_OK;
 }
 
-static struct op **tail_of(struct batch *batch, const struct item *item) {
-  if (!collective_is_point_to_point(item->call.collective)) return &party_of(batch, item->call.handle)->last_collective;
-  return &item->comm->queue_tails[(item->call.collective == COLLECTIVE_RECV ? item->comm->ranks : 0) + item->call.root];
+static struct op **tail_of(const struct item *item) {
+  return &item->comm->queue_tails[op_queue(&item->op, item->comm->ranks)];
 }
 
 static void form_queues(struct batch *batch) {
   for (struct item *item = batch->items; item < batch->items + batch->count; item++) {
-    if (item->is_local) continue;
-    struct op **tail = tail_of(batch, item);
+    struct op **tail = tail_of(item);
     item->is_head = *tail == NULL;
     if (*tail != NULL) (*tail)->successor = &item->op;
     *tail = &item->op;
   }
-  for (struct item *item = batch->items; item < batch->items + batch->count; item++) {
-    if (item->is_head) *tail_of(batch, item) = NULL;
-  }
+  for (struct item *item = batch->items; item < batch->items + batch->count; item++) *tail_of(item) = NULL;
 }
 
 // Lets go of a communicator at once, since another thread may be waiting to abort it.
@@ -225,11 +175,25 @@ static bool detach(struct batch *batch) {
   return thread_start("tutti-progress", drive_in_background, batch, NULL) == STATUS_OK;
 }
 
+static bool must_queue(const struct batch *batch) {
+  for (const struct item *item = batch->items; item < batch->items + batch->count; item++) {
+    if (enqueue_is_needed(item->comm, &item->call)) return true;
+  }
+  return false;
+}
+
+static enum status queue(struct batch *batch) {
+  cudaStream_t awaited;
+  enum status status = enqueue_items(batch->items, batch->count, &awaited);
+  batch_clear(batch);
+  return enqueue_await(awaited, status);
+}
+
 enum status batch_run(struct batch **owner, bool may_detach) {
   struct batch *batch = *owner;
   if (batch_is_empty(batch)) return STATUS_OK;
   enum status status = prepare(batch, &(float){0});
-  if (status == STATUS_OK) status = match_local_transfers(batch, true);
+  if (status == STATUS_OK && must_queue(batch)) return queue(batch);
   if (status == STATUS_OK) {
     for (size_t i = 0; i < batch->running; i++) may_detach &= batch->parties[i].comm->config.is_non_blocking;
     start(batch);

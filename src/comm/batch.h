@@ -13,9 +13,9 @@ bool batch_is_empty(const struct batch *batch);
 void batch_clear(struct batch *batch);
 void batch_destroy(struct batch *batch);
 
-// Runs the calls and clears the batch. A failure on one communicator does not stop the others. If `may_detach`, and
-// all are non-blocking, slow work moves to a thread that takes the batch: *batch becomes NULL and the result is
-// STATUS_IN_PROGRESS.
+// Runs or queues the calls, and clears the batch. A failure on one communicator does not stop the others. If
+// `may_detach`, and all are non-blocking, slow work moves to a thread that takes the batch: *batch becomes NULL and the
+// result is STATUS_IN_PROGRESS.
 MUST_USE enum status batch_run(struct batch **batch, bool may_detach);
 
 // Clears the batch without running it. *cost is the estimate for its last call, and is left alone if there is none.

@@ -3,6 +3,9 @@
 #include "tune/choice.h"
 #include "tutti/nccl.h"
 
+// What decides when a call starts.
+enum ordering { ORDERED_BY_CALLER, ORDERED_BY_HOST_STREAM };
+
 struct call {
   enum collective collective;
   const void *input;
@@ -15,4 +18,10 @@ struct call {
   const void *late_factor;  // or where to read it when the call runs
   struct wishes wishes;
   ncclComm_t handle;
+  cudaStream_t stream;
+  enum ordering ordering;
 };
+
+static inline bool call_is_to_self(const struct call *call, int rank) {
+  return collective_is_point_to_point(call->collective) && call->root == rank;
+}

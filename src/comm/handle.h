@@ -9,6 +9,8 @@
 
 struct comm;
 
+enum { MAX_COMMUNICATORS = 1 << 14 };
+
 // Ways to hold a handle, which keep its communicator alive. They add up.
 #define HOLD_SHARED UINT64_C(1)
 #define HOLD_BUSY (HOLD_SHARED | UINT64_C(1) << 16)  // work goes on in the background: ncclInProgress

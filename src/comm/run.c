@@ -37,6 +37,11 @@ static bool is_registered(struct comm *comm, const struct call *call, size_t byt
 }
 
 static enum status find_plan(struct comm *comm, const struct call *call, int grouped, struct plan *plan, float *cost) {
+  if (call_is_to_self(call, comm->rank)) {
+    struct choice copy = {SCHEDULE_COPY, PROTOCOL_SIMPLE, 1, MAX_CHUNK_BYTES, .chooser = "model"};
+    *plan = make_plan(call, call->count * datatype_traits[call->type].bytes, &copy);
+    return STATUS_OK;
+  }
   // Both ends of a transfer must reach one choice, so they ask one question.
   enum collective asked = call->collective == COLLECTIVE_RECV ? COLLECTIVE_SEND : call->collective;
   struct question question = {asked, call->count * datatype_traits[call->type].bytes, call->wishes};

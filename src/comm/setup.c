@@ -68,7 +68,7 @@ static enum status start_engine(struct comm *comm, struct arena *arena) {
       topology.shared_frame_bytes[medium][protocol] = shared_frame_bytes(medium, protocol);
   }
   model_init(&comm->chooser.model, &topology);
-  comm->queue_tails = calloc(2 * (size_t)comm->ranks, sizeof(struct op *));
+  comm->queue_tails = calloc((size_t)queue_count(comm->ranks), sizeof(struct op *));
   if (comm->queue_tails == NULL) return FAIL_NO_MEMORY("a communicator");
   // Each rank's input and output share the cache. Large machines have several, so the share has a floor.
   size_t cache_share = machine_last_level_cache_bytes() / (2 * (size_t)min_int(hosts->machine_ranks, 8));

@@ -60,6 +60,13 @@ static inline int op_rank(const struct op *op, int numbered) {
   return op->ranks != NULL ? op->ranks[numbered] : numbered;
 }
 
+// Ops of one queue run in order: the collectives, the sends to one peer, and the receives from one.
+static inline int queue_count(int ranks) { return 1 + 2 * ranks; }
+static inline int op_queue(const struct op *op, int ranks) {
+  if (!collective_is_point_to_point(op->collective)) return 0;
+  return 1 + (op->collective == COLLECTIVE_RECV ? ranks : 0) + op->root;
+}
+
 // The call as its caller made it.
 static inline struct call_terms op_terms(const struct op *op) {
   struct call_terms terms = signature_read(op->signature, op->number);

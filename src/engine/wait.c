@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sched.h>
+#include <sys/eventfd.h>
 
 #include "base/clock.h"
 #include "link/link.h"
@@ -73,10 +74,14 @@ static bool watch_obstacle(void *list, const struct obstacle *obstacle) {
   return true;
 }
 
-static void sleep_on(struct engine *const *engines, size_t count, int64_t timeout_ns) {
+static void sleep_on(const struct alarm *alarm, struct engine *const *engines, size_t count, int64_t timeout_ns) {
   struct watchlist list;
   list.count = 0;
   list.timeout_ns = timeout_ns;
+  if (alarm != NULL) {
+    watch(&list, alarm->eventfd, POLLIN);
+    shorten(&list, alarm->longest_sleep_ns);
+  }
   for (size_t i = 0; i < count; i++) {
     watch(&list, engines[i]->setup.fabric->doorbell.fd, POLLIN);
     engine_visit_obstacles(engines[i], watch_obstacle, &list);
@@ -84,13 +89,14 @@ static void sleep_on(struct engine *const *engines, size_t count, int64_t timeou
   }
   struct timespec timeout = clock_timespec(list.timeout_ns);
   if (ppoll(list.fds, list.count, &timeout, NULL) <= 0) return;
+  if (alarm != NULL) eventfd_read(alarm->eventfd, &(eventfd_t){0});
   for (size_t i = 0; i < count; i++) doorbell_drain(&engines[i]->setup.fabric->doorbell);
 }
 
 // A ring clears the request for one, so it is renewed, and the caller polls once more, before every sleep.
 static void doze(struct waiter *waiter, struct engine *const *engines, size_t count, int64_t waited_ns) {
   if (waiter->phase == WAITER_ASLEEP) {
-    sleep_on(engines, count,
+    sleep_on(waiter->alarm, engines, count,
              waited_ns < YIELD_NS + NAP_NS ? NAP_NS
              : waited_ns < LONG_SLEEP_NS   ? SLEEP_NS
                                            : LONG_SLEEP_NS);
@@ -99,7 +105,7 @@ static void doze(struct waiter *waiter, struct engine *const *engines, size_t co
   }
   for (size_t i = 0; i < count; i++) {
     fabric_set_asleep(engines[i]->setup.fabric, true);
-    engines[i]->setup.on_stall(engines[i]->setup.context, waited_ns);
+    if (waiter->alarm == NULL) engines[i]->setup.on_stall(engines[i]->setup.context, waited_ns);
   }
   waiter->phase = WAITER_ASLEEP;
 }
@@ -121,9 +127,9 @@ void waiter_idle(struct waiter *waiter, struct engine *const *engines, size_t co
   }
 }
 
-void waiter_rouse(struct engine *const *engines, size_t count) {
+void waiter_rouse(const struct waiter *waiter, struct engine *const *engines, size_t count) {
   for (size_t i = 0; i < count; i++) {
     fabric_set_asleep(engines[i]->setup.fabric, false);
-    engines[i]->setup.on_stall(engines[i]->setup.context, 0);
+    if (waiter->alarm == NULL) engines[i]->setup.on_stall(engines[i]->setup.context, 0);
   }
 }

@@ -2,8 +2,15 @@
 #pragma once
 #include "engine/engine.h"
 
+// What else ends the sleep of a thread that serves many callers. Such a thread calls each engine's on_stall itself.
+struct alarm {
+  int eventfd;
+  int64_t longest_sleep_ns;
+};
+
 // Zeroed at the start of each call.
 struct waiter {
+  const struct alarm *alarm;  // NULL on a caller's thread
   unsigned polls;
   int64_t since_ns;
   enum { WAITER_SPINNING, WAITER_YIELDING, WAITER_DROWSY, WAITER_ASLEEP } phase;
@@ -12,12 +19,12 @@ struct waiter {
 // Call after a round in which no engine moved.
 void waiter_idle(struct waiter *waiter, struct engine *const *engines, size_t count);
 
-void waiter_rouse(struct engine *const *engines, size_t count);
+void waiter_rouse(const struct waiter *waiter, struct engine *const *engines, size_t count);
 
 // Call after a round in which one did, or failed.
 static inline void waiter_reset(struct waiter *waiter, struct engine *const *engines, size_t count) {
-  if (waiter->phase >= WAITER_DROWSY) waiter_rouse(engines, count);
-  *waiter = (struct waiter){0};
+  if (waiter->phase >= WAITER_DROWSY) waiter_rouse(waiter, engines, count);
+  *waiter = (struct waiter){.alarm = waiter->alarm};
 }
 
 // What a stuck engine is waiting for.

@@ -1,0 +1,15 @@
+// Hands the calls of a batch to the progress thread.
+#pragma once
+#include "comm/item.h"
+
+// Whether the call cannot simply run on the caller's thread.
+static inline bool enqueue_is_needed(const struct comm *comm, const struct call *call) {
+  return call->ordering != ORDERED_BY_CALLER || comm_is_queued(comm);
+}
+
+// Queues all the prepared items or none. The caller drives their communicators. If some must be complete on return,
+// *awaited becomes a stream to pass to enqueue_await once the communicators are released.
+MUST_USE enum status enqueue_items(struct item *items, size_t count, cudaStream_t *awaited);
+
+// Accepts NULL. A failed `status` is passed on.
+MUST_USE enum status enqueue_await(cudaStream_t awaited, enum status status);
