@@ -81,7 +81,7 @@ const char *library_folder(void) {
   static char folder[PATH_MAX];
   Dl_info library;
   // Not by a function's address: under tutti run, the preloaded drop-in has those.
-  void *handle = dlopen("libtutti.so", RTLD_NOW | RTLD_NOLOAD);
+  void *handle = dlopen(LIBRARY_SONAME, RTLD_NOW | RTLD_NOLOAD);
   if (handle == NULL || dladdr(dlsym(handle, "tuttiGetVersion"), &library) == 0 ||
       realpath(library.dli_fname, folder) == NULL)
     return ".";
