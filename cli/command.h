@@ -10,6 +10,9 @@ enum { EXIT_USAGE = 2 };
 // Each gets the arguments from its own name on, and returns the exit status.
 int command_run(int argc, char **argv);
 int command_bench(int argc, char **argv);
+int command_sweep(int argc, char **argv);
+int command_results(int argc, char **argv);
+int command_tune(int argc, char **argv);
 int command_plugin(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 
