@@ -14,6 +14,8 @@
   TEXT(NCCL_DEBUG_FILE)                        \
   TEXT(NCCL_CONF_FILE)                         \
   TEXT(NCCL_TUNER_PLUGIN)                      \
+  TEXT(NCCL_PROFILER_PLUGIN)                   \
+  TEXT(TUTTI_TRACE)                            \
   TEXT(NCCL_ALGO)                              \
   TEXT(NCCL_PROTO)                             \
   INTEGER(NCCL_MIN_NCHANNELS, 0, -2, INT_MAX)  \

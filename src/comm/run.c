@@ -75,7 +75,7 @@ enum status run_prepare(struct comm *comm, const struct call *call, int grouped,
   op->output = call->output;
   op->late_factor = call->late_factor;
   op->successor = NULL;
-  op->is_done = false;
+  op->is_done = op->observed.is_announced = false;
   reduction_init(&op->reduction, comm->kernels, call->type, call->op, comm->ranks, call->factor);
   return STATUS_OK;
 }
@@ -83,18 +83,12 @@ enum status run_prepare(struct comm *comm, const struct call *call, int grouped,
 bool run_describe_last(const struct comm *comm, tuttiCallInfo_t *out) {
   const struct last_call *last = &comm->last_call;
   if (last->number == 0) return false;
-  unsigned shared = last->framings & ~(1U << FRAMING_TCP);
-  bool used_tcp = last->framings != shared;
   *out = (tuttiCallInfo_t){
       .size = sizeof *out,
       .collective = collective_traits[last->collective].name,
-      .algorithm = last->plan.channels > 0 ? algorithm_names[schedule_algorithm(last->plan.schedule)] : "NONE",
-      .protocol = shared != 0 ? protocol_names[__builtin_ctz(shared)]
-                  : used_tcp  ? "TCP"
-                              : "NONE",
-      .transport = shared != 0 ? (used_tcp ? "SHM+TCP" : "SHM")
-                   : used_tcp  ? "TCP"
-                               : "NONE",
+      .algorithm = plan_algorithm_name(&last->plan),
+      .protocol = framings_protocol_name(last->framings),
+      .transport = framings_transport_name(last->framings),
       .chooser = last->plan.chooser,
       .number = last->number,
       .bytes = last->plan.bytes,

@@ -8,6 +8,7 @@
 #include "base/machine.h"
 #include "base/settings.h"
 #include "boot/exchange.h"
+#include "comm/observing.h"
 #include "comm/stall.h"
 #include "plugin/library.h"
 #include "tutti/tutti.h"
@@ -172,6 +173,7 @@ enum status setup_finish(struct comm *comm, const struct own_settings *own, int 
   TRY(hosts_discover(comm->member, own->may_share_memory, least_crowding, &comm->hosts, &arena));
   comm->id = hash_mix(0, comm->member->peers[0].contact.token);
   TRY(start_engine(comm, arena));
+  observing_start(comm);
   struct terms *all = calloc((size_t)comm->ranks, sizeof *all);
   enum status status = all != NULL ? settle(comm, own, all) : FAIL_NO_MEMORY("the table of ranks");
   free(all);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "engine/observer.h"
 #include "engine/step.h"
 
 // When another rank fails or dies, calls in flight get this long to finish with the data that it had already given.
@@ -54,6 +55,36 @@ static void generate(const struct engine *engine, const struct op *op, int root,
   out->root = root;
   out->rereads_output = false;
   for (int i = 0; i < out->program.step_count; i++) out->rereads_output |= out->program.steps[i].src == BUFFER_OUTPUT;
+}
+
+static unsigned framings_with(const struct engine *engine, const struct op *op, const struct step *step,
+                              const struct peers *peers) {
+  const struct fabric *fabric = engine->setup.fabric;
+  bool is_reordered = engine->positions != NULL && schedule_is_by_host(op->plan.schedule);
+  unsigned framings = 0;
+  for (int round = 0; round < step->rounds; round++) {
+    for (int i = 0; i < peers->count; i++) {
+      if (peers->medium == MEDIUM_BOARD) return 1U << op->plan.protocol;
+      int peer = step_peer(step, peers, i, round);
+      if (is_reordered) peer = engine->setup.by_host[peer];
+      if (peer != fabric->rank) framings |= 1U << (fabric_is_neighbour(fabric, peer) ? op->plan.protocol : FRAMING_TCP);
+    }
+  }
+  return framings;
+}
+
+unsigned engine_foresee_framings(const struct engine *engine, const struct op *op) {
+  const struct shape *shape = &engine->setup.shape;
+  if (op->plan.schedule == SCHEDULE_COPY) return 0;
+  if (shape->hosts == 1) return 1U << op->plan.protocol;
+  if (collective_is_point_to_point(op->collective))
+    return 1U << (fabric_is_neighbour(engine->setup.fabric, op->root) ? op->plan.protocol : FRAMING_TCP);
+  struct cached_program made;
+  generate(engine, op, op->root, &made);
+  unsigned framings = 0;
+  for (const struct step *step = made.program.steps; step < made.program.steps + made.program.step_count; step++)
+    framings |= framings_with(engine, op, step, &step->from) | framings_with(engine, op, step, &step->to);
+  return framings;
 }
 
 static enum status choose_program(struct engine *engine, struct op *op) {
@@ -149,14 +180,19 @@ static enum status begin(struct engine *engine, struct op *op) {
   op->cursor_count = op->cursors_left = 0;
   op->streaming = op->is_done = false;
   op->framings = 0;
-  if (op->plan.channels == 0) return STATUS_OK;
-  if (op->late_factor != NULL)
-    memcpy(&op->reduction.factor, op->late_factor, datatype_traits[op->reduction.type].bytes);
-  TRY(choose_program(engine, op));
-  return place_cursors(engine, op);
+  if (op->plan.channels > 0) {
+    if (op->late_factor != NULL)
+      memcpy(&op->reduction.factor, op->late_factor, datatype_traits[op->reduction.type].bytes);
+    TRY(choose_program(engine, op));
+    TRY(place_cursors(engine, op));
+  }
+  if (engine_is_observed(engine)) observer_op_began(engine, op);
+  return STATUS_OK;
 }
 
 static enum status give_up(struct engine *engine, const struct op *op, enum status status) {
+  for (struct op *cut = engine->running; cut != NULL && engine_is_observed(engine); cut = cut->next)
+    observer_op_ended(engine, cut, false);
   engine->running = NULL;
   engine->failed = op;
   return status;
@@ -192,6 +228,7 @@ static enum status advance_cursor(struct engine *engine, struct op *op, struct c
   } else {
     cursor->step = NULL;
     op->cursors_left--;
+    if (engine_is_observed(engine)) observer_cursor_ended(engine, op, cursor);
   }
   return STATUS_OK;
 }
@@ -212,6 +249,7 @@ static bool is_done(const struct engine *engine, const struct op *op) {
 
 enum status engine_advance(struct engine *engine, bool *moved) {
   if (engine->running == NULL) return STATUS_OK;
+  if (engine_is_observed(engine)) observer_advancing(engine->observer);
   enum status status = check_fault(engine);
   if (status != STATUS_OK) return give_up(engine, engine->running, status);
   if (engine->setup.fabric->unflushed != NULL) *moved |= fabric_flush(engine->setup.fabric);
@@ -227,6 +265,7 @@ enum status engine_advance(struct engine *engine, bool *moved) {
     }
     *moved = op->is_done = true;
     if (op->streaming) op->reduction.kernels->finish_streaming();
+    if (engine_is_observed(engine)) observer_op_ended(engine, op, true);
     *at = op->next;
     if (op->successor == NULL) continue;
     status = begin(engine, op->successor);

@@ -30,6 +30,7 @@ struct cached_program {
 
 struct engine {
   struct engine_setup setup;
+  struct observer *observer;  // NULL unless somebody watches
   struct op *running;
   const struct op *failed;  // that was running, or about to, when the engine failed
   int64_t failing_since_ns;
@@ -55,4 +56,8 @@ MUST_USE enum status engine_start(struct engine *engine, struct op *op);
 // Runs what can run, for a bounded time, and sets *moved if anything did. After a failure the engine is idle for good.
 MUST_USE enum status engine_advance(struct engine *engine, bool *moved);
 
+// The framings that an op with work to do is going to use. It need not have started.
+unsigned engine_foresee_framings(const struct engine *engine, const struct op *op);
+
+static inline bool engine_is_observed(const struct engine *engine) { return engine->observer != NULL; }
 static inline bool engine_is_idle(const struct engine *engine) { return engine->running == NULL; }

@@ -1,6 +1,7 @@
 // One call on its way through the engine.
 #pragma once
 #include "base/signature.h"
+#include "plugin/profiler.h"
 #include "reduce/reduction.h"
 #include "sched/schedule.h"
 
@@ -16,6 +17,10 @@ struct plan {
   const char *chooser;  // who decided, for the record
 };
 
+static inline const char *plan_algorithm_name(const struct plan *plan) {
+  return plan->channels > 0 ? algorithm_names[schedule_algorithm(plan->schedule)] : "NONE";
+}
+
 // The place of one stage of one channel.
 struct cursor {
   const struct stage *stage;
@@ -28,6 +33,14 @@ struct cursor {
   const struct cursor *after;
   struct link *blocker;  // as of the last attempt
   bool blocked_sending, deserted;
+};
+
+// See engine/observer.h.
+struct observation {
+  bool is_announced;  // the caller clears it
+  uint64_t ticket;
+  int64_t start_ns;
+  struct profiler_handles handles;
 };
 
 struct op {
@@ -52,6 +65,7 @@ struct op {
   bool has_parts, streaming, is_done;
   unsigned framings;  // that this rank's links have used for it
   struct op *next;    // among those running
+  struct observation observed;
   int cursor_count, cursors_left;
   struct cursor cursors[MAX_CHANNELS * MAX_STAGES];
 };

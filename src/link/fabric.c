@@ -38,6 +38,8 @@ static int index_of(const struct fabric *fabric, int rank) {
   return found != NULL ? (int)(found - fabric->neighbours.ranks) : -1;
 }
 
+bool fabric_is_neighbour(const struct fabric *fabric, int rank) { return index_of(fabric, rank) >= 0; }
+
 static enum status set_up(struct fabric *fabric) {
   fabric->own_index = index_of(fabric, fabric->rank);
   fabric->is_gone = calloc((size_t)fabric->ranks, sizeof *fabric->is_gone);

@@ -49,6 +49,9 @@ MUST_USE enum status fabric_create(int rank, int ranks, struct neighbourhood nei
 // Accepts NULL.
 void fabric_destroy(struct fabric *fabric);
 
+// Whether links to the rank are in shared memory.
+bool fabric_is_neighbour(const struct fabric *fabric, int rank);
+
 MUST_USE enum status fabric_open_link(struct fabric *fabric, int lane, enum medium medium, int peer, struct link **out);
 
 MUST_USE static inline enum status fabric_link(struct fabric *fabric, int lane, enum medium medium, int peer,

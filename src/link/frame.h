@@ -19,6 +19,16 @@ enum readiness {
 // Frames handled by links, as counted where the bytes move.
 enum { FRAMING_TCP = PROTOCOLS, FRAMINGS };
 
+// How a set of framings, with a bit for each, is reported. One call uses at most one protocol in shared memory.
+static inline const char *framings_protocol_name(unsigned framings) {
+  return framings == 0 ? "NONE" : framings == 1U << FRAMING_TCP ? "TCP" : protocol_names[__builtin_ctz(framings)];
+}
+
+static inline const char *framings_transport_name(unsigned framings) {
+  if (framings >> FRAMING_TCP == 0) return framings == 0 ? "NONE" : "SHM";
+  return framings == 1U << FRAMING_TCP ? "TCP" : "SHM+TCP";
+}
+
 enum {
   INLINE_BYTES = 40,
   LL_CELL_BYTES = 64,

@@ -1,0 +1,26 @@
+// Records as text in Chrome's trace-event format: an array, with an event on each line.
+#pragma once
+#include "trace/record.h"
+
+enum { EVENT_BYTES = 8192, KNOWN_KINDS = 64 };
+
+// Most of an event's text is the same for every call of its kind.
+struct event_kind {
+  struct trace_call call;
+  const char *protocol, *transport;
+  uint16_t bytes;
+  char text[326];
+};
+
+struct event_writer {
+  int pid;
+  uint64_t comm;
+  struct event_kind kinds[KNOWN_KINDS];
+};
+
+// Each writes at most EVENT_BYTES at `at`, and returns their end. The beginning sets up a zeroed writer.
+char *event_write_beginning(struct event_writer *writer, char *at, const struct trace_owner *owner);
+char *event_write_call(struct event_writer *writer, char *at, const struct trace_record *record, int lane);
+
+// Its length is always the same.
+char *event_write_ending(const struct event_writer *writer, char *at, uint64_t dropped, bool is_closed);

@@ -1,0 +1,23 @@
+// A trace's file. Every write ends with a closing bracket, which the next one overwrites, so the file is whole JSON
+// whenever no write is under way. When a write fails, the file keeps what it had, and later records count as dropped.
+#pragma once
+#include "base/status.h"
+#include "trace/record.h"
+
+struct trace_file;
+
+// Makes the folder too, and never replaces a file.
+MUST_USE enum status trace_file_create(const struct trace_owner *owner, struct trace_file **out);
+
+// Accepts NULL.
+void trace_file_destroy(struct trace_file *file);
+
+void trace_file_add(struct trace_file *file, const struct trace_record *record);
+
+// Adds a record to the next save only. Nothing else may be added before that. False if there is no more room.
+bool trace_file_pencil_in(struct trace_file *file, const struct trace_record *record);
+
+// How many calls never got this far.
+void trace_file_set_dropped(struct trace_file *file, uint64_t calls);
+
+void trace_file_save(struct trace_file *file, bool is_last);

@@ -1,0 +1,20 @@
+// One rank's trace of one communicator. The caller notes each call's start and end in a ring, without waiting or
+// formatting; a thread of the trace's own pairs them up and writes the file. When the ring is full, calls are counted
+// and dropped. The library and the profiler plugin share this code.
+// Threads: one caller at a time.
+#pragma once
+#include "trace/record.h"
+
+enum { TRACE_RING_ENTRIES = 1 << 15 };  // two for each call
+
+struct trace;
+
+// After a warning, returns NULL.
+struct trace *trace_open(const struct trace_owner *owner);
+
+// Writes what is left, and frees the trace. Accepts NULL. Traces that are open when the process exits are completed.
+void trace_close(struct trace *trace);
+
+// Returns a ticket for trace_end, which is 0 if the call was dropped.
+uint64_t trace_begin(struct trace *trace, const struct trace_call *call, uint64_t number, int64_t now_ns);
+void trace_end(struct trace *trace, uint64_t ticket, const struct trace_outcome *outcome);
