@@ -13,3 +13,11 @@ foreach(name basic csv model)
   target_link_libraries(nccl-tuner-${name} PRIVATE tuner_files)
   add_dependencies(tuners nccl-tuner-${name})
 endforeach()
+
+# It takes the trace's writer from the library's archive, and may not be unloaded while that thread runs.
+file(GLOB sources CONFIGURE_DEPENDS profiler/*.c)
+add_library(nccl-profiler-tutti MODULE ${sources})
+target_include_directories(nccl-profiler-tutti PRIVATE ..)
+target_compile_options(nccl-profiler-tutti PRIVATE -fvisibility=hidden)
+target_link_libraries(nccl-profiler-tutti PRIVATE tutti_internals)
+target_link_options(nccl-profiler-tutti PRIVATE LINKER:-z,nodelete)

@@ -1,0 +1,11 @@
+add_executable(trace_player player.c)
+target_link_libraries(trace_player PRIVATE test_support tutti_internals)
+set(helpers trace_player)
+foreach(version 3 4 5 6)
+  add_library(nccl-profiler-recorder${version} MODULE recorder.c)
+  target_compile_definitions(nccl-profiler-recorder${version} PRIVATE VERSION=${version})
+  list(APPEND helpers nccl-profiler-recorder${version})
+endforeach()
+set_target_properties(${helpers} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+add_custom_target(trace_helpers DEPENDS ${helpers})
