@@ -30,44 +30,54 @@ static bool find_destination(const char *path, struct destination *out) {
   return !exists || access(path, W_OK) == 0;
 }
 
-// With no file, only tries whether the draft can be made.
-static bool replace(const struct destination *destination, const struct whole_file *file) {
+// Closes the stream.
+static bool pour(FILE *stream, whole_file_fill_fn *fill, void *context, bool syncs) {
+  bool is_done = fill(stream, context) && fflush(stream) == 0 && !ferror(stream);
+  is_done = is_done && (!syncs || fsync(fileno(stream)) == 0);
+  int error = errno;
+  if (fclose(stream) != 0 && is_done) return false;
+  errno = error;
+  return is_done;
+}
+
+// With nothing to fill it, only tries whether the draft can be made.
+static bool replace(const struct destination *destination, whole_file_fill_fn *fill, void *context) {
   char draft[PATH_MAX + 16];
   snprintf(draft, sizeof draft, "%s.XXXXXX", destination->path);
   int fd = mkstemp(draft);
   if (fd < 0) return false;
   bool is_done = fchmod(fd, destination->mode) == 0 || errno == EPERM;  // some file systems have no modes
-  for (size_t at = 0; file != NULL && is_done && at < file->bytes;) {
-    ssize_t written = write(fd, file->text + at, file->bytes - at);
-    is_done = written > 0;
-    at += (size_t)written;
-  }
-  is_done = is_done && (file == NULL || (fsync(fd) == 0 && rename(draft, destination->path) == 0));
+  FILE *stream = is_done && fill != NULL ? fdopen(fd, "w") : NULL;
+  if (fill != NULL) is_done = stream != NULL && pour(stream, fill, context, true) && !rename(draft, destination->path);
   int error = errno;
-  close(fd);
-  if (!is_done || file == NULL) unlink(draft);
+  if (stream == NULL) close(fd);
+  if (!is_done || fill == NULL) unlink(draft);
   errno = error;
   return is_done;
 }
 
-static bool write_directly(const char *path, const struct whole_file *file) {
+static bool write_directly(const char *path, whole_file_fill_fn *fill, void *context) {
   FILE *stream = fopen(path, "we");
-  if (stream == NULL) return false;
-  bool is_written = fwrite(file->text, 1, file->bytes, stream) == file->bytes;
-  return fclose(stream) == 0 && is_written;
+  return stream != NULL && pour(stream, fill, context, false);
 }
 
-static bool deliver(const char *path, const struct whole_file *file) {
+bool whole_file_write(const char *path, whole_file_fill_fn *fill, void *context) {
   struct destination destination;
-  if (strcmp(path, "-") == 0) return file == NULL || fwrite(file->text, 1, file->bytes, stdout) == file->bytes;
+  if (strcmp(path, "-") == 0) return fill == NULL || fill(stdout, context);
   if (find_destination(path, &destination) &&
-      (destination.is_replaced ? replace(&destination, file) : file == NULL || write_directly(path, file)))
+      (destination.is_replaced ? replace(&destination, fill, context)
+                               : fill == NULL || write_directly(path, fill, context)))
     return true;
   complain("cannot write %s: %s", path, strerror(errno));
   return false;
 }
 
-bool whole_file_can_write(const char *path) { return deliver(path, NULL); }
+bool whole_file_can_write(const char *path) { return whole_file_write(path, NULL, NULL); }
+
+static bool copy_text(FILE *stream, void *context) {
+  const struct whole_file *file = context;
+  return fwrite(file->text, 1, file->bytes, stream) == file->bytes;
+}
 
 bool whole_file_open(const char *path, struct whole_file *out) {
   *out = (struct whole_file){.path = path};
@@ -80,7 +90,7 @@ bool whole_file_close(struct whole_file *file) {
   bool is_whole = !ferror(file->stream);
   is_whole &= fclose(file->stream) == 0;
   if (!is_whole) complain("cannot write %s: out of memory", file->path);
-  is_whole = is_whole && deliver(file->path, file);
+  is_whole = is_whole && whole_file_write(file->path, copy_text, file);
   free(file->text);
   return is_whole;
 }

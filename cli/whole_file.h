@@ -16,3 +16,7 @@ struct whole_file {
 bool whole_file_can_write(const char *path);
 bool whole_file_open(const char *path, struct whole_file *out);
 bool whole_file_close(struct whole_file *file);
+
+// For text that may not fit in memory: `fill` writes straight to the file under its other name.
+typedef bool whole_file_fill_fn(FILE *stream, void *context);
+bool whole_file_write(const char *path, whole_file_fill_fn *fill, void *context);
