@@ -18,6 +18,7 @@ struct report {
   int ranks, nodes, timings;
   long long wrong;
   double total_bus_gbps;
+  bool was_forced;
 };
 
 struct word {
@@ -87,6 +88,10 @@ static const char *op_name(const struct row *row) {
   return pattern_reduces(row->pattern.kind) ? op_names[row->pattern.op] : "none";
 }
 
+static bool is_forced(const tuttiCallInfo_t *ran) {
+  return strcmp(ran->chooser, "model") != 0 && strcmp(ran->chooser, "fallback") != 0;
+}
+
 static void print_row(const struct row *row) {
   printf("%12zu %13zu %9s %7s %7d", row->bytes, row->pattern.count, type_names[row->pattern.type], op_name(row),
          row->pattern.root);
@@ -122,14 +127,14 @@ static void write_setting(FILE *csv, const tuttiCallInfo_t *ran) {
     fputs(may_be_forced() ? ",,," : "default,default,-1,", csv);
     return;
   }
-  bool is_forced = strcmp(ran->chooser, "model") != 0 && strcmp(ran->chooser, "fallback") != 0;
-  const char *algorithm = is_forced ? "" : "default";
-  for (int i = 0; i < TABLE_ROWS && is_forced; i++) {
+  bool forced = is_forced(ran);
+  const char *algorithm = forced ? "" : "default";
+  for (int i = 0; i < TABLE_ROWS && forced; i++) {
     if (strcmp(ran->algorithm, algorithm_names[i]) == 0) algorithm = row_names[i];
   }
-  const char *protocol = !is_forced ? "default" : strncmp(ran->transport, "SHM", 3) == 0 ? ran->protocol : "";
+  const char *protocol = !forced ? "default" : strncmp(ran->transport, "SHM", 3) == 0 ? ran->protocol : "";
   fprintf(csv, "%s,%s,%d,", lower_case(algorithm, true).text, lower_case(protocol, true).text,
-          is_forced ? ran->channels : -1);
+          forced ? ran->channels : -1);
 }
 
 static void write_what_ran(FILE *csv, const tuttiCallInfo_t *ran) {
@@ -169,6 +174,10 @@ static json_t *to_json(const struct row *row, int in_place) {
 }
 
 void report_row(struct report *report, const struct row *row) {
+  if (report->table != NULL && is_forced(&row->ran) != report->was_forced) {
+    report->was_forced = !report->was_forced;
+    printf("# Chosen by: %s\n", row->ran.chooser);
+  }
   if (report->table != NULL) print_row(row);
   for (int in_place = 0; in_place < 2 && row->timings[in_place].is_measured; in_place++) {
     report->timings++;
