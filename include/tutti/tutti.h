@@ -38,6 +38,14 @@ typedef struct {
 /* Describes the last call that finished on the communicator; of a group, its last. */
 ncclResult_t tuttiCommGetLastCall(ncclComm_t comm, tuttiCallInfo_t *info);
 
+/* A call that makes no progress for this long fails with ncclTimeout, on every rank; 0 is no limit. It is safe from any
+ * thread, and holds for calls in flight. TUTTI_TIMEOUT still applies, and descendants do not inherit this. */
+ncclResult_t tuttiCommSetTimeout(ncclComm_t comm, int64_t timeoutMs);
+
+/* While a blocking call is stuck, its own thread asks `check` about ten times a second, and after a signal. An answer
+ * other than 0 fails the communicator with ncclRemoteError. `check` may be NULL, and must not use the communicator. */
+ncclResult_t tuttiCommSetInterruptCheck(ncclComm_t comm, int (*check)(void *context), void *context);
+
 /* Host streams. Passed in place of a CUDA stream, one makes calls on host memory return at once, and run in order on a
  * progress thread. These functions are safe from any thread. A stream keeps its first failure, and runs nothing more.
  */

@@ -117,7 +117,16 @@ static enum status explain_desertion(struct comm *comm, int rank, int64_t stuck_
   return stuck_ns - watch->deserted_since_ns < patience_ns ? STATUS_OK : member_explain_absence(comm->member, rank);
 }
 
+// Only the caller's own thread asks, so the program's check cannot hold up other communicators.
+static enum status check_interrupt(struct comm *comm) {
+  const struct patience *patience = &comm->patience;
+  if (comm_is_queued(comm) || comm->config.is_non_blocking || patience->is_interrupted == NULL) return STATUS_OK;
+  if (!patience->is_interrupted(patience->context)) return STATUS_OK;
+  return FAIL(STATUS_REMOTE, "%s was interrupted", member_name(comm->member, comm->rank).text);
+}
+
 static enum status examine(struct comm *comm, int64_t stuck_ns) {
+  if (stuck_ns >= WATCH_NS) TRY(check_interrupt(comm));
   struct stall_watch *watch = &comm->stall;
   struct examination examination = {comm, .watches = stuck_ns >= WATCH_NS,
                                     .inquires = stuck_ns >= watch->next_inquiry_ns};
@@ -131,12 +140,14 @@ static enum status examine(struct comm *comm, int64_t stuck_ns) {
 
   if (examination.inquires || examination.deserted.op != NULL) TRY(inquiry_check_goodbyes(comm->member));
   if (examination.deserted.op != NULL) return explain_desertion(comm, examination.deserted.rank, stuck_ns);
-  bool times_out = stuck_ns >= watch->timeout_ns;
+  int64_t own_timeout_ns = atomic_load_explicit(&comm->patience.timeout_ns, memory_order_relaxed);
+  bool is_by_setting = stuck_ns >= watch->timeout_ns;
+  bool times_out = is_by_setting || (own_timeout_ns > 0 && stuck_ns >= own_timeout_ns);
   if (!times_out && (watch->has_warned || stuck_ns < watch->warning_ns)) return STATUS_OK;
   char text[MESSAGE_BYTES];
   describe_chain(comm, waiting, stuck_ns, text);
   if (fault_check(&comm->member->halted) != STATUS_OK) return STATUS_OK;
-  if (times_out) return FAIL(STATUS_TIMEOUT, "timed out (TUTTI_TIMEOUT): %s", text);
+  if (times_out) return FAIL(STATUS_TIMEOUT, "timed out%s: %s", is_by_setting ? " (TUTTI_TIMEOUT)" : "", text);
   NOTICE("%s", text);
   watch->has_warned = true;
   return STATUS_OK;
