@@ -102,8 +102,9 @@ static bool received(struct recipient *recipient, struct connection *connection,
     struct goodbye goodbye;
     memcpy(&goodbye, data, sizeof goodbye);
     inquiry_take_goodbye(member, peer, &goodbye);
-    note_absence(member, peer,
-                 goodbye.absence > PRESENT && goodbye.absence < ABSENCES ? goodbye.absence : ABSENT_EXITED, 0);
+    note_absence(
+        member, peer,
+        goodbye.absence > PRESENT && goodbye.absence < ABSENCES ? (enum absence)goodbye.absence : ABSENT_EXITED, 0);
   }
   return false;
 }
@@ -133,6 +134,18 @@ static void lose_root(struct member *member, const struct connection *connection
   member_fail_locked(member, status);
 }
 
+// A rank that fails to make a descendant drops the dials that it has under way. Its tombstone tells why.
+static bool is_abandoned_dial(const struct member *member, const struct connection *connection) {
+  bool was_accepted = connection->dial.contact.token == 0;
+  return was_accepted && !connection->is_greeted && member->ancestors != NULL;
+}
+
+static void dial_back(struct member *member, int peer) {
+  member_hang_up(member, peer, PURPOSE_CONTROL);
+  enum status status = member_reach(member, peer, PURPOSE_CONTROL, &(struct connection *){NULL});
+  if (status != STATUS_OK) member_fail_locked(member, status);
+}
+
 static void ended(struct recipient *recipient, struct connection *connection, enum status status) {
   struct member *member = member_of(recipient);
   enum purpose purpose = connection->dial.purpose;
@@ -144,6 +157,9 @@ static void ended(struct recipient *recipient, struct connection *connection, en
     if (!connection->is_greeted) lose_root(member, connection, status);
   } else if (status != STATUS_REMOTE) {
     member_fail_locked(member, FAIL(status, "%s: %s", member_name_locked(member, member->rank).text, status_message()));
+  } else if (purpose == PURPOSE_CONTROL && is_abandoned_dial(member, connection)) {
+    dial_back(member, peer);
+    return;
   } else if (purpose == PURPOSE_CONTROL) {
     control_ended(member, connection);
   } else if (purpose != PURPOSE_ARENA && connection->watcher.fd < 0) {

@@ -1,6 +1,8 @@
 // The handshake against peers of another version, and against those that replay what they have seen.
 #include <unistd.h>
 
+#include "boot/join.h"
+#include "comm/comm.h"
 #include "wire/peer.h"
 
 TEST(the_proof_is_siphash) {
@@ -67,6 +69,25 @@ TEST(the_root_hangs_up_on_an_oversized_message) {
   root_cancel(&id);
 }
 
+// The dial of a rank that has given a shrink up may be answered late. Only its tombstone knows who is to blame.
+TEST(an_abandoned_dial_is_no_sign_of_absence) {
+  ncclComm_t handles[2];
+  struct comm *parent;
+  struct member *child;
+  assert_int_equal(ncclCommInitAll(handles, 2, NULL), ncclSuccess);
+  assert_int_equal(handle_hold(handles[1], HOLD_SHARED, &parent), STATUS_OK);
+  assert_int_equal(member_create(parent->member->timeouts, &child), STATUS_OK);
+  assert_int_equal(join_from_parent(child, parent->member, NULL, 2, 7), STATUS_OK);
+  const struct contact *contact = &child->peers[1].contact;
+  uint64_t code;
+  peer_finish(peer_greet(contact, &child->recipient.secret, peer_hello(contact, PURPOSE_CONTROL, 0), &code));
+  assert_int_equal(code, VERDICT_WELCOME);
+  assert_false(member_knows_absence(child, 0));
+  member_destroy(child, ABSENT_DESTROYED);
+  handle_release(handles[1], HOLD_SHARED);
+  for (int rank = 0; rank < 2; rank++) assert_int_equal(ncclCommDestroy(handles[rank]), ncclSuccess);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_proof_is_siphash),
@@ -74,6 +95,7 @@ int main(void) {
       cmocka_unit_test(a_root_of_another_version_is_named),
       cmocka_unit_test(a_hello_is_good_for_one_connection),
       cmocka_unit_test(the_root_hangs_up_on_an_oversized_message),
+      cmocka_unit_test(an_abandoned_dial_is_no_sign_of_absence),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
