@@ -111,7 +111,8 @@ class Joining(ProcessTest):
         folder = self.folder()
         folder.chmod(0o755)
         shutil.copy(LAUNCHED, folder)
-        shutil.copy(BUILD / "lib" / "libtutti.so", folder)
+        for library in (BUILD / "lib").glob("libtutti.so*"):
+            shutil.copy(library, folder)
         as_nobody = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", folder / "launched")
         logged = {"NCCL_DEBUG": "INFO", "LD_LIBRARY_PATH": folder}
         ranks = [self.rank(0, 3, **logged), self.rank(1, 3, **logged), self.rank(2, 3, as_nobody, **logged)]
