@@ -32,7 +32,7 @@ endif()
 # Neither may be unloaded while its threads run.
 foreach(library tutti nccl)
   add_library(${library} SHARED $<TARGET_OBJECTS:tutti_objects>)
-  target_include_directories(${library} INTERFACE ../include)
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   target_link_options(${library} PRIVATE $<$<BOOL:${lto_options}>:-flto=auto> LINKER:-z,nodelete
                       LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)

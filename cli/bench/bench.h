@@ -38,8 +38,8 @@ struct rank_identity {
   char host[64], host_id[64];
 };
 
-// Joins the launcher's job as one rank, and returns the exit status.
-int bench_measure(const void *options);
+// Takes the options, joins the launcher's job as one rank, and returns the exit status.
+int bench_measure(const void *argument);
 
 // Rank 0's output. Opening and closing complain, and return false, if a file cannot be written.
 struct report;
