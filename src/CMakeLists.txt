@@ -38,3 +38,7 @@ foreach(library tutti nccl)
                       LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 endforeach()
 set_target_properties(nccl PROPERTIES SOVERSION 2 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/tutti)
+# A wheel has no symbolic links, and a second copy under another name could be loaded beside the first.
+if(NOT SKBUILD)
+  set_target_properties(tutti PROPERTIES SOVERSION 0)
+endif()

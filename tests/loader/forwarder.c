@@ -31,7 +31,9 @@ FORWARD(Recv, (void *buffer, size_t count, tuttiCclDataType_t datatype, int peer
 FORWARD(GroupStart, (void), )
 FORWARD(GroupEnd, (void), )
 
-const char *ncclGetErrorString(tuttiCclResult_t result) { return result == tuttiCclSuccess ? "" : "the forwarder's words"; }
+const char *ncclGetErrorString(tuttiCclResult_t result) {
+  return result == tuttiCclSuccess ? "" : "the forwarder's words";
+}
 
 tuttiCclResult_t ncclAllReduce(TUTTI_CCL_BUFFERS_, tuttiCclRedOp_t op, TUTTI_CCL_QUEUE_) {
   tuttiCclResult_t result = ((__typeof__(ncclAllReduce) *)behind("ncclAllReduce"))(BUFFERS, op, comm, stream);

@@ -4,7 +4,6 @@ import csv
 import json
 import os
 import re
-import shutil
 import sys
 import unittest
 from pathlib import Path
@@ -23,9 +22,7 @@ NVIDIA = next(CUDA.glob("lib*/libnccl.so.2"), None)
 HEADER = (ROOT / "include/tutti/loader.h").read_text()
 REQUIRED = re.findall(r"REQUIRED\([^,]+, (\w+)", HEADER)
 OPTIONAL = re.findall(r"OPTIONAL\([^,]+, (\w+)", HEADER)
-SOURCES = [ROOT / "loader" / name for name in ("open.c", "check.c", "fallback.c")]
 SEARCHED = ["libnccl.so.2", "libnccl.so", "librccl.so.1", "librccl.so", "libtutti.so.0", "libtutti.so"]
-MINGW = shutil.which("x86_64-w64-mingw32-gcc")
 
 
 def probe(*arguments, program=PROBE, **settings):
@@ -132,23 +129,6 @@ class Loader(ProcessTest):
         self.assertNotRegex(run("nm", archive).stdout, r"\bdl(open|sym)")
         compile_c(HERE / "probe.c", program, f"-I{ROOT / 'include'}", archive, "-ldl")
         self.assertIn("built with TUTTI_LOADER=OFF", probe(LIBRARY, program=program, status=1))
-
-    @unittest.skipUnless(MINGW, "MinGW is not installed; make test-packages installs it")
-    def test_compiles_for_windows(self):
-        program = self.place / "probe.exe"
-        run(
-            MINGW,
-            "-std=c11",
-            "-Wall",
-            "-Wextra",
-            "-Werror",
-            f"-I{ROOT / 'include'}",
-            HERE / "probe.c",
-            *SOURCES,
-            "-o",
-            program,
-        )
-        self.assertIn(b"exist only for Linux", program.read_bytes())
 
 
 class Bench(ProcessTest):

@@ -1,0 +1,24 @@
+# Installing, the release build and the ABI record. docs/install.md describes them.
+PREFIX ?= /usr/local
+TOOLCHAIN_PREFIX ?= $(TOOL_CACHE)/glibc-2.28
+
+.PHONY: install release check-abi record-abi test-packages
+install: all
+	cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+release:
+	@scripts/ensure-packages python3=python3 python3-venv=python3:ensurepip
+	scripts/build-release "$(TOOLCHAIN_PREFIX)" $(BUILD)/release
+
+check-abi record-abi: all
+	@scripts/ensure-packages python3=python3 binutils=nm abigail-tools=abidw
+	python3 -B scripts/check_abi.py $(BUILD)/lib/libtutti.so $(if $(filter record-abi,$@),--update)
+
+# The tests have no network, so what pip needs for a build is fetched first.
+test-packages: check-abi release
+	@scripts/ensure-packages test git=git pkgconf=pkg-config g++=c++ groff-base=groff \
+	  gcc-mingw-w64-x86-64-win32=x86_64-w64-mingw32-gcc
+	@scripts/ensure-conda "$(TORCH_PREFIX)" python=3.12 'pytorch=*=cpu_generic*'
+	@"$(TORCH_PREFIX)/bin/python" -m pip download -q -d $(BUILD)/release/work/backend scikit-build-core ninja
+	TORCH_PYTHON="$(TORCH_PREFIX)/bin/python" TOOLCHAIN="$(TOOLCHAIN_PREFIX)" TUTTI_BUILD="$(abspath $(BUILD))" \
+	  python3 -B tests/packages/test_packages.py -v $(PACKAGES_FLAGS)
