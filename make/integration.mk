@@ -1,8 +1,20 @@
-# srun, Open MPI, MPICH and torchrun, run for real inside network namespaces. INTEGRATION_FLAGS="-k srun" picks tests.
-TORCH_PREFIX ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tutti/torch
+# Other people's programs, run for real: srun, Open MPI, MPICH and torchrun inside network namespaces, and CuPy.
+# INTEGRATION_FLAGS="-k srun" picks among the launchers.
+TOOL_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tutti
+TORCH_PREFIX ?= $(TOOL_CACHE)/torch
+CUPY_PREFIX ?= $(TOOL_CACHE)/cupy
 
-.PHONY: test-integration
-test-integration: all
+.PHONY: test-integration test-launchers test-cupy
+test-integration: test-launchers test-cupy
+
+test-launchers: all
 	@scripts/ensure-launchers "$(TORCH_PREFIX)"
 	PATH="$$PATH:$(TORCH_PREFIX)/bin" TUTTI_BUILD="$(abspath $(BUILD))" \
 	  python3 -B tests/integration/test_real_launchers.py -v $(INTEGRATION_FLAGS)
+
+# CuPy's package asks for a CUDA driver, which its NCCL binding does not use.
+test-cupy: all
+	@scripts/ensure-packages python3=python3
+	@! command -v micromamba >/dev/null || \
+	  CONDA_OVERRIDE_CUDA=13.0 scripts/ensure-conda "$(CUPY_PREFIX)" python=3.12 cupy-core=14
+	CONDA_PREFIX="$(CUPY_PREFIX)" TUTTI_BUILD="$(abspath $(BUILD))" python3 -B tests/integration/test_cupy.py -v

@@ -1,0 +1,29 @@
+"""Unmodified CuPy on the drop-in library."""
+
+import os
+import sys
+import unittest
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "command"))
+
+from harness import BUILD, TUTTI, run  # noqa: E402
+
+PYTHON = Path(os.environ.get("CONDA_PREFIX", "/none"), "bin", "python")
+JOB = Path(__file__).with_name("cupy_job.py")
+PASSED = "passed on NCCL 23007\n"
+
+
+@unittest.skipUnless(
+    PYTHON.exists(), "there is no environment with CuPy; make test-cupy needs micromamba to install one"
+)
+class CuPy(unittest.TestCase):
+    def test_a_rank_in_each_process(self):
+        self.assertEqual(run(TUTTI, "run", "-n", 3, "--", PYTHON, JOB).stdout, PASSED * 3)
+
+    def test_all_ranks_in_one_process_through_the_library_path(self):
+        self.assertEqual(run(PYTHON, JOB, LD_LIBRARY_PATH=str(BUILD / "lib" / "tutti")).stdout, PASSED)
+
+
+if __name__ == "__main__":
+    unittest.main()
