@@ -1,0 +1,56 @@
+// All that tutti trace learns from its input. Its size does not depend on the number of calls.
+#pragma once
+#include "cli/trace/remarks.h"
+#include "cli/trace/tally.h"
+
+enum { LISTED_RANKS = 8, PERIODS = 64, TITLE_BYTES = 240 };
+
+// Waiting is a mean over the ranks, so it is time that the job lost.
+struct latecomer {
+  int rank;
+  const char *host;
+  uint64_t calls;  // to which it came last
+  double waiting_ns, worst_ns;
+  uint64_t worst_call;
+};
+
+struct period {
+  uint64_t calls;
+  double time_ns, waiting_ns;
+};
+
+// How the ranks of one communicator arrive at its collectives.
+struct arrivals {
+  char title[TITLE_BYTES];
+  int ranks;
+  bool shares_clock;
+  uint64_t calls;
+  double time_ns, waiting_ns;
+  struct latecomer latecomers[LISTED_RANKS];  // the costliest first
+  size_t listed;
+  uint64_t calls_per_period;
+  struct period periods[PERIODS];
+};
+
+// The first call of a communicator at which something went wrong.
+struct incident {
+  int64_t at_ns;
+  char *headline, *details;  // owned
+};
+
+struct findings {
+  struct remarks remarks;
+  size_t traces, communicators, logs;
+  size_t compared;  // communicators with traces of several ranks
+  size_t loggers;   // ranks that wrote TUNING lines
+  uint64_t records, unfinished;
+  int64_t first_ns, last_ns;
+  struct tally traced, logged;
+  struct arrivals *arrivals;  // owned
+  size_t arrival_count;
+  struct incident *incidents;  // owned
+  size_t incident_count;
+};
+
+void findings_sort(struct findings *findings);
+void findings_destroy(struct findings *findings);

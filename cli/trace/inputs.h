@@ -1,0 +1,21 @@
+// Finds the traces and logs among files and folders.
+#pragma once
+#include "cli/trace/findings.h"
+#include "cli/trace/rank_file.h"
+
+struct trace_inputs {
+  struct rank_file *files;  // owned; by communicator, and then by rank
+  size_t count;
+  void *seen;  // owned; the files that have been visited
+};
+
+// Reads logs at once, and only the headings of traces.
+void inputs_gather(struct trace_inputs *inputs, char **paths, int count, struct findings *findings);
+
+// Whether `path` is one of the traces or logs.
+bool inputs_include(const struct trace_inputs *inputs, const char *path);
+
+// How many files from `first` on belong to its communicator.
+size_t inputs_span(const struct trace_inputs *inputs, size_t first);
+
+void inputs_destroy(struct trace_inputs *inputs);

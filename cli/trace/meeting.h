@@ -1,0 +1,39 @@
+// One communicator's traces, and the ranks' records of one of its collectives.
+#pragma once
+#include "cli/trace/findings.h"
+#include "cli/trace/rank_file.h"
+
+struct roster {
+  struct rank_file *files;  // by rank; some may be missing
+  size_t count;
+  int ranks;
+  char title[TITLE_BYTES];
+  bool shares_clock;
+};
+
+// The files whose current call has one number.
+struct meeting {
+  struct rank_file **files;  // by rank
+  size_t count;
+};
+
+static inline int64_t rank_file_now_ns(const struct rank_file *file) { return file->call.start_ns + file->offset_ns; }
+
+// Only shared memory has a choice of protocols, and a rank may not have used it.
+static inline bool call_names_protocol(const struct traced_call *call) {
+  return call->protocol[0] == 'L' || call->protocol[0] == 'S';
+}
+
+static inline bool calls_agree(const struct traced_call *a, const struct traced_call *b) {
+  return a->name == b->name && a->bytes == b->bytes && a->root == b->root && a->channels == b->channels &&
+         (a->protocol == b->protocol || !call_names_protocol(a) || !call_names_protocol(b));
+}
+
+static inline bool meeting_agrees(const struct meeting *meeting) {
+  const struct traced_call *first = &meeting->files[0]->call;
+  for (size_t i = 1; i < meeting->count; i++) {
+    if (!calls_agree(first, &meeting->files[i]->call)) return false;
+    if (!call_names_protocol(first)) first = &meeting->files[i]->call;
+  }
+  return true;
+}

@@ -1,0 +1,77 @@
+#include "cli/trace/tally.h"
+
+#include <search.h>
+
+#include "base/arithmetic.h"
+#include "cli/trace/collectives.h"
+#include "cli/trace/memory.h"
+
+enum { MOST_ROWS = 20000 };
+
+static int size_class(uint64_t bytes) { return bytes > 1 ? 65 - __builtin_clzll(bytes - 1) : (int)bytes; }
+
+static int compare_words(const char *a, const char *b) { return a == b ? 0 : strcmp(a, b); }
+
+static int compare_kinds(const void *left, const void *right) {
+  const struct tally_row *a = left, *b = right;
+  int order = compare_words(a->collective, b->collective);
+  if (order == 0) order = a->ranks - b->ranks;
+  if (order == 0) order = size_class(a->most_bytes) - size_class(b->most_bytes);
+  if (order == 0) order = compare_words(a->algorithm, b->algorithm);
+  if (order == 0) order = compare_words(a->protocol, b->protocol);
+  return order != 0 ? order : compare_words(a->chooser, b->chooser);
+}
+
+void tally_add(struct tally *tally, const struct tally_row *call) {
+  struct tally_row other, **found = tfind(call, &tally->tree, compare_kinds);
+  if (found == NULL && tally->count >= MOST_ROWS) {
+    other = *call;
+    other.collective = other.algorithm = other.protocol = other.chooser = "(other)";
+    other.ranks = 0;
+    found = tfind(call = &other, &tally->tree, compare_kinds);
+  }
+  if (found == NULL) {
+    tally->rows = grow_or_exit(tally->rows, tally->count, sizeof(struct tally_row *));
+    tally->rows[tally->count] = copy_or_exit(call, sizeof *call);
+    or_exit(tsearch(tally->rows[tally->count++], &tally->tree, compare_kinds));
+    return;
+  }
+  struct tally_row *row = *found;
+  row->least_bytes = min_size(row->least_bytes, call->least_bytes);
+  row->most_bytes = max_size(row->most_bytes, call->most_bytes);
+  row->fewest_channels = min_int(row->fewest_channels, call->fewest_channels);
+  row->most_channels = max_int(row->most_channels, call->most_channels);
+  row->calls += call->calls;
+  row->predictions += call->predictions;
+  row->bytes += call->bytes;
+  row->time_ns += call->time_ns;
+  row->waiting_ns += call->waiting_ns;
+  row->moving_ns += call->moving_ns;
+  row->predicted_us += call->predicted_us;
+  row->knows_waiting |= call->knows_waiting;
+}
+
+static int compare_rows(const void *a, const void *b) { return compare_kinds(*(void *const *)a, *(void *const *)b); }
+
+void tally_sort(struct tally *tally) {
+  if (tally->count > 0) qsort(tally->rows, tally->count, sizeof(struct tally_row *), compare_rows);
+}
+
+void tally_destroy(struct tally *tally) {
+  tdestroy(tally->tree, free);
+  free(tally->rows);
+}
+
+double tally_algorithm_bandwidth(const struct tally_row *row) {
+  enum collective collective = collective_named(row->collective);
+  if (collective == COLLECTIVES || row->moving_ns <= 0) return 0;
+  return row->bytes * (collective_has_parts(collective) ? row->ranks : 1) / row->moving_ns;
+}
+
+double tally_bus_bandwidth(const struct tally_row *row) {
+  enum collective collective = collective_named(row->collective);
+  if (collective == COLLECTIVES || row->ranks == 0) return 0;
+  double others = (double)(row->ranks - 1) / row->ranks;
+  double factor = collective == COLLECTIVE_ALL_REDUCE ? 2 * others : collective_has_parts(collective) ? others : 1;
+  return tally_algorithm_bandwidth(row) * factor;
+}

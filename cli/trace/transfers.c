@@ -1,0 +1,91 @@
+#include "cli/trace/transfers.h"
+
+#include <inttypes.h>
+#include <search.h>
+
+#include "cli/trace/memory.h"
+
+enum { MOST_HALVES = 1 << 17 };
+
+struct half {
+  int sender, receiver;
+  const struct rank_file *file;
+  struct traced_call call;
+};
+
+static int compare_halves(const void *left, const void *right) {
+  const struct half *a = left, *b = right;
+  if (a->call.number != b->call.number) return a->call.number < b->call.number ? -1 : 1;
+  return a->sender != b->sender ? a->sender - b->sender : a->receiver - b->receiver;
+}
+
+static int compare_rank(const void *rank, const void *file) {
+  return *(const int *)rank - ((const struct rank_file *)file)->heading.rank;
+}
+
+static const struct rank_file *peer_of(const struct roster *roster, const struct traced_call *call) {
+  return bsearch(&call->root, roster->files, roster->count, sizeof *roster->files, compare_rank);
+}
+
+// Without another half, `absence` says why.
+static void note(struct transfers *transfers, enum gravity gravity, const struct half *half, const struct half *other,
+                 const char *absence) {
+  char *details;
+  size_t bytes;
+  FILE *stream = or_exit(open_memstream(&details, &bytes));
+  fprintf(stream, "rank %d: ", half->file->heading.rank);
+  divergence_describe_call(stream, &half->call);
+  fprintf(stream, "rank %d: %s", half->call.root, absence);
+  if (other != NULL) divergence_describe_call(stream, &other->call);
+  fclose(stream);
+  divergence_note(&transfers->divergence, gravity, half->call.start_ns + half->file->offset_ns, or_exit(details),
+                  "In %s, %s transfer %" PRIu64 " from rank %d to rank %d", transfers->roster->title,
+                  gravity == GRAVITY_DISAGREEMENT ? "the ranks diverge at" : "not all ranks finish", half->call.number,
+                  half->sender, half->receiver);
+}
+
+void transfers_add(struct transfers *transfers, const struct rank_file *file) {
+  const struct traced_call *call = &file->call;
+  int own = file->heading.rank;
+  if (transfers->has_given_up || call->root == own) return;
+  bool sends = strcmp(call->collective, "Send") == 0;
+  struct half half = {sends ? own : call->root, sends ? call->root : own, file, *call};
+  if (peer_of(transfers->roster, call) == NULL) {
+    if (call->status != TRACE_DONE) note(transfers, GRAVITY_UNFINISHED, &half, NULL, "there is no trace\n");
+    return;
+  }
+  struct half **found = tfind(&half, &transfers->halves, compare_halves);
+  if (found == NULL) {
+    or_exit(tsearch(copy_or_exit(&half, sizeof half), &transfers->halves, compare_halves));
+    transfers->has_given_up = ++transfers->count == MOST_HALVES;
+    return;
+  }
+  struct half *first = *found;
+  // After the first part of a name come the type and the algorithm.
+  if (first->call.bytes != call->bytes ||
+      strcmp(first->call.name + strcspn(first->call.name, "_"), call->name + strcspn(call->name, "_")) != 0) {
+    note(transfers, GRAVITY_DISAGREEMENT, first, &half, "");
+  } else if (first->call.status != TRACE_DONE || call->status != TRACE_DONE) {
+    note(transfers, GRAVITY_UNFINISHED, first, &half, "");
+  }
+  tdelete(&half, &transfers->halves, compare_halves);
+  transfers->count--;
+  free(first);
+}
+
+void transfers_end(struct transfers *transfers, struct findings *findings) {
+  if (transfers->has_given_up) {
+    remark_warning(&findings->remarks, "in %s, too many transfers lack their other half to match the rest",
+                   transfers->roster->title);
+  }
+  while (transfers->halves != NULL) {
+    struct half *half = *(struct half **)transfers->halves;
+    bool is_certain = !transfers->has_given_up && rank_file_is_complete(peer_of(transfers->roster, &half->call));
+    if (is_certain) note(transfers, GRAVITY_DISAGREEMENT, half, NULL, "never made its half\n");
+    if (!is_certain && half->call.status != TRACE_DONE)
+      note(transfers, GRAVITY_UNFINISHED, half, NULL, "its half is not in its trace, which is incomplete\n");
+    tdelete(half, &transfers->halves, compare_halves);
+    free(half);
+  }
+  divergence_end(&transfers->divergence, findings);
+}

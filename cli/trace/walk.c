@@ -1,0 +1,129 @@
+#include "cli/trace/walk.h"
+
+#include <inttypes.h>
+
+#include "cli/trace/memory.h"
+#include "cli/trace/timeline.h"
+#include "cli/trace/timing.h"
+#include "cli/trace/transfers.h"
+
+struct walk {
+  struct roster roster;
+  struct findings *findings;
+  FILE *timeline;
+  struct rank_file **heap;  // owned; the files that have a call, with the next to be taken on top
+  size_t waiting;
+  struct meeting meeting;
+  struct timing_sheet timing;
+  struct divergence divergence;
+  struct transfers transfers;
+};
+
+// Transfers go first and by time, which keeps their halves close. Then every rank is at a collective, or has ended.
+static bool goes_before(const struct rank_file *a, const struct rank_file *b) {
+  if (a->call.is_transfer != b->call.is_transfer) return a->call.is_transfer;
+  if (a->call.is_transfer) return rank_file_now_ns(a) < rank_file_now_ns(b);
+  return a->call.number != b->call.number ? a->call.number < b->call.number : a < b;
+}
+
+static void push(struct walk *walk, struct rank_file *file) {
+  size_t at = walk->waiting++;
+  for (; at > 0 && goes_before(file, walk->heap[(at - 1) / 2]); at = (at - 1) / 2)
+    walk->heap[at] = walk->heap[(at - 1) / 2];
+  walk->heap[at] = file;
+}
+
+static struct rank_file *pop(struct walk *walk) {
+  struct rank_file **heap = walk->heap, *top = heap[0], *last = heap[--walk->waiting];
+  size_t at = 0;
+  for (size_t child; (child = 2 * at + 1) < walk->waiting; at = child) {
+    child += child + 1 < walk->waiting && goes_before(heap[child + 1], heap[child]);
+    if (!goes_before(heap[child], last)) break;
+    heap[at] = heap[child];
+  }
+  heap[at] = last;
+  return top;
+}
+
+static void read_on(struct walk *walk, struct rank_file *file) {
+  struct findings *findings = walk->findings;
+  if (!rank_file_next(file, &findings->remarks)) return;
+  int64_t start_ns = rank_file_now_ns(file), end_ns = start_ns + file->call.duration_ns;
+  if (findings->records == 0 || start_ns < findings->first_ns) findings->first_ns = start_ns;
+  if (findings->records++ == 0 || end_ns > findings->last_ns) findings->last_ns = end_ns;
+  if (walk->timeline != NULL) timeline_add_call(walk->timeline, file);
+  push(walk, file);
+}
+
+static void take_transfer(struct walk *walk) {
+  struct rank_file *file = pop(walk);
+  if (file->call.status == TRACE_DONE) timing_add_alone(&walk->timing, file);
+  walk->findings->unfinished += file->call.status != TRACE_DONE;
+  transfers_add(&walk->transfers, file);
+  read_on(walk, file);
+}
+
+static void take_collective(struct walk *walk) {
+  struct meeting *meeting = &walk->meeting;
+  bool is_done = true;
+  meeting->count = 0;
+  for (uint64_t number = walk->heap[0]->call.number; walk->waiting > 0 && walk->heap[0]->call.number == number;) {
+    is_done &= walk->heap[0]->call.status == TRACE_DONE;
+    meeting->files[meeting->count++] = pop(walk);
+  }
+  divergence_examine(&walk->divergence, &walk->roster, meeting);
+  if (is_done && meeting_agrees(meeting)) {
+    timing_add_meeting(&walk->timing, meeting);
+  } else {
+    walk->findings->unfinished++;
+  }
+  for (size_t i = 0; i < meeting->count; i++) read_on(walk, meeting->files[i]);
+}
+
+static void make_roster(struct roster *roster, struct rank_file *files, size_t count, struct remarks *remarks) {
+  const struct trace_heading *first = &files->heading;
+  *roster = (struct roster){files, count, first->ranks, .shares_clock = first->clock != 0};
+  char run[24] = "";
+  if (files->run > 0) snprintf(run, sizeof run, "#%d", files->run + 1);
+  bool is_named = *first->comm_name != '\0';
+  snprintf(roster->title, sizeof roster->title, "communicator 0x%" PRIx64 "%s%s%s%s", first->comm, run,
+           is_named ? " (" : "", first->comm_name, is_named ? ")" : "");
+  int missing = 0;
+  for (size_t i = 0; i < count; i++) {
+    roster->shares_clock &= files[i].heading.clock == first->clock;
+    missing += files[i].heading.rank == missing;
+  }
+  if (count < (size_t)first->ranks) {
+    remark_warning(remarks, "only %zu of the %d ranks of %s have a trace; the first without one is rank %d", count,
+                   first->ranks, roster->title, missing);
+  }
+}
+
+static void walk_communicator(struct rank_file *files, size_t count, FILE *timeline, struct findings *findings) {
+  struct walk walk = {.findings = findings, .timeline = timeline, .transfers.roster = &walk.roster};
+  walk.heap = or_exit(calloc(2 * count, sizeof(struct rank_file *)));
+  walk.meeting.files = walk.heap + count;
+  make_roster(&walk.roster, files, count, &findings->remarks);
+  timing_begin(&walk.timing, &walk.roster, findings);
+  for (size_t i = 0; i < count; i++) {
+    if (timeline != NULL) timeline_add_rank(timeline, &files[i], walk.roster.title);
+    read_on(&walk, &files[i]);
+  }
+  while (walk.waiting > 0) (walk.heap[0]->call.is_transfer ? take_transfer : take_collective)(&walk);
+  timing_end(&walk.timing);
+  divergence_end(&walk.divergence, findings);
+  transfers_end(&walk.transfers, findings);
+  findings->communicators++;
+  findings->compared += count > 1;
+  free(walk.heap);
+}
+
+void walk_traces(struct trace_inputs *inputs, FILE *timeline, struct findings *findings) {
+  if (timeline != NULL) timeline_begin(timeline);
+  for (size_t i = 0; i < inputs->count; i++) inputs->files[i].track = (int)i + 1;
+  for (size_t first = 0, count; first < inputs->count; first += count) {
+    count = inputs_span(inputs, first);
+    walk_communicator(&inputs->files[first], count, timeline, findings);
+  }
+  if (timeline != NULL) timeline_end(timeline);
+}

@@ -1,0 +1,6 @@
+// Reads the traces of each communicator side by side, holding one call of each rank at a time.
+#pragma once
+#include "cli/trace/inputs.h"
+
+// Also writes the timeline, unless that is NULL.
+void walk_traces(struct trace_inputs *inputs, FILE *timeline, struct findings *findings);

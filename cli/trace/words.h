@@ -1,0 +1,9 @@
+// Names from the input, each kept once, so that equal ones are equal pointers. They are safe to print on a terminal.
+#pragma once
+#include <stddef.h>
+
+// Long ones are cut. Past some thousands, all new ones are one word that says so.
+const char *word_keep(const char *text);
+
+// Replaces control characters.
+void word_disarm(char *text);
