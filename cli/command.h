@@ -13,6 +13,7 @@ int command_bench(int argc, char **argv);
 int command_sweep(int argc, char **argv);
 int command_results(int argc, char **argv);
 int command_tune(int argc, char **argv);
+int command_trace(int argc, char **argv);
 int command_plugin(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 

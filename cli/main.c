@@ -19,6 +19,7 @@ static const struct {
     {"run", "start the ranks of a program on this machine", command_run},
     {"bench", "time a collective and check its results", command_bench},
     {"plugin", "check a tuner plugin, or show what it would choose", command_plugin},
+    {"trace", "sum up traces and logs: what ran, who was late, where ranks diverged", command_trace},
     {"doctor", "show how Tutti sees this machine and its settings", command_doctor},
 };
 
