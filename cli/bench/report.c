@@ -89,7 +89,7 @@ static const char *op_name(const struct row *row) {
 }
 
 static bool is_forced(const tuttiCallInfo_t *ran) {
-  return strcmp(ran->chooser, "model") != 0 && strcmp(ran->chooser, "fallback") != 0;
+  return ran->chooser != NULL && strcmp(ran->chooser, "model") != 0 && strcmp(ran->chooser, "fallback") != 0;
 }
 
 static void print_row(const struct row *row) {
