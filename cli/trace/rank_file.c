@@ -83,7 +83,8 @@ static void remark_on_end(struct rank_file *file, enum status status, struct rem
                    file->heading.rank);
   }
   if (file->ending.dropped > 0)
-    remark_warning(remarks, "%s lacks %" PRIu64 " calls, which its rank had to drop", file->path, file->ending.dropped);
+    remark_warning(remarks, "%s lacks %" PRIu64 " call%s, which its rank had to drop", file->path, file->ending.dropped,
+                   file->ending.dropped == 1 ? "" : "s");
 }
 
 // Files are opened only while their communicator is read, since a job may have more than a process can open.

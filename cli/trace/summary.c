@@ -76,7 +76,8 @@ static void write_logged(struct document *document, const struct findings *findi
   }
   document_table_end(document);
   if (findings->loggers > 1)
-    document_paragraph(document, "%zu ranks wrote these lines, and a call counts once for each.", findings->loggers);
+    document_paragraph(document, "These lines come from %zu ranks or runs; a call counts once for each that logged it.",
+                       findings->loggers);
   document_paragraph(document,
                      "Logs measure no times. For those, for late ranks and for divergence, trace the job with "
                      "NCCL_PROFILER_PLUGIN=libnccl-profiler-tutti.so.");
