@@ -64,7 +64,7 @@ static unsigned framings_with(const struct engine *engine, const struct op *op, 
   unsigned framings = 0;
   for (int round = 0; round < step->rounds; round++) {
     for (int i = 0; i < peers->count; i++) {
-      if (peers->medium == MEDIUM_BOARD) return 1U << op->plan.protocol;
+      if (peers == &step->to && peers->medium == MEDIUM_BOARD) return 1U << op->plan.protocol;
       int peer = step_peer(step, peers, i, round);
       if (is_reordered) peer = engine->setup.by_host[peer];
       if (peer != fabric->rank) framings |= 1U << (fabric_is_neighbour(fabric, peer) ? op->plan.protocol : FRAMING_TCP);
