@@ -8,11 +8,11 @@
 #include "plugins/readers/text.h"
 #include "plugins/readers/values.h"
 
-enum { WARNING_BYTES = 1000 };
+enum { WARNING_BYTES = 1000, MAX_SHEET_BYTES = 16 << 20 };
 
 bool sheet_open(const char *path, struct warner warner, struct sheet *out) {
   char cause[CAUSE_BYTES], message[WARNING_BYTES];
-  char *text = text_load(path, cause, sizeof cause);
+  char *text = text_load(path, MAX_SHEET_BYTES, cause, sizeof cause);
   *out = (struct sheet){path, warner, text, text, .line = 0};
   if (text != NULL) return true;
   snprintf(message, sizeof message, "cannot read %.600s: %s", path, cause);
@@ -69,8 +69,9 @@ static char *take_field(char **rest, char separator) {
 
 bool sheet_next(struct sheet *sheet, struct row *out) {
   while (sheet->rest != NULL) {
-    char *rest = strsep(&sheet->rest, "\n"), separator = find_separator(rest);
-    *out = (struct row){.line = ++sheet->line};
+    char *rest = strsep(&sheet->rest, "\n"), separator = sheet->separator;
+    if (separator == '\0') separator = find_separator(rest);
+    *out = (struct row){.line = ++sheet->line, .separator = separator};
     for (int index = 0; rest != NULL; index += index < MAX_FIELDS - 1) {
       const char *field = take_field(&rest, separator);
       if (*field != '\0') out->count = index + 1;
@@ -106,8 +107,12 @@ static void give_warning(const struct sheet *sheet, const struct complaint *comp
   for (int i = 1; i <= more && i < LISTED_LINES; i++)
     used += snprintf(others + used, sizeof others - (size_t)used, "%s %d", i > 1 ? "," : "", complaint->lines[i]);
   const char *ending = more >= LISTED_LINES ? ", ...)" : more > 0 ? ")" : "";
-  snprintf(message, sizeof message, "%.500s:%d: %s%s%s", sheet->path, complaint->lines[0], complaint->cause, others,
-           ending);
+  if (complaint->lines[0] > 0) {
+    snprintf(message, sizeof message, "%.500s:%d: %s%s%s", sheet->path, complaint->lines[0], complaint->cause, others,
+             ending);
+  } else {
+    snprintf(message, sizeof message, "%.500s: %s", sheet->path, complaint->cause);
+  }
   sheet->warner.warn(sheet->warner.context, message);
 }
 

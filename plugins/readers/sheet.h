@@ -13,6 +13,7 @@ struct warner {
 struct row {
   int line;
   int count;  // up to the last field that is not empty
+  char separator;
   const char *fields[MAX_FIELDS];
 };
 
@@ -27,6 +28,7 @@ struct sheet {
   char *text;  // owned
   char *rest;
   int line;
+  char separator;  // of every row, once the caller has set it
   struct complaint complaints[COMPLAINT_KINDS];
 };
 
@@ -45,7 +47,8 @@ static inline const char *row_field(const struct row *row, int index) {
 // `names` are spellings separated by spaces. Returns the first field that is one of them, or NO_FIELD.
 int row_find(const struct row *row, const char *names);
 
-// About the latest row. `kind` is below COMPLAINT_KINDS. Returns false, for the caller to pass on.
+// About the latest row, or the whole file if `line` is 0. `kind` is below COMPLAINT_KINDS. Returns false, for the
+// caller to pass on.
 bool sheet_complain(struct sheet *sheet, int kind, const char *format, ...) __attribute__((format(printf, 3, 4)));
 
 // Gives the warnings, in the order of their lines.

@@ -51,7 +51,7 @@ static bool simplify(unsigned char *bytes, size_t length) {
 }
 
 // Stops once past the limit. Leaves room for a terminator.
-static char *read_all(FILE *file, size_t *length) {
+static char *read_all(FILE *file, size_t most_bytes, size_t *length) {
   char *bytes = NULL;
   *length = 0;
   for (size_t room = 1 << 16;; room *= 2) {
@@ -60,21 +60,21 @@ static char *read_all(FILE *file, size_t *length) {
     bytes = larger;
     *length += fread(bytes + *length, 1, room + 1 - *length, file);
     if (ferror(file)) break;
-    if (*length <= room || *length > MAX_TEXT_BYTES) return bytes;
+    if (*length <= room || *length > most_bytes) return bytes;
   }
   free(bytes);
   return NULL;
 }
 
-char *text_load(const char *path, char *cause, size_t cause_bytes) {
+char *text_load(const char *path, size_t most_bytes, char *cause, size_t cause_bytes) {
   size_t length = 0;
   FILE *file = fopen(path, "re");
-  char *text = file != NULL ? read_all(file, &length) : NULL, buffer[128];
+  char *text = file != NULL ? read_all(file, most_bytes, &length) : NULL, buffer[128];
   if (text == NULL) snprintf(cause, cause_bytes, "%s", strerror_r(errno, buffer, sizeof buffer));
   if (file != NULL) fclose(file);
   if (text == NULL) return NULL;
-  if (length > MAX_TEXT_BYTES) {
-    snprintf(cause, cause_bytes, "it is larger than %d MiB", MAX_TEXT_BYTES >> 20);
+  if (length > most_bytes) {
+    snprintf(cause, cause_bytes, "it is larger than %zu MiB", most_bytes >> 20);
   } else if (!simplify((unsigned char *)text, length)) {
     snprintf(cause, cause_bytes, "it is not text; save it as CSV");
   } else {

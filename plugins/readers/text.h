@@ -2,8 +2,6 @@
 #pragma once
 #include <stddef.h>
 
-enum { MAX_TEXT_BYTES = 16 << 20 };
-
 // Returns the text, to be freed: without byte-order marks, with \n for every line ending, and with ASCII in place of
 // typographic spaces, quotes and minus signs. On failure returns NULL and describes the cause.
-char *text_load(const char *path, char *cause, size_t cause_bytes);
+char *text_load(const char *path, size_t most_bytes, char *cause, size_t cause_bytes);

@@ -1,0 +1,35 @@
+// What is said about a run from outside its rows: by flags, by a file's name, or by NAME=VALUE lines.
+#pragma once
+#include <getopt.h>
+
+#include "cli/results/measurement.h"
+
+// UNKNOWN where nothing is said.
+struct labels {
+  int collective, ranks, nodes;
+  struct setting setting;
+};
+#define NO_LABELS ((struct labels){UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN_SETTING})
+
+// Reads words such as all_reduce, RING_LL128, 16ch, 2x8 and baseline in a file's name, or else in its folder's.
+struct labels labels_from_path(const char *path);
+
+// The variables of NCCL that force a setting.
+struct assignments {
+  struct setting setting;
+  int least_channels, most_channels;  // 0 if not assigned
+  bool is_unclear;                    // something is forced, but not one setting
+};
+#define NO_ASSIGNMENTS ((struct assignments){.setting = UNKNOWN_SETTING})
+
+// Takes in NCCL_ALGO=Ring, PROTO=LL, "NCCL_ALGO set by environment to Ring" and the like. False if there is none.
+bool assignments_read(struct assignments *assignments, const char *text);
+
+// For getopt_long.
+#define CLUSTER_OPTIONS                                                                    \
+  {"collective", required_argument, NULL, 'C'}, {"ranks", required_argument, NULL, 'n'}, { \
+    "nodes", required_argument, NULL, 'N'                                                  \
+  }
+
+// Takes those, and 'A', 'P' and 'H' for an algorithm, a protocol and channels. Complains of a bad value.
+bool labels_parse_option(struct labels *labels, int code, const char *value);

@@ -1,0 +1,129 @@
+#include "cli/results/measurement.h"
+
+#include <ctype.h>
+
+#include "base/arithmetic.h"
+#include "cli/results/memory.h"
+#include "plugins/readers/values.h"
+
+static const char *const untuned_names[MEASURED_COLLECTIVES - TUTTI_COLLECTIVES] = {
+    "alltoall", "alltoallv", "gather", "scatter", "sendrecv", "hypercube"};
+
+struct measurement measurement_unknown(void) {
+  return (struct measurement){.collective = UNKNOWN,
+                              .ranks = UNKNOWN,
+                              .nodes = UNKNOWN,
+                              .in_place = UNKNOWN,
+                              .pipe_ops = UNKNOWN,
+                              .reg_buff = UNKNOWN,
+                              .setting = UNKNOWN_SETTING,
+                              .ran = UNKNOWN_SETTING,
+                              .asked_channels = UNKNOWN};
+}
+
+void measurements_append(struct measurements *list, const struct measurement *measurement) {
+  list->items = make_room(list->items, list->count, sizeof *list->items);
+  list->items[list->count++] = *measurement;
+}
+
+void measurements_destroy(struct measurements *list) {
+  free(list->items);
+  *list = (struct measurements){0};
+}
+
+static void write_number(FILE *stream, int number, char after) {
+  if (number != UNKNOWN) fprintf(stream, "%d", number);
+  fputc(after, stream);
+}
+
+static void write_setting(FILE *stream, struct setting setting) {
+  fprintf(stream, "%s,%s,", algorithm_word(setting.algorithm), protocol_word(setting.protocol));
+  write_number(stream, setting.channels, ',');
+}
+
+void measurements_write(FILE *stream, const struct measurements *list) {
+  static const char *const checks[] = {"", "ok", "wrong"};
+  fputs("collective,bytes,ranks,nodes,algorithm,protocol,channels,in_place,time_us,"
+        "type,op,check,ran_algorithm,ran_protocol,ran_channels,asked_channels,pipe_ops,reg_buff\n",
+        stream);
+  for (size_t i = 0; i < list->count; i++) {
+    const struct measurement *one = &list->items[i];
+    fprintf(stream, "%s,%zu,", collective_word(one->collective), one->bytes);
+    write_number(stream, one->ranks, ',');
+    write_number(stream, one->nodes, ',');
+    write_setting(stream, one->setting);
+    write_number(stream, one->in_place, ',');
+    fprintf(stream, "%.12g,%s,%s,%s,", one->time_us, one->type.text, one->op.text, checks[one->check]);
+    write_setting(stream, one->ran);
+    write_number(stream, one->asked_channels, ',');
+    write_number(stream, one->pipe_ops, ',');
+    write_number(stream, one->reg_buff, '\n');
+  }
+}
+
+int setting_compare(struct setting a, struct setting b) {
+  if (a.algorithm != b.algorithm) return a.algorithm - b.algorithm;
+  return a.protocol != b.protocol ? a.protocol - b.protocol : a.channels - b.channels;
+}
+
+struct setting_text setting_describe(struct setting setting) {
+  struct setting_text out = {"default"};
+  if (setting_is_default(setting)) return out;
+  size_t used = (size_t)snprintf(out.text, sizeof out.text, "%s/%s",
+                                 setting.algorithm >= 0 ? algorithm_word(setting.algorithm) : "any",
+                                 setting.protocol >= 0 ? protocol_word(setting.protocol) : "any");
+  if (setting.channels > 0)
+    snprintf(out.text + used, sizeof out.text - used, ", %d channel%s", setting.channels,
+             setting.channels > 1 ? "s" : "");
+  return out;
+}
+
+static const char *word_of(int number, const char *const *names) {
+  return number >= 0 ? names[number] : number == TUTTI_ANY ? "default" : "";
+}
+
+const char *collective_word(int collective) {
+  if (collective >= TUTTI_COLLECTIVES) return untuned_names[collective - TUTTI_COLLECTIVES];
+  return word_of(collective, tuner_collective_names);
+}
+
+const char *algorithm_word(int algorithm) { return word_of(algorithm, tuner_algorithm_names); }
+const char *protocol_word(int protocol) { return word_of(protocol, tuner_protocol_names); }
+
+int collective_named(const char *name) {
+  char bare[32];
+  const char *slash = strrchr(name, '/');
+  snprintf(bare, sizeof bare, "%s", slash != NULL ? slash + 1 : name);
+  char *suffix = strstr(bare, "_perf");
+  if (suffix != NULL) *suffix = '\0';
+  for (int collective = 0; collective < MEASURED_COLLECTIVES; collective++) {
+    if (value_is(bare, collective_word(collective))) return collective;
+  }
+  return UNKNOWN;
+}
+
+int algorithm_named(const char *name, bool is_tutti) {
+  int algorithm;
+  if (value_algorithm(name, &algorithm) == NULL) return algorithm;
+  if (value_is(name, "halving")) return TUTTI_ALGO_PAT;
+  if (is_tutti && value_is(name, "hier")) return TUTTI_ALGO_NVLS_TREE;
+  return is_tutti && value_is(name, "direct") ? TUTTI_ALGO_NVLS : UNKNOWN;
+}
+
+int protocol_named(const char *name) {
+  int protocol;
+  return value_protocol(name, &protocol) == NULL ? protocol : UNKNOWN;
+}
+
+struct word word_from(const char *text) {
+  static const char *const aliases[][2] = {{"float32", "float"}, {"fp32", "float"},     {"float16", "half"},
+                                           {"fp16", "half"},     {"float64", "double"}, {"bf16", "bfloat16"}};
+  struct word word = {""};
+  for (size_t used = 0; *text != '\0' && used + 1 < sizeof word.text; text++) {
+    if (isalnum((unsigned char)*text) || *text == '_') word.text[used++] = (char)tolower((unsigned char)*text);
+  }
+  for (size_t i = 0; i < COUNT_OF(aliases); i++) {
+    if (strcmp(word.text, aliases[i][0]) == 0) snprintf(word.text, sizeof word.text, "%s", aliases[i][1]);
+  }
+  return word;
+}

@@ -1,0 +1,75 @@
+// One timing of one collective, the words for its parts, and the CSV form that docs/tuning.md describes.
+#pragma once
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "tutti/plugin.h"
+
+// Beside TUTTI_ANY, which stands for a choice that was left to the library.
+enum { UNKNOWN = -2 };
+
+// The collectives that no tuner is asked about follow the five of tutti/plugin.h.
+enum { MEASURED_COLLECTIVES = TUTTI_COLLECTIVES + 6, MAX_SWEPT_CHANNELS = 4096, MAX_MEASURED_RANKS = 1 << 24 };
+
+struct setting {
+  int algorithm, protocol, channels;
+};
+#define DEFAULT_SETTING ((struct setting){TUTTI_ANY, TUTTI_ANY, TUTTI_ANY})
+#define UNKNOWN_SETTING ((struct setting){UNKNOWN, UNKNOWN, UNKNOWN})
+
+// Of the whole run that a measurement belongs to.
+enum check { UNCHECKED, CHECK_OK, CHECK_WRONG };
+
+struct word {
+  char text[16];
+};
+
+// Any int may be UNKNOWN.
+struct measurement {
+  size_t bytes;
+  double time_us;
+  int collective, ranks, nodes, in_place, pipe_ops, reg_buff;
+  struct setting setting, ran;
+  int asked_channels;  // where `setting` says what ran: the bound that led to it
+  enum check check;
+  bool is_alone;  // the file shows a single rank, whatever a flag says
+  struct word type, op;
+};
+
+struct measurements {
+  struct measurement *items;  // owned
+  size_t count;
+};
+
+struct measurement measurement_unknown(void);
+void measurements_append(struct measurements *list, const struct measurement *measurement);
+void measurements_write(FILE *stream, const struct measurements *list);
+void measurements_destroy(struct measurements *list);
+
+static inline bool setting_equals(struct setting a, struct setting b) {
+  return a.algorithm == b.algorithm && a.protocol == b.protocol && a.channels == b.channels;
+}
+static inline bool setting_is_default(struct setting setting) { return setting_equals(setting, DEFAULT_SETTING); }
+static inline bool setting_is_unknown(struct setting setting) { return setting_equals(setting, UNKNOWN_SETTING); }
+int setting_compare(struct setting a, struct setting b);
+
+struct setting_text {
+  char text[64];
+};
+
+// For people: "default", "ring/ll" or "ring/ll, 4 channels".
+struct setting_text setting_describe(struct setting setting);
+
+// "default" for TUTTI_ANY, and empty for UNKNOWN.
+const char *collective_word(int collective);
+const char *algorithm_word(int algorithm);
+const char *protocol_word(int protocol);
+
+// These give UNKNOWN for a name that they do not know. A collective may be named by its nccl-tests program. Tutti's
+// DIRECT has the row of NVLS, while RCCL's Direct is an algorithm that no rule can ask for.
+int collective_named(const char *name);
+int algorithm_named(const char *name, bool is_tutti);
+int protocol_named(const char *name);
+
+// In lower case and in nccl-tests' spelling, so that the same type or operator from two sources is one.
+struct word word_from(const char *text);

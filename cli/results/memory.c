@@ -1,0 +1,29 @@
+#include "cli/results/memory.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cli/command.h"
+
+static void *or_exit(void *memory) {
+  if (memory != NULL) return memory;
+  complain("out of memory");
+  exit(EXIT_FAILURE);
+}
+
+void *allocate(size_t count, size_t item_bytes) { return or_exit(calloc(count + 1, item_bytes)); }
+
+void *make_room(void *items, size_t count, size_t item_bytes) {
+  if (items != NULL && (count & (count - 1)) != 0) return items;
+  return or_exit(reallocarray(items, 2 * count + 1, item_bytes));
+}
+
+char *format_text(const char *format, ...) {
+  char *text;
+  va_list arguments;
+  va_start(arguments, format);
+  int length = vasprintf(&text, format, arguments);
+  va_end(arguments);
+  return or_exit(length >= 0 ? text : NULL);
+}

@@ -1,0 +1,14 @@
+// Allocation for commands that can do nothing useful without it. These complain and exit instead of failing.
+#pragma once
+#include <stddef.h>
+
+#include "base/status.h"
+
+// Zero-filled.
+void *allocate(size_t count, size_t item_bytes);
+
+// Returns the array, with room for one item after its `count`. It must have grown by this function alone.
+void *make_room(void *items, size_t count, size_t item_bytes);
+
+// To be freed.
+char *format_text(const char *format, ...) PRINTF_LIKE(1);

@@ -1,0 +1,187 @@
+#include "cli/sweep/trial.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/arithmetic.h"
+#include "base/clock.h"
+#include "cli/command.h"
+#include "cli/results/input.h"
+#include "cli/results/memory.h"
+#include "plugins/readers/text.h"
+
+// The one form of name that every release of NCCL and RCCL accepts.
+#define PLUGIN "libnccl-tuner-csv.so"
+
+// A launcher needs time to end the ranks on other nodes.
+#define STOP_NS (10 * SECOND_NS)
+#define POLL_NS (200 * MILLISECOND_NS)
+enum { EXIT_NOT_FOUND = 127, EXIT_SIGNALLED = 128 };
+
+static sigset_t watched;
+static int interruption;
+
+bool trials_begin(void) {
+  static const char *const overriding[] = {"NCCL_ALGO", "NCCL_PROTO", "NCCL_TUNER_PLUGIN", "NCCL_TUNER_CONFIG_FILE"};
+  static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
+  for (size_t i = 0; i < COUNT_OF(overriding); i++) {
+    const char *value = getenv(overriding[i]);
+    if (value != NULL && *value != '\0')
+      complain("%s=%s is not passed on, since it would decide what is measured", overriding[i], value);
+    unsetenv(overriding[i]);
+  }
+  sigemptyset(&watched);
+  for (size_t i = 0; i < COUNT_OF(signals); i++) {
+    struct sigaction action;
+    if (sigaction(signals[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+      sigaddset(&watched, signals[i]);  // as under nohup
+  }
+  sigaddset(&watched, SIGCHLD);
+  signal(SIGCHLD, SIG_DFL);
+  sigprocmask(SIG_BLOCK, &watched, NULL);
+
+  char *plugin = format_text("%s/" PLUGIN, library_folder());
+  bool is_there = access(plugin, R_OK) == 0;
+  if (!is_there) complain("cannot find the csv plugin %s: %s", plugin, strerror(errno));
+  free(plugin);
+  return is_there;
+}
+
+int trials_interrupted_status(void) { return EXIT_SIGNALLED + interruption; }
+
+static _Noreturn void become_command(const struct trial *trial, const int files[3], pid_t parent) {
+  const char *path = getenv("LD_LIBRARY_PATH");
+  setpgid(0, 0);
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  if (getppid() != parent) _exit(EXIT_FAILURE);
+  for (int fd = 0; fd < 3; fd++) dup2(files[fd], fd);
+  setenv("LD_LIBRARY_PATH",
+         path != NULL && *path != '\0' ? format_text("%s:%s", path, library_folder()) : library_folder(), 1);
+  if (trial->rules != NULL) {
+    setenv("NCCL_TUNER_PLUGIN", PLUGIN, 1);
+    setenv("NCCL_TUNER_CONFIG_FILE", trial->rules, 1);
+  }
+  if (trial->logs_tuning) {
+    setenv("NCCL_DEBUG", "INFO", 1);
+    setenv("NCCL_DEBUG_SUBSYS", "INIT,TUNING", 1);
+    unsetenv("NCCL_DEBUG_FILE");
+  }
+  sigprocmask(SIG_UNBLOCK, &watched, NULL);
+  execvp(trial->command[0], trial->command);
+  fprintf(stderr, "cannot run %s: %s\n", trial->command[0], strerror(errno));
+  _exit(EXIT_NOT_FOUND);
+}
+
+static void await_signal(int64_t ns) {
+  struct timespec timeout = clock_timespec(ns);
+  int signal = sigtimedwait(&watched, NULL, &timeout);
+  if (signal > 0 && signal != SIGCHLD) interruption = signal;
+}
+
+static bool has_ended(pid_t pid) {
+  siginfo_t info = {0};
+  return waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
+}
+
+static bool is_flooded(const int files[3]) {
+  struct stat out, err;
+  return fstat(files[1], &out) == 0 && fstat(files[2], &err) == 0 && out.st_size + err.st_size > MAX_INPUT_BYTES;
+}
+
+// The leader is reaped last, so that its id cannot pass to another process while its group is being ended.
+static void supervise(const struct trial *trial, pid_t pid, const int files[3], struct trial_result *result) {
+  int64_t deadline_ns = clock_now_ns() + trial->timeout_s * SECOND_NS;
+  while (!has_ended(pid) && interruption == 0 && clock_now_ns() < deadline_ns && !is_flooded(files))
+    await_signal(POLL_NS);
+  bool is_stopped = !has_ended(pid);
+  if (is_stopped) kill(-pid, SIGTERM);
+  for (deadline_ns = clock_now_ns() + STOP_NS; !has_ended(pid) && clock_now_ns() < deadline_ns;) await_signal(POLL_NS);
+  kill(-pid, SIGKILL);
+  int how = 0;
+  waitpid(pid, &how, 0);
+  await_signal(0);  // a batch system signals the command too, which is then no failure of the setting
+  if (!is_stopped && WIFEXITED(how) && WEXITSTATUS(how) == 0) return;
+  result->end = interruption != 0 ? TRIAL_INTERRUPTED : TRIAL_FAILED;
+  if (is_flooded(files))
+    snprintf(result->cause, sizeof result->cause, "printed more than %d MiB", MAX_INPUT_BYTES >> 20);
+  else if (is_stopped)
+    snprintf(result->cause, sizeof result->cause, "timed out after %d s", trial->timeout_s);
+  else if (WIFEXITED(how))
+    snprintf(result->cause, sizeof result->cause, "exited with status %d", WEXITSTATUS(how));
+  else
+    snprintf(result->cause, sizeof result->cause, "was ended by signal %d (%s)", WTERMSIG(how),
+             strsignal(WTERMSIG(how)));
+}
+
+static void execute(const struct trial *trial, const char *out, const char *err, struct trial_result *result) {
+  // New files, since a run whose sweep was killed may still be writing to the old.
+  unlink(out);
+  unlink(err);
+  int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC;
+  int files[3] = {open("/dev/null", O_RDONLY | O_CLOEXEC), open(out, flags, 0666), open(err, flags, 0666)};
+  pid_t parent = getpid(), pid = files[0] >= 0 && files[1] >= 0 && files[2] >= 0 ? fork() : -1;
+  if (pid == 0) become_command(trial, files, parent);
+  if (pid > 0) {
+    setpgid(pid, pid);
+    supervise(trial, pid, files, result);
+  } else {
+    result->end = TRIAL_FAILED;
+    snprintf(result->cause, sizeof result->cause, "could not be started: %s", strerror(errno));
+  }
+  for (int fd = 0; fd < 3; fd++) {
+    if (files[fd] >= 0) close(files[fd]);
+  }
+}
+
+static void look_for_plugin(const char *text, struct trial_result *result) {
+  result->has_log |= strstr(text, "NCCL INFO") != NULL;
+  result->has_plugin |= strstr(text, "TUNER/csv: ") != NULL && strstr(text, " of them for ") != NULL;
+  result->has_hits |= strstr(text, " hits (") != NULL || strstr(text, " calls matched no rule") == NULL;
+}
+
+static void add_first_line(struct trial_result *result, const char *text) {
+  size_t used = strlen(result->cause);
+  text += strspn(text, " \t\n-");
+  if (*text != '\0')
+    snprintf(result->cause + used, sizeof result->cause - used, ": %.*s", (int)min_size(strcspn(text, "\n"), 200),
+             text);
+}
+
+static void judge(struct trial_result *result) {
+  for (size_t i = 0; i < result->measurements.count; i++) {
+    if (result->measurements.items[i].check == CHECK_WRONG) result->end = TRIAL_WRONG;
+  }
+  if (result->end == TRIAL_WRONG) snprintf(result->cause, sizeof result->cause, "gave wrong results");
+  if (result->end != TRIAL_PASSED || result->measurements.count > 0) return;
+  result->end = TRIAL_FAILED;
+  snprintf(result->cause, sizeof result->cause, "printed no measurements on standard output");
+}
+
+struct trial_result trial_run(const struct trial *trial, bool speaks) {
+  struct trial_result result = {.end = TRIAL_PASSED};
+  await_signal(0);
+  if (interruption != 0) return (struct trial_result){.end = TRIAL_INTERRUPTED};
+  char *out = format_text("%s.out", trial->log), *err = format_text("%s.err", trial->log), cause[80];
+  int64_t start_ns = clock_now_ns();
+  fflush(NULL);
+  execute(trial, out, err, &result);
+  result.seconds = clock_seconds(clock_now_ns() - start_ns);
+  if (result.end != TRIAL_INTERRUPTED) {
+    struct input_options options = {trial->flags, trial->setting, !speaks || result.end != TRIAL_PASSED};
+    char *text = text_load(out, MAX_INPUT_BYTES, cause, sizeof cause),
+         *errors = text_load(err, MAX_INPUT_BYTES, cause, sizeof cause);
+    if (text != NULL) look_for_plugin(text, &result);
+    if (text != NULL) input_read_text(out, text, &options, &result.measurements, &result.is_tutti);
+    judge(&result);
+    if (errors != NULL && result.end == TRIAL_FAILED) add_first_line(&result, errors);
+    free(errors);
+  }
+  free(err);
+  free(out);
+  return result;
+}

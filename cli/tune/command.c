@@ -1,0 +1,286 @@
+// tutti tune
+#include "cli/command.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <math.h>
+#include <unistd.h>
+
+#include "cli/launch.h"
+#include "cli/results/input.h"
+#include "cli/results/memory.h"
+#include "cli/sweep/folder.h"
+#include "cli/sweep/sweep.h"
+#include "cli/tune/verify.h"
+#include "cli/whole_file.h"
+#include "plugins/readers/values.h"
+
+static const char help[] =
+    "Usage: tutti tune INPUT... [-o RULES] [OPTION]... [--verify -- COMMAND [ARGUMENT]...]\n"
+    "       tutti tune -n N [-o RULES] [OPTION]...\n"
+    "\n"
+    "Writes the few rules that beat the default by more than the noise, for the csv plugin or RCCL's built-in\n"
+    "tuner, and prints the gain to expect. An INPUT is a folder from tutti sweep, or any file or folder that\n"
+    "tutti results reads. With no INPUT, it sweeps Tutti with N ranks on this machine and verifies the rules,\n"
+    "in about a minute.\n"
+    "\n"
+    "  -o, --output RULES     the rule file (default: none, but rules.csv with no INPUT)\n"
+    "      --min-gain PERCENT the least that a rule must gain over its range (default 5)\n"
+    "      --model FILE       also fit a model for the model plugin, and try it on sizes left out\n"
+    "      --html FILE        also write a page with charts\n"
+    "      --verify           run COMMAND with and without the rules, and drop those that do not hold up\n"
+    "      --repeats N        pairs of such runs (default 5)\n"
+    "      --timeout S        seconds for one run (default 600)\n"
+    "      --type TYPE, --op OP\n"
+    "                         use only the measurements of this type or operator\n"
+    "      --collective NAME, -n, --ranks N, --nodes N\n"
+    "                         override what the inputs say; with no INPUT, what to measure (default allreduce)\n"
+    "      --seconds S        with no INPUT, how long to sweep (default 45)\n"
+    "  -h, --help             show this text\n"
+    "\n"
+    "Examples:\n"
+    "  tutti tune -n 4\n"
+    "  tutti tune sweep -o rules.csv --html report.html\n"
+    "  tutti tune sweep -o rules.csv --verify -- srun -N 2 --ntasks-per-node 8 all_reduce_perf -b 8 -e 1G -f 2\n"
+    "  tutti tune default.log ring_ll.log tree_ll.log --model model.txt\n";
+
+enum output { RULES, MODEL, PAGE, OUTPUTS };
+enum { KEEP_GOING = -1, MOST_LOCAL_ROUNDS = 15 };
+
+struct options {
+  char **inputs;
+  int input_count, seconds;
+  const char *outputs[OUTPUTS];
+  struct word type, op;
+  double least_gain;
+  bool verifies;
+  struct verification verification;
+};
+
+static bool parse_gain(const char *text, double *out) {
+  char *end;
+  double percent = strtod(text, &end);
+  *out = log1p(percent / 100);
+  if (end > text && (*end == '\0' || strcmp(end, "%") == 0) && percent >= 0 && percent <= 1e6) return true;
+  usage_error("--min-gain takes a percentage such as 5, not '%s'", text);
+  return false;
+}
+
+static bool parse_option(int code, struct options *options) {
+  switch (code) {
+    case 1: options->inputs[options->input_count++] = optarg; return true;
+    case 'o': options->outputs[RULES] = optarg; return true;
+    case 'M': options->outputs[MODEL] = optarg; return true;
+    case 'W': options->outputs[PAGE] = optarg; return true;
+    case 'Y': options->type = word_from(optarg); return true;
+    case 'O': options->op = word_from(optarg); return true;
+    case 'V': return options->verifies = true;
+    case 'G': return parse_gain(optarg, &options->least_gain);
+    case 'r': return parse_number_option("--repeats", optarg, 2, 1000, &options->verification.repeats);
+    case 'T': return parse_number_option("--timeout", optarg, 1, INT_MAX, &options->verification.timeout_s);
+    case 'S': return parse_number_option("--seconds", optarg, 1, INT_MAX, &options->seconds);
+    default: return labels_parse_option(&options->verification.flags, code, optarg);
+  }
+}
+
+static int read_options(int argc, char **argv, struct options *options) {
+  static const struct option table[] = {CLUSTER_OPTIONS,
+                                        {"output", required_argument, NULL, 'o'},
+                                        {"min-gain", required_argument, NULL, 'G'},
+                                        {"model", required_argument, NULL, 'M'},
+                                        {"html", required_argument, NULL, 'W'},
+                                        {"verify", no_argument, NULL, 'V'},
+                                        {"repeats", required_argument, NULL, 'r'},
+                                        {"timeout", required_argument, NULL, 'T'},
+                                        {"type", required_argument, NULL, 'Y'},
+                                        {"op", required_argument, NULL, 'O'},
+                                        {"seconds", required_argument, NULL, 'S'},
+                                        {"help", no_argument, NULL, 'h'},
+                                        {0}};
+  for (int code; (code = getopt_long(argc, argv, "-:o:n:h", table, NULL)) != -1;) {
+    if (code == 'h') return fputs(help, stdout) < 0;
+    if (code == '?' || code == ':') return option_error(code, argv);
+    if (!parse_option(code, options)) return EXIT_USAGE;
+  }
+  if (options->verifies && optind < argc) options->verification.command = argv + optind;
+  while (!options->verifies && optind < argc) options->inputs[options->input_count++] = argv[optind++];
+  const struct labels *flags = &options->verification.flags;
+  if (options->input_count > 0) {
+    bool lacks_command = options->verifies && options->verification.command == NULL;
+    return lacks_command ? usage_error("--verify needs the benchmark after --") : KEEP_GOING;
+  }
+  if (flags->ranks == UNKNOWN) return usage_error("name the measurements, or tune Tutti on this machine with -n RANKS");
+  if (flags->ranks < 2 || flags->ranks > MAX_LOCAL_RANKS)
+    return usage_error("-n must be from 2 to %d: one rank has nothing to tune", MAX_LOCAL_RANKS);
+  if (flags->nodes > 1)
+    return usage_error("with no input there is one node; for more, use tutti sweep with a launcher");
+  if (flags->collective >= TUTTI_COLLECTIVES)
+    return usage_error("tuners are not asked about %s", collective_word(flags->collective));
+  return KEEP_GOING;
+}
+
+static bool is_foreign_file(const char *path) {
+  char start[sizeof RULE_FILE_MARK] = "";
+  FILE *file = fopen(path, "re");
+  bool is_foreign = file != NULL && fgets(start, sizeof start, file) != NULL && strcmp(start, RULE_FILE_MARK) != 0;
+  if (file != NULL) fclose(file);
+  return is_foreign;
+}
+
+// Before anything is measured.
+static int check_outputs(struct options *options) {
+  const char **outputs = options->outputs;
+  if (options->input_count == 0 && outputs[RULES] == NULL) {
+    outputs[RULES] = "rules.csv";
+    if (is_foreign_file(outputs[RULES]))
+      return usage_error("rules.csv was not written by tutti tune; name the rule file with -o");
+  }
+  for (enum output output = 0; output < OUTPUTS; output++) {
+    const char *path = outputs[output];
+    if (path == NULL) continue;
+    for (enum output other = 0; other < output; other++) {
+      if (outputs[other] != NULL && strcmp(outputs[other], path) == 0)
+        return usage_error("two outputs both name %s", path);
+    }
+    if (input_includes(options->inputs, options->input_count, path))
+      return usage_error("the input %s would be overwritten", path);
+    if (!whole_file_can_write(path)) return EXIT_FAILURE;
+  }
+  return KEEP_GOING;
+}
+
+static bool read_grids(const struct options *options, struct grids *out) {
+  struct input_options input = PLAIN_INPUT;
+  struct measurements all = {0};
+  input.flags = options->verification.flags;
+  bool is_read = input_read(options->inputs, options->input_count, &input, &all) != INPUT_UNREADABLE;
+  size_t kept = 0;
+  for (size_t i = 0; i < all.count; i++) {
+    const struct measurement *one = &all.items[i];
+    bool is_wanted = (*options->type.text == '\0' || strcmp(one->type.text, options->type.text) == 0) &&
+                     (*options->op.text == '\0' || strcmp(one->op.text, options->op.text) == 0);
+    if (is_wanted) all.items[kept++] = *one;
+  }
+  if (kept == 0 && all.count > 0) complain("no measurement has that type and operator");
+  all.count = kept;
+  if (is_read) *out = grids_create(&all);
+  if (is_read && out->count == 0) complain("nothing here can be tuned, so nothing is written");
+  measurements_destroy(&all);
+  return out->count > 0;
+}
+
+static bool write_output(enum output output, const char *path, struct tuning *tuning) {
+  struct whole_file file;
+  if (path == NULL) return true;
+  if (!whole_file_open(path, &file)) return false;
+  if (output == MODEL) {
+    tuning->qualities = allocate(tuning->grids.count, sizeof *tuning->qualities);
+    model_write(file.stream, &tuning->grids, tuning->least_gain, tuning->qualities);
+  } else {
+    (output == RULES ? report_rules : report_page)(file.stream, tuning);
+  }
+  return whole_file_close(&file);
+}
+
+static bool publish(const struct options *options, struct tuning *tuning) {
+  FILE *stream = stdout;
+  bool is_written = true;
+  for (enum output output = 0; output < OUTPUTS; output++) {
+    is_written &= write_output(output, options->outputs[output], tuning);
+    if (options->outputs[output] != NULL && strcmp(options->outputs[output], "-") == 0) stream = stderr;
+  }
+  report_text(stream, tuning);
+  const char *warnings[MAX_WARNINGS + 1], *rules = options->outputs[RULES];
+  if (is_written && rules != NULL && stream == stdout) {
+    char *path = realpath(rules, NULL);
+    if (tuning->ranges.count == 0)
+      printf("%s has no rules.\n", rules);
+    else
+      printf("\nTo use them: NCCL_TUNER_PLUGIN=libnccl-tuner-csv.so NCCL_TUNER_CONFIG_FILE=%s\n",
+             path != NULL ? path : rules);
+    free(path);
+  }
+  fflush(stream);
+  report_find_warnings(tuning, warnings);
+  for (const char **warning = warnings; *warning != NULL; warning++) complain("warning: %s", *warning);
+  return is_written;
+}
+
+static int tune(const struct options *options) {
+  struct tuning tuning = {.least_gain = options->least_gain};
+  int status = read_grids(options, &tuning.grids) ? EXIT_SUCCESS : EXIT_FAILURE;
+  for (size_t i = 0; i < tuning.grids.count; i++)
+    search_ranges(&tuning.grids.items[i], tuning.least_gain, &tuning.ranges);
+  if (options->verification.command != NULL && tuning.ranges.count > 0)
+    status = trials_begin() ? verify_ranges(&options->verification, &tuning) : EXIT_FAILURE;
+  if (status == EXIT_SUCCESS && !publish(options, &tuning)) status = EXIT_FAILURE;
+  free(tuning.qualities);
+  free(tuning.ranges.items);
+  grids_destroy(&tuning.grids);
+  return status;
+}
+
+static int tune_this_machine(struct options options) {
+  const struct labels *flags = &options.verification.flags;
+  const char *scratch = getenv("TMPDIR"),
+             *collective = collective_word(flags->collective >= 0 ? flags->collective : TUTTI_ALL_REDUCE);
+  char *folder = format_text("%s/tutti-tune-XXXXXX", scratch != NULL && *scratch != '\0' ? scratch : "/tmp");
+  char *program = realpath("/proc/self/exe", NULL), *ranks = format_text("%d", flags->ranks);
+  char *command[] = {program,
+                     "bench",
+                     (char *)collective,
+                     "-n",
+                     ranks,
+                     "-b",
+                     "16",
+                     "-e",
+                     "4M",
+                     "-f",
+                     "4",
+                     "--csv",
+                     "-",
+                     "-d",
+                     *options.type.text != '\0' ? options.type.text : "float",
+                     "-o",
+                     *options.op.text != '\0' ? options.op.text : "sum",
+                     NULL};
+  int status = EXIT_FAILURE;
+  if (program == NULL || mkdtemp(folder) == NULL) {
+    complain("cannot make the folder %s: %s", folder, strerror(errno));
+  } else {
+    struct sweep_options sweep = {folder,
+                                  command,
+                                  NO_LABELS,
+                                  .repeats = MOST_LOCAL_ROUNDS,
+                                  .timeout_s = options.verification.timeout_s,
+                                  .budget_s = options.seconds,
+                                  .is_brief = true};
+    status = trials_begin() ? sweep_run(&sweep) : EXIT_FAILURE;
+    options.inputs = &folder;
+    options.input_count = 1;
+    options.type = options.op = word_from("");
+    if (options.verification.command == NULL) options.verification.command = command;
+    if (status == EXIT_SUCCESS) status = tune(&options);
+    if (status == EXIT_FAILURE)
+      complain("the sweep is kept in %s", folder);
+    else
+      folder_remove(folder);
+  }
+  free(ranks);
+  free(program);
+  free(folder);
+  return status;
+}
+
+int command_tune(int argc, char **argv) {
+  struct options options = {allocate((size_t)argc, sizeof *options.inputs), .seconds = 45, .least_gain = log(1.05),
+                            .verification = {.flags = NO_LABELS, .repeats = 5, .timeout_s = DEFAULT_TIMEOUT_S}};
+  int status = read_options(argc, argv, &options);
+  if (status == KEEP_GOING) status = check_outputs(&options);
+  const char *rules = options.outputs[RULES];
+  options.verification.beside =
+      rules != NULL && strcmp(rules, "-") != 0 && strncmp(rules, "/dev/", 5) != 0 ? rules : "rules";
+  if (status == KEEP_GOING) status = options.input_count > 0 ? tune(&options) : tune_this_machine(options);
+  free(options.inputs);
+  return status;
+}

@@ -1,0 +1,158 @@
+#include "cli/tune/report.h"
+
+#include <math.h>
+
+#include "base/arithmetic.h"
+#include "cli/chart/chart.h"
+#include "cli/results/memory.h"
+
+const char *const report_gain_titles[] = {"size", "default, us", "rule",         "with it, us",
+                                          "gain", "noise",       "best measured"};
+
+static void write_rule(FILE *stream, const struct range *range) {
+  const struct grid *grid = range->grid;
+  struct setting setting = range_setting(range);
+  fprintf(stream, "%s,%zu,%zu,%s,%s,%d,%d,%d", collective_word(grid->collective), range->min_bytes, range->max_bytes,
+          setting.algorithm >= 0 ? algorithm_word(setting.algorithm) : "-1",
+          setting.protocol >= 0 ? protocol_word(setting.protocol) : "-1", setting.channels, grid->nodes, grid->ranks);
+  if (grid->pipe_ops != UNKNOWN || grid->reg_buff != UNKNOWN)
+    fprintf(stream, ",%d,%d", max_int(grid->pipe_ops, TUTTI_ANY), max_int(grid->reg_buff, TUTTI_ANY));
+  fputc('\n', stream);
+}
+
+// Other readers take a comment only at the start of a line.
+void report_rules(FILE *stream, const struct tuning *tuning) {
+  fputs(RULE_FILE_MARK "\n# collective,min_bytes,max_bytes,algorithm,protocol,channels,nNodes,nRanks\n", stream);
+  if (tuning->ranges.count == 0) fputs("# No rules: the default is right.\n", stream);
+  for (size_t i = 0; i < tuning->ranges.count; i++) {
+    const struct range *range = &tuning->ranges.items[i];
+    fprintf(stream, "# %.2fx as fast as the default", exp(range->gain));
+    fprintf(stream, isnan(range->verified_gain) ? "\n" : ", and %.2fx when verified\n", exp(range->verified_gain));
+    write_rule(stream, range);
+  }
+}
+
+// The grid's setting_count if none beats the default.
+static size_t find_best(const struct grid *grid, size_t size, double *gain) {
+  size_t best = grid->setting_count;
+  *gain = 0;
+  for (size_t setting = 0; setting < grid->setting_count; setting++) {
+    if (grid_cell(grid, setting, size)->gain > *gain) best = setting, *gain = grid_cell(grid, setting, size)->gain;
+  }
+  return best;
+}
+
+char *report_verdict(const struct tuning *tuning, const struct grid *grid) {
+  double sum = 0, best_sum = 0, worst = 0, best, sizes = (double)grid->size_count;
+  size_t rules = 0;
+  for (size_t size = 0; size < grid->size_count; size++) {
+    const struct range *range = ranges_find(&tuning->ranges, grid, size);
+    find_best(grid, size, &best);
+    best_sum += best;
+    if (range == NULL) continue;
+    rules += size == range->first;
+    sum += grid_cell(grid, range->setting, size)->gain;
+    worst = fmin(worst, grid_cell(grid, range->setting, size)->gain);
+  }
+  if (rules == 0) {
+    return format_text(
+        "The default is right, as far as these measurements show: no setting %s by %g%% and beyond the noise.",
+        tuning->dropped > 0 ? "held up in beating it" : "beats it", 100 * expm1(tuning->least_gain));
+  }
+  return format_text("%zu rule%s %.3fx the default's speed over %zu sizes (geometric mean), and at worst %.3fx. The "
+                     "best at each size would give %.3fx.",
+                     rules, rules > 1 ? "s give" : " gives", exp(sum / sizes), grid->size_count, exp(worst),
+                     exp(best_sum / sizes));
+}
+
+char *report_model_verdict(const struct tuning *tuning, const struct grid *grid) {
+  if (tuning->qualities == NULL) return NULL;
+  const struct model_quality *quality = &tuning->qualities[grid - tuning->grids.items];
+  if (isnan(quality->gain))
+    return format_text("The model leaves this out: it needs three sizes, and has no terms for numPipeOps or regBuff.");
+  if (isnan(quality->median_error)) return format_text("The sizes are too far apart to try the model on one left out.");
+  return format_text("On sizes left out of its fit, the model's error is %.1f%% (median; 90th percentile %.1f%%), and "
+                     "its choices give %.3fx, at worst %.3fx.",
+                     100 * quality->median_error, 100 * quality->high_error, exp(quality->gain),
+                     exp(quality->worst_gain));
+}
+
+void report_find_warnings(const struct tuning *tuning, const char *out[MAX_WARNINGS + 1]) {
+  bool forces_ll128 = false, is_partial = false, lacks_repeats = false, has_types = false, is_unverified = false,
+       is_verified = tuning->dropped > 0;
+  for (size_t i = 0; i < tuning->ranges.count; i++) {
+    const struct range *range = &tuning->ranges.items[i];
+    forces_ll128 |= range_setting(range).protocol == TUTTI_PROTO_LL128;
+    is_partial |= range_setting(range).algorithm < 0 || range_setting(range).protocol < 0;
+    *(isnan(range->verified_gain) ? &is_unverified : &is_verified) = true;
+  }
+  for (size_t i = 0; i < tuning->grids.count; i++) {
+    const struct grid *grid = &tuning->grids.items[i];
+    lacks_repeats |= !grid->has_repeats;
+    has_types |= grid->has_several_types;
+    for (size_t setting = 0; tuning->qualities != NULL && setting < grid->setting_count; setting++)
+      forces_ll128 |= grid->settings[setting].protocol == TUTTI_PROTO_LL128;
+  }
+  if (forces_ll128)
+    *out++ = "Forcing LL128 is unsafe where NCCL or RCCL itself turns it off: on such hardware it corrupts data "
+             "silently. Do not set NCCL_PROTO to make a tuner's choice of it apply.";
+  if (is_partial)
+    *out++ = "A rule has -1 for its algorithm or protocol, since the input does not tell what ran. Only Tutti's csv "
+             "plugin reads that; tutti sweep measures whole settings.";
+  if (lacks_repeats && !is_verified)
+    *out++ = "Without repeats, the noise is judged from neighbouring sizes, and a run that was slow throughout cannot "
+             "be told from a slow setting. Repeat the runs, or use --verify.";
+  if (has_types)
+    *out++ =
+        "A tuner is not told the type or the operator, so each gain is that of the worst. --type and --op choose one.";
+  if (is_verified && is_unverified)
+    *out++ = "Some rules are not verified, since the command did not run their collective, cluster and sizes.";
+  *out = NULL;
+}
+
+#define PRINT_CELL(cell, ...) snprintf((cell).text, sizeof(cell).text, __VA_ARGS__)
+
+void report_gain_row(const struct tuning *tuning, const struct grid *grid, size_t size,
+                     struct setting_text out[GAIN_COLUMNS]) {
+  const struct range *range = ranges_find(&tuning->ranges, grid, size);
+  double best_gain, time_us = grid->default_us[size];
+  size_t best = find_best(grid, size, &best_gain);
+  memset(out, 0, GAIN_COLUMNS * sizeof *out);
+  PRINT_CELL(out[0], "%s", chart_label((double)grid->sizes[size], CHART_BYTES).text);
+  PRINT_CELL(out[1], "%.2f", time_us);
+  PRINT_CELL(out[2], "%s", range != NULL ? setting_describe(range_setting(range)).text : "-");
+  PRINT_CELL(out[6], "default");
+  if (best < grid->setting_count) {
+    PRINT_CELL(out[5], "%.1f%%", 100 * grid_cell(grid, range != NULL ? range->setting : best, size)->error);
+    PRINT_CELL(out[6], "%.2fx %s", exp(best_gain), setting_describe(grid->settings[best]).text);
+  }
+  if (range == NULL) return;
+  double gain = grid_cell(grid, range->setting, size)->gain;
+  PRINT_CELL(out[3], "%.2f", time_us * exp(-gain));
+  PRINT_CELL(out[4], "%.2fx", exp(gain));
+}
+
+static void print_row(FILE *stream, const char *const cells[GAIN_COLUMNS]) {
+  fprintf(stream, "%10s %12s  %-24s %12s %7s %7s  %s\n", cells[0], cells[1], cells[2], cells[3], cells[4], cells[5],
+          cells[6]);
+}
+
+void report_text(FILE *stream, const struct tuning *tuning) {
+  for (const struct grid *grid = tuning->grids.items; grid < tuning->grids.items + tuning->grids.count; grid++) {
+    fprintf(stream, "%s: the default and %zu other setting%s\n", grid_title(grid).text, grid->setting_count,
+            grid->setting_count > 1 ? "s" : "");
+    print_row(stream, report_gain_titles);
+    for (size_t size = 0; size < grid->size_count; size++) {
+      struct setting_text row[GAIN_COLUMNS];
+      const char *cells[GAIN_COLUMNS];
+      report_gain_row(tuning, grid, size, row);
+      for (int column = 0; column < GAIN_COLUMNS; column++) cells[column] = row[column].text;
+      print_row(stream, cells);
+    }
+    char *verdict = report_verdict(tuning, grid), *model = report_model_verdict(tuning, grid);
+    fprintf(stream, "%s\n%s%s\n", verdict, model != NULL ? model : "", model != NULL ? "\n" : "");
+    free(model);
+    free(verdict);
+  }
+  for (size_t i = 0; i < tuning->ranges.count; i++) write_rule(stream, &tuning->ranges.items[i]);
+}

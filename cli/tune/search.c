@@ -1,0 +1,132 @@
+#include "cli/tune/search.h"
+
+#include <math.h>
+
+#include "cli/results/memory.h"
+
+static const double MOST_LOSS = 0.02;         // at any one size of a rule
+static const double RUN_OFFSET = 0.012;       // by which two whole runs are taken to differ, where no repeats show it
+static const double MOST_SINGLE_SHARE = 0.8;  // of the evidence, from a size without repeats: it may be an outlier
+
+// Sums over a run of sizes.
+struct evidence {
+  double sizes, gain, error, score;
+  bool is_repeated;
+};
+
+static void add_cell(struct evidence *evidence, const struct cell *cell, double sigmas) {
+  double score = cell->gain / cell->error;
+  evidence->is_repeated = cell->is_repeated && (evidence->is_repeated || evidence->sizes == 0);
+  evidence->sizes++;
+  evidence->gain += cell->gain;
+  evidence->error += cell->error;
+  evidence->score += cell->is_repeated ? score : fmin(score, MOST_SINGLE_SHARE * sigmas);
+}
+
+static bool convinces(const struct grid *grid, const struct evidence *evidence, double sigmas) {
+  double sizes = evidence->sizes;
+  return evidence->score >= sigmas * sqrt(sizes + sizes * (sizes - 1) * grid->correlation) &&
+         (evidence->is_repeated || evidence->gain / sizes >= sigmas * RUN_OFFSET);
+}
+
+bool search_is_beyond_noise(const struct grid *grid, size_t setting, size_t first, size_t last, double sigmas) {
+  struct evidence evidence = {0};
+  for (size_t size = first; size <= last; size++) {
+    if (!isnan(grid_cell(grid, setting, size)->gain)) add_cell(&evidence, grid_cell(grid, setting, size), sigmas);
+  }
+  return evidence.sizes > 0 && convinces(grid, &evidence, sigmas);
+}
+
+// The more settings and sizes there are, the better the luckiest looks. This is about the normal quantile that one
+// grid of pure noise in 200 exceeds.
+static double needed_sigmas(const struct grid *grid) {
+  return sqrt(2 * log(20 * (double)grid->setting_count * (double)grid->size_count));
+}
+
+// The best rules for the sizes before some size, by their last.
+struct plan {
+  double worth;
+  bool ends_in_range;
+  struct range range;
+};
+
+// A range may pass through a size that gains nothing, but does not begin or end with one.
+static bool is_edge(const struct cell *cell, double mean, double least_gain) {
+  return cell->gain >= least_gain / 2 && cell->gain >= fmin(2 * cell->error, mean / 2);
+}
+
+static void try_ranges_ending(const struct grid *grid, size_t setting, size_t last, double least_gain,
+                              struct plan *plans) {
+  double sigmas = needed_sigmas(grid);
+  struct evidence evidence = {0};
+  for (size_t first = last + 1; first-- > 0 && grid_cell(grid, setting, first)->gain >= -MOST_LOSS;) {
+    add_cell(&evidence, grid_cell(grid, setting, first), sigmas);
+    double mean = evidence.gain / evidence.sizes;
+    // Each size and each rule has a price, so that rules are short and noise does not split them.
+    double price =
+        least_gain / 4 * evidence.sizes + least_gain / 2 + 1.5 * fmin(evidence.error / evidence.sizes, mean / 8);
+    double worth = plans[first].worth + evidence.gain - price;
+    if (mean < least_gain || worth <= plans[last + 1].worth || !convinces(grid, &evidence, sigmas) ||
+        !is_edge(grid_cell(grid, setting, first), mean, least_gain) ||
+        !is_edge(grid_cell(grid, setting, last), mean, least_gain))
+      continue;
+    plans[last + 1] = (struct plan){worth, true, {grid, setting, first, last, .gain = mean, .verified_gain = NAN}};
+  }
+}
+
+static double gain_of(const struct range *range, size_t size) {
+  return range != NULL ? grid_cell(range->grid, range->setting, size)->gain : 0;
+}
+
+// The last byte of what is chosen at `size`: where it and the choice at the next size cross, on a logarithmic scale.
+// NULL is the default, into whose side a rule reaches at most half way.
+static size_t find_border(const struct grid *grid, size_t size, const struct range *below, const struct range *above) {
+  double lead_below = gain_of(below, size) - gain_of(above, size),
+         lead_above = gain_of(above, size + 1) - gain_of(below, size + 1);
+  double share = lead_below > 0 && lead_above > 0 ? lead_below / (lead_below + lead_above) : 0.5;
+  share = below == NULL ? fmax(share, 0.5) : above == NULL ? fmin(share, 0.5) : share;
+  size_t low = grid->sizes[size], high = grid->sizes[size + 1];
+  double border = (double)low * pow((double)high / (double)low, share), step = exp2(floor(log2(border)) - 3);
+  border = round(border / step) * step;  // for people to read
+  return border <= (double)low ? low : border >= (double)high ? high - 1 : (size_t)border;
+}
+
+static void set_bounds(const struct grid *grid, struct range *ranges, size_t count) {
+  for (struct range *range = ranges; range < ranges + count; range++) {
+    const struct range *below = range > ranges && range[-1].last + 1 == range->first ? range - 1 : NULL;
+    const struct range *above = range + 1 < ranges + count && range[1].first == range->last + 1 ? range + 1 : NULL;
+    size_t smallest = grid->sizes[0] <= LATENCY_BOUND_BYTES ? 0 : grid->sizes[0];
+    range->min_bytes = range->first == 0 ? smallest : find_border(grid, range->first - 1, below, range) + 1;
+    range->max_bytes =
+        range->last + 1 == grid->size_count ? grid->sizes[range->last] : find_border(grid, range->last, range, above);
+  }
+}
+
+void search_ranges(const struct grid *grid, double least_gain, struct ranges *out) {
+  struct plan *plans = allocate(grid->size_count + 1, sizeof *plans);
+  for (size_t last = 0; last < grid->size_count; last++) {
+    plans[last + 1].worth = plans[last].worth;
+    for (size_t setting = 0; setting < grid->setting_count; setting++)
+      try_ranges_ending(grid, setting, last, least_gain, plans);
+  }
+  struct range *end = (struct range *)allocate(grid->size_count, sizeof *end) + grid->size_count, *first = end;
+  for (size_t size = grid->size_count; size > 0;
+       size = plans[size].ends_in_range ? plans[size].range.first : size - 1) {
+    if (plans[size].ends_in_range) *--first = plans[size].range;
+  }
+  set_bounds(grid, first, (size_t)(end - first));
+  for (; first < end; first++) {
+    out->items = make_room(out->items, out->count, sizeof *first);
+    out->items[out->count++] = *first;
+  }
+  free(end - grid->size_count);
+  free(plans);
+}
+
+const struct range *ranges_find(const struct ranges *ranges, const struct grid *grid, size_t size) {
+  for (size_t i = 0; i < ranges->count; i++) {
+    const struct range *range = &ranges->items[i];
+    if (range->grid == grid && size >= range->first && size <= range->last) return range;
+  }
+  return NULL;
+}
