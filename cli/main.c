@@ -18,6 +18,9 @@ static const struct {
 } commands[] = {
     {"run", "start the ranks of a program on this machine", command_run},
     {"bench", "time a collective and check its results", command_bench},
+    {"sweep", "run a benchmark under each algorithm, protocol and channel count", command_sweep},
+    {"results", "print the measurements in benchmark output as CSV", command_results},
+    {"tune", "turn measurements into tuner rules, or tune Tutti on this machine", command_tune},
     {"plugin", "check a tuner plugin, or show what it would choose", command_plugin},
     {"trace", "sum up traces and logs: what ran, who was late, where ranks diverged", command_trace},
     {"doctor", "show how Tutti sees this machine and its settings", command_doctor},
@@ -93,7 +96,7 @@ const char *library_folder(void) {
 static void print_help(FILE *stream) {
   fputs("Usage: tutti COMMAND [ARGUMENT]...\n\nCollective communication with NCCL's interface, on CPUs.\n\nCommands:\n",
         stream);
-  for (size_t i = 0; i < COUNT_OF(commands); i++) fprintf(stream, "  %-8s%s\n", commands[i].name, commands[i].summary);
+  for (size_t i = 0; i < COUNT_OF(commands); i++) fprintf(stream, "  %-9s%s\n", commands[i].name, commands[i].summary);
   fputs("\nEach command has --help, with examples. --version prints the version.\n", stream);
 }
 
