@@ -20,7 +20,7 @@ static const char style[] =
     ".warning{border-left:4px solid var(--c1)}summary{cursor:pointer;color:var(--soft)}details{margin:12px 0}\n"
     ".table{overflow-x:auto;margin:12px 0}table{border-collapse:collapse;font-size:14px;overflow-wrap:normal;"
     "font-variant-numeric:tabular-nums}\n"
-    "th,td{padding:3px 12px;text-align:left;border-bottom:1px solid var(--grid)}th{color:var(--soft)}\n"
+    "th,td{padding:3px 8px;text-align:left;border-bottom:1px solid var(--grid)}th{color:var(--soft)}\n"
     ".r{text-align:right;white-space:nowrap}tbody tr:hover{background:var(--panel)}\n"
     "figure{margin:20px 0}figcaption{font-weight:600}figure>svg{width:100%;height:auto;display:block}\n"
     "text{fill:var(--soft);font-size:13px}.grid{stroke:var(--grid)}.name{fill:var(--text)}\n"
