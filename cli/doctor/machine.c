@@ -12,9 +12,19 @@
 #include "base/settings.h"
 #include "cli/command.h"
 #include "cli/doctor/sections.h"
+#include "cuda/driver.h"
 #include "plugin/library.h"
 #include "plugin/tuner.h"
 #include "reduce/reduction.h"
+
+// The library waits for a program to load the driver, so this does what such a program would.
+static void examine_cuda(const struct checkup *checkup) {
+  if (dlopen(CUDA_LIBRARY, RTLD_NOW) != NULL) {
+    checkup_row(checkup, "CUDA", "%s", cuda_describe());
+  } else {
+    checkup_row(checkup, "CUDA", "host mode, since there is no driver: %s", dlerror());
+  }
+}
 
 void examine_machine(struct checkup *checkup) {
   checkup_section(checkup, "Machine");
@@ -29,6 +39,7 @@ void examine_machine(struct checkup *checkup) {
     checkup_row(checkup, "descriptors", "%llu, which a root raises to %llu", (unsigned long long)limit.rlim_cur,
                 (unsigned long long)limit.rlim_max);
   }
+  examine_cuda(checkup);
   checkup_row(checkup, "libraries", "%s", library_folder());
 }
 

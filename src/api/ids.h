@@ -5,8 +5,9 @@
 #include "comm/birth.h"
 
 struct place {
-  int ranks, rank, device;
-  bool must_block;  // whatever NCCL_COMM_BLOCKING says
+  int ranks, rank;
+  const int *device;  // NULL for the current one
+  bool must_block;    // whatever NCCL_COMM_BLOCKING says
 };
 
 MUST_USE enum status init_rank(ncclComm_t *comm, struct place place, int nId, const ncclUniqueId *commIds,

@@ -45,7 +45,7 @@ enum status init_rank(ncclComm_t *comm, struct place place, int nId, const ncclU
   TRY(birth_create(BIRTH_INIT, &own, comm, &birth));
   birth->rank = place.rank;
   birth->ranks = place.ranks;
-  birth->child->device = place.device;
+  if (place.device != NULL) birth->child->device = *place.device;
   enum status status = ids_read(commIds, nId, birth);
   if (status != STATUS_OK) {
     births_cancel(birth);
@@ -101,7 +101,7 @@ static enum status init_all(ncclComm_t *comms, int ndev, const int *devlist) {
   group_start();
   enum status status = STATUS_OK;
   for (int rank = 0; rank < ndev && status == STATUS_OK; rank++) {
-    status = init_rank(&comms[rank], (struct place){ndev, rank, devlist != NULL ? devlist[rank] : rank, true}, 1,
+    status = init_rank(&comms[rank], (struct place){ndev, rank, devlist != NULL ? &devlist[rank] : &rank, true}, 1,
                        &unique, NULL);
   }
   if (status != STATUS_OK) group_note_failure(status);

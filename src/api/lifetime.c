@@ -48,7 +48,8 @@ NCCL_API(ncclCommGetAsyncError, ncclComm_t comm, ncclResult_t *asyncError) {
 static enum status get_last_call(const struct comm *comm, tuttiCallInfo_t *info) {
   tuttiCallInfo_t own;
   TRY(api_check_call_info(info));
-  if (comm_is_queued(comm)) return FAIL(STATUS_USAGE, "comm has calls queued; wait for them, or use tuttiEventGetCall");
+  if (progress_has_calls(comm))
+    return FAIL(STATUS_USAGE, "comm has calls queued; wait for them, or use tuttiEventGetCall");
   if (!run_describe_last(comm, &own)) return FAIL(STATUS_USAGE, "no call has finished on this communicator");
   own.size = info->size;
   *info = own;

@@ -4,12 +4,14 @@
 
 #include "api/api.h"
 #include "base/lock.h"
+#include "cuda/memory.h"
 
 enum { PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20, BUCKETS = 256 };
 
 // Kept so that freeing anything else is an error and not a crash.
 struct allocation {
   void *start;
+  CUcontext context;  // NULL for host memory
   struct allocation *next;
 };
 static struct allocation *allocations[BUCKETS];  // under LOCK_MEMORY
@@ -18,22 +20,31 @@ static struct allocation **bucket_of(const void *start) {
   return &allocations[hash_mix(0, (uintptr_t)start) % BUCKETS];
 }
 
+static enum status allocate_on_host(size_t bytes, void **out) {
+  size_t alignment = bytes >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : PAGE_BYTES;
+  *out = aligned_alloc(alignment, round_up(bytes, alignment));
+  errno = ENOMEM;
+  if (*out == NULL) return FAIL_ERRNO("cannot allocate %zu bytes", bytes);
+  if (bytes >= HUGE_PAGE_BYTES) madvise(*out, round_up(bytes, alignment), MADV_HUGEPAGE);
+  return STATUS_OK;
+}
+
 static enum status allocate(void **ptr, size_t size) {
   TRY(NOT_NULL(ptr));
   *ptr = NULL;
   if (size == 0) return STATUS_OK;
   if (size > MAX_COUNT) return FAIL(STATUS_ARGUMENT, "size %zu is larger than any address space", size);
-  size_t alignment = size >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : PAGE_BYTES;
   struct allocation *allocation = malloc(sizeof *allocation);
-  void *start = allocation != NULL ? aligned_alloc(alignment, round_up(size, alignment)) : NULL;
-  if (start == NULL) {
+  if (allocation == NULL) return FAIL_NO_MEMORY("a buffer");
+  CUcontext context = cuda_current_context();
+  void *start = NULL;
+  enum status status = context != NULL ? memory_allocate_on_device(size, &start) : allocate_on_host(size, &start);
+  if (status != STATUS_OK) {
     free(allocation);
-    errno = ENOMEM;
-    return FAIL_ERRNO("cannot allocate %zu bytes", size);
+    return status;
   }
-  if (size >= HUGE_PAGE_BYTES) madvise(start, round_up(size, alignment), MADV_HUGEPAGE);
   lock_take(LOCK_MEMORY);
-  *allocation = (struct allocation){start, *bucket_of(start)};
+  *allocation = (struct allocation){start, context, *bucket_of(start)};
   *bucket_of(start) = allocation;
   lock_drop(LOCK_MEMORY);
   *ptr = start;
@@ -52,7 +63,9 @@ static enum status release(void *ptr) {
   lock_drop(LOCK_MEMORY);
   if (allocation == NULL)
     return FAIL(STATUS_ARGUMENT, "ptr %p is not from ncclMemAlloc, or has been freed already", ptr);
+  CUcontext context = allocation->context;
   free(allocation);
+  if (context != NULL) return memory_free_on_device(ptr, context);
   free(ptr);
   return STATUS_OK;
 }

@@ -3,7 +3,17 @@
 #include <pthread.h>
 
 // A thread may take a lock while it holds one listed earlier, and never the reverse.
-enum lock { LOCK_PROGRESS, LOCK_SERVICE, LOCK_HANDLES, LOCK_ARENAS, LOCK_MEMORY, LOCK_LOG, LOCK_DESCRIPTORS, LOCKS };
+enum lock {
+  LOCK_PROGRESS,
+  LOCK_SERVICE,
+  LOCK_HANDLES,
+  LOCK_ARENAS,
+  LOCK_MEMORY,
+  LOCK_CUDA,
+  LOCK_LOG,
+  LOCK_DESCRIPTORS,
+  LOCKS
+};
 
 void lock_take(enum lock lock);
 void lock_drop(enum lock lock);

@@ -4,6 +4,7 @@
 #pragma once
 #include "comm/comm.h"
 #include "comm/stream.h"
+#include "cuda/ferry.h"
 
 struct task {
   struct turn turn;       // first, so that a turn leads to its task
@@ -12,6 +13,7 @@ struct task {
   struct task *next_in_queue;
   struct task *next;  // among the ready, the starting, the running, the done or the spare
   tuttiCallInfo_t ran;
+  struct ferry ferry;  // if the op has a window
   struct op op;
 };
 

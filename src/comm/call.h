@@ -1,10 +1,16 @@
 // A collective or transfer whose arguments have been checked.
 #pragma once
+#include "cuda/memory.h"
 #include "tune/choice.h"
 #include "tutti/nccl.h"
 
 // What decides when a call starts.
-enum ordering { ORDERED_BY_CALLER, ORDERED_BY_HOST_STREAM };
+enum ordering {
+  ORDERED_BY_CALLER,  // who also waits for its end
+  ORDERED_BY_QUEUE,   // an empty call of a program that uses CUDA, for which nobody waits
+  ORDERED_BY_HOST_STREAM,
+  ORDERED_BY_CUDA_STREAM,
+};
 
 struct call {
   enum collective collective;
@@ -20,6 +26,7 @@ struct call {
   ncclComm_t handle;
   cudaStream_t stream;
   enum ordering ordering;
+  struct placement placement;
 };
 
 static inline bool call_is_to_self(const struct call *call, int rank) {

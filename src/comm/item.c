@@ -35,6 +35,8 @@ static enum status absorb_other_half(struct item *item, const struct item *end) 
   TRY(check_halves(item->comm->rank, &send, &receive));
   item->call = receive;
   item->call.input = send.input;
+  item->call.placement.input = send.placement.input;
+  if (send.ordering > receive.ordering) item->call.ordering = send.ordering;
   other->is_absorbed = true;
   return STATUS_OK;
 }

@@ -14,6 +14,8 @@
 
 // Calls tend to come in bursts, and waking the thread costs more than a small one.
 #define LINGER_NS (50 * MICROSECOND_NS)
+// A stream rings no bell when it writes a counter.
+#define GPU_NAP_NS (100 * MICROSECOND_NS)
 #define STALL_NS (2 * MILLISECOND_NS)
 #define EXAMINATION_INTERVAL_NS MILLISECOND_NS
 
@@ -40,9 +42,14 @@ static void report(struct backlog *backlog, enum status status) {
   failure_save(&backlog->failure, status);
 }
 
-static enum status start_tasks(struct backlog *backlog) {
-  for (struct task *task; (task = backlog->starting) != NULL;) {
-    backlog->starting = task->next;
+static enum status start_tasks(struct backlog *backlog, bool *moved) {
+  for (struct task **at = &backlog->starting, *task; (task = *at) != NULL;) {
+    if (task->op.window != NULL && !ferry_is_filled(&task->ferry, 0)) {
+      at = &task->next;
+      continue;
+    }
+    *at = task->next;
+    *moved = true;
     TRY(engine_start(&backlog->comm->engine, &task->op));
     task->next = backlog->running;
     backlog->running = task;
@@ -50,9 +57,17 @@ static enum status start_tasks(struct backlog *backlog) {
   return STATUS_OK;
 }
 
+static bool awaits_gpu(const struct backlog *backlog) {
+  for (const struct task *task = backlog->running; task != NULL; task = task->next) {
+    if (task->op.window != NULL && ferry_awaits_stream(&task->ferry)) return true;
+  }
+  return backlog->starting != NULL;
+}
+
 static void gather_done(struct backlog *backlog) {
   for (struct task **at = &backlog->running, *task; (task = *at) != NULL;) {
     if (!task->op.is_done) {
+      if (task->op.window != NULL) ferry_pass_on_finished(&task->ferry, &task->op);
       at = &task->next;
       continue;
     }
@@ -76,8 +91,8 @@ static bool advance(struct backlog *backlog) {
     report(backlog, FAIL(status, "rank %d cannot start its queued calls: %s", comm->rank, status_message()));
     return true;
   }
-  bool moved = backlog->starting != NULL;
-  status = start_tasks(backlog);
+  bool moved = false;
+  status = start_tasks(backlog, &moved);
   if (status == STATUS_OK) status = engine_advance(&comm->engine, &moved);
   if (status != STATUS_OK) report(backlog, run_report_failure(comm, status));
   if (moved) gather_done(backlog);
@@ -165,7 +180,10 @@ static void serve(struct worker *worker) {
   struct waiter waiter = {.alarm = &alarm};
   for (bool has_results = false; !has_results && !has_news(worker);) {
     bool any_moved = false;
+    alarm.longest_sleep_ns = NEVER_NS;
     for (struct backlog *backlog = worker->served; backlog != NULL; backlog = backlog->next_served) {
+      // Asked first, so that a counter written meanwhile is seen by one of the two.
+      if (awaits_gpu(backlog)) alarm.longest_sleep_ns = GPU_NAP_NS;
       bool moved = advance(backlog);
       watch_for_stall(backlog, moved);
       any_moved |= moved;
@@ -247,8 +265,17 @@ void progress_notify(struct backlog *backlog) {
   ring(current);
 }
 
+bool progress_has_calls(const struct comm *comm) {
+  if (!comm_is_queued(comm)) return false;
+  // A CUDA stream is released a moment before the communicator, within one hold of the lock.
+  lock_take(LOCK_PROGRESS);
+  bool is_queued = comm_is_queued(comm);
+  lock_drop(LOCK_PROGRESS);
+  return is_queued;
+}
+
 void progress_await(const struct comm *comm) {
-  while (comm_is_queued(comm)) clock_sleep(100 * MICROSECOND_NS);
+  for (; comm_is_queued(comm); clock_sleep(100 * MICROSECOND_NS)) comm_examine_gpu(comm);
 }
 
 void progress_close(struct comm *comm) {

@@ -8,6 +8,9 @@
 MUST_USE enum status progress_open(struct comm *comm);
 void progress_notify(struct backlog *backlog);
 
+// Whether any have yet to end.
+bool progress_has_calls(const struct comm *comm);
+
 // Returns once the calls queued have ended. The caller holds the handle.
 void progress_await(const struct comm *comm);
 

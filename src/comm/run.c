@@ -74,6 +74,7 @@ enum status run_prepare(struct comm *comm, const struct call *call, int grouped,
   op->input = call->input;
   op->output = call->output;
   op->late_factor = call->late_factor;
+  op->window = NULL;
   op->successor = NULL;
   op->is_done = op->observed.is_announced = false;
   reduction_init(&op->reduction, comm->kernels, call->type, call->op, comm->ranks, call->factor);

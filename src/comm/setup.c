@@ -52,6 +52,7 @@ enum status setup_read_settings(struct comm *comm, struct own_settings *out) {
                  &preferences->most_channels));
   TRY(setting_integer(SETTING_TUTTI_DETERMINISTIC, &preferences->is_deterministic));
   TRY(setting_integer(SETTING_NCCL_SHM_DISABLE, &shm_disabled));
+  TRY(setting_integer(SETTING_TUTTI_CUDA_STAGING_MIB, &out->staging_mib));
   out->may_share_memory = !shm_disabled;
   TRY(setting_duration(SETTING_TUTTI_STALL_WARNING, &comm->stall.warning_ns));
   TRY(setting_duration(SETTING_TUTTI_TIMEOUT, &comm->stall.timeout_ns));
@@ -174,6 +175,7 @@ enum status setup_finish(struct comm *comm, const struct own_settings *own, int 
   comm->id = hash_mix(0, comm->member->peers[0].contact.token);
   TRY(start_engine(comm, arena));
   observing_start(comm);
+  dock_open(&comm->dock, queue_count(comm->ranks), (size_t)own->staging_mib << 20);
   struct terms *all = calloc((size_t)comm->ranks, sizeof *all);
   enum status status = all != NULL ? settle(comm, own, all) : FAIL_NO_MEMORY("the table of ranks");
   free(all);

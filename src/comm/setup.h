@@ -6,6 +6,7 @@
 struct own_settings {
   struct preferences preferences;
   bool may_share_memory;
+  int staging_mib;
 };
 
 // Also fills in the communicator's kernels and time limits.

@@ -211,6 +211,7 @@ static enum status advance_cursor(struct engine *engine, struct op *op, struct c
   const struct cursor *after = cursor->after;
   if (cursor->step == NULL || (after != NULL && after->step != NULL && after->offset <= cursor->offset))
     return STATUS_OK;
+  if (op->window != NULL && !op->window->show_tile(op->window, op, cursor->offset)) return STATUS_OK;
   const struct step *end = &op->program->steps[cursor->stage->first_step + cursor->stage->steps];
   while (cursor->step < end) {
     bool ran = false;

@@ -43,6 +43,14 @@ struct observation {
   struct profiler_handles handles;
 };
 
+struct op;
+
+// For buffers that are at hand only piece by piece. `show_tile` points the op's buffers at the tile that starts at
+// `offset`, or returns false if that is not there yet. Tiles come in the order of their offsets.
+struct window {
+  bool (*show_tile)(const struct window *window, struct op *op, size_t offset);
+};
+
 struct op {
   // Set by the caller:
   struct plan plan;
@@ -52,8 +60,9 @@ struct op {
   const void *input;
   void *output;
   struct reduction reduction;
-  const void *late_factor;  // PreMulSum's scalar, if it is to be read when the op starts
-  struct op *successor;     // starts when this one is done
+  const void *late_factor;      // PreMulSum's scalar, if it is to be read when the op starts
+  const struct window *window;  // NULL if the buffers are whole
+  struct op *successor;         // starts when this one is done
 
   // Set by the engine:
   uint64_t number;  // among the communicator's collectives, or the transfers to or from this peer

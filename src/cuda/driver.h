@@ -1,0 +1,55 @@
+// CUDA's driver, once the program has loaded it. A program without it has no memory that CUDA knows, so the library
+// never loads or initialises the driver, and never makes a context. Threads: any.
+#pragma once
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <time.h>
+
+#include "base/status.h"
+#include "cuda/driver_api.h"
+
+enum cuda_mode { CUDA_MODE_ABSENT, CUDA_MODE_STUB, CUDA_MODE_OLD, CUDA_MODE_USABLE };
+
+struct cuda_driver {
+  _Atomic(enum cuda_mode) mode;    // released once, when the rest is set
+  _Atomic int64_t last_search_ns;  // by the coarse clock
+  struct cuda_functions functions;
+  char description[160];
+};
+extern struct cuda_driver cuda_driver;
+
+enum cuda_mode cuda_search(int64_t now_ns);
+
+// Making a context takes far longer than a tick of the coarse clock, so one search per tick misses no pointer.
+static inline enum cuda_mode cuda_mode(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  int64_t now_ns = (int64_t)now.tv_sec << 30 | now.tv_nsec;
+  if (now_ns != atomic_load_explicit(&cuda_driver.last_search_ns, memory_order_acquire)) return cuda_search(now_ns);
+  return atomic_load_explicit(&cuda_driver.mode, memory_order_acquire);
+}
+
+// The mode in words.
+const char *cuda_describe(void);
+
+__attribute__((cold)) void cuda_describe_error(struct site site, const char *function, unsigned error);
+
+static inline enum status cuda_check(struct site site, const char *function, unsigned error) {
+  if (error == CUDA_SUCCESS) return STATUS_OK;
+  cuda_describe_error(site, function, error);
+  return STATUS_CUDA;
+}
+
+#define CUDA(function, ...) cuda_check(HERE, #function, cuda_driver.functions.function(__VA_ARGS__))
+
+// NULL if the thread has none, or there is no usable driver.
+CUcontext cuda_current_context(void);
+
+// Between these, the context is current and calls cannot spoil a graph that the program is capturing elsewhere.
+// Entering again changes the context. Leaving restores the thread, and accepts a zeroed visit.
+struct cuda_visit {
+  CUcontext context;
+  unsigned capture_mode;
+};
+MUST_USE enum status cuda_enter(struct cuda_visit *visit, CUcontext context);
+void cuda_leave(struct cuda_visit *visit);
