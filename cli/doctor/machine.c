@@ -53,7 +53,8 @@ static size_t list_plugins_in(const struct checkup *checkup, const char *folder)
     glob_t found;
     if (glob(pattern, 0, NULL, &found) != 0) continue;
     for (size_t i = 0; i < found.gl_pathc; i++, count++)
-      checkup_row(checkup, "found", "%s%s", found.gl_pathv[i], kind > 0 ? " (Tutti loads only tuners)" : "");
+      checkup_row(checkup, "found", "%s%s", found.gl_pathv[i],
+                  kind > 1 ? " (Tutti loads only tuners and profilers)" : "");
     globfree(&found);
   }
   return count;

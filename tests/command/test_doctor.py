@@ -28,6 +28,21 @@ def rows(report):
     return dict(re.findall(r"(?m)^  (\S+(?: \S+)*)  +(.*)$", report))
 
 
+class Cuda(ProcessTest):
+    def test_says_which_driver_there_is(self):
+        folder = str(BUILD / "tests" / "simulated")
+        for version, verdict in {"12040": "driver for CUDA 12.4", "11020": "too old", "0": "a stub"}.items():
+            with self.subTest(version):
+                report = run(TUTTI, "doctor", LD_LIBRARY_PATH=folder, SIMULATED_CUDA_VERSION=version).stdout
+                self.assertIn(verdict, rows(report)["CUDA"])
+
+    def test_says_when_there_is_none(self):
+        folder = self.folder()
+        (folder / "libcuda.so.1").write_text("not a library")
+        report = run(TUTTI, "doctor", LD_LIBRARY_PATH=str(folder)).stdout
+        self.assertIn("host mode, since there is no driver", rows(report)["CUDA"])
+
+
 class ConfigurationFiles(ProcessTest):
     def doctor(self, content, status=0, **settings):
         self.file = self.folder() / "nccl.conf"
