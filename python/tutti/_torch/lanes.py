@@ -1,0 +1,54 @@
+"""Where a plan runs: on the caller's thread, on a host stream, or on a CUDA stream."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .._handle import Handle
+from .._streams import Stream
+from .plan import Plan
+from .work import DeviceWork, QueuedWork, Watcher, Work
+
+
+class Lane:
+    """Operations that run in order: a group's collectives, or its transfers with one peer in one direction."""
+
+    def __init__(self, handle: Handle, *, is_for_transfers: bool) -> None:
+        self.handle = handle
+        self.watcher = Watcher()
+        self._stream = Stream()
+        # On one CUDA stream, two sends that face each other would each keep a receive from starting.
+        self._side_streams: dict[torch.device, Any] | None = {} if is_for_transfers else None
+
+    def drain(self) -> None:
+        if self._stream._pending:
+            self._stream._drain(None)
+
+    def run(self, plan: Plan, is_async: bool) -> Work:
+        if plan.device is not None:
+            return self._run_on_device(plan)
+        if is_async:
+            event = self.handle.enqueue(plan.calls, self._stream, plan.held, plan.finish if plan.steps else None)
+            return QueuedWork(plan.result, event, self.watcher)
+        self.handle.run(plan.calls)
+        if plan.steps:
+            plan.finish()
+        return Work(plan.result)
+
+    def _run_on_device(self, plan: Plan) -> Work:
+        with torch.cuda.device(plan.device):
+            current = torch.cuda.current_stream(plan.device)
+            if self._side_streams is None:
+                self.handle.run(plan.calls, current.cuda_stream)
+                plan.finish()
+                return DeviceWork(plan.result, current, None)
+            if plan.device not in self._side_streams:
+                self._side_streams[plan.device] = torch.cuda.Stream(plan.device)
+            side = self._side_streams[plan.device]
+            side.wait_stream(current)
+            self.handle.run(plan.calls, side.cuda_stream)
+            for tensor in plan.held:
+                tensor.record_stream(side)
+            return DeviceWork(plan.result, side, plan.finish)

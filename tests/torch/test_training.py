@@ -1,0 +1,114 @@
+"""PyTorch's parallel training must reach the weights that one process does."""
+
+import unittest
+
+from groups import on_ranks
+
+# isort: split
+import torch
+import torch._dynamo  # which every fork's optimizer would otherwise import for itself
+import torch.distributed as dist
+import torch.distributed.checkpoint as checkpoint
+from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.nn.parallel import DistributedDataParallel
+
+BATCH, STEPS = 12, 5
+
+
+def make_model(seed=0, sparse=False):
+    torch.manual_seed(seed)
+    layers = nn.Embedding(20, 7, sparse=sparse), nn.Linear(7, 10), nn.Tanh(), nn.Linear(10, 5)
+    return nn.Sequential(*layers).double()
+
+
+def train(model, part=0, parts=1):
+    generator = torch.Generator().manual_seed(1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
+    for _ in range(STEPS):
+        tokens, labels = (torch.randint(most, (BATCH,), generator=generator).chunk(parts)[part] for most in (20, 5))
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(tokens), labels).backward()
+        optimizer.step()
+    return model
+
+
+def weights_of(model):
+    return [weight.full_tensor() if isinstance(weight, DTensor) else weight for weight in model.parameters()]
+
+
+def split_layers(model, mesh):
+    return parallelize_module(model, mesh, {"1": ColwiseParallel(), "3": RowwiseParallel()})
+
+
+def shard(model, mesh):
+    for layer in model[1], model[3], model:
+        fully_shard(layer, mesh=mesh)
+    return model
+
+
+class Training(unittest.TestCase):
+    def check(self, model, part=0, parts=1):
+        expected = weights_of(train(make_model()))
+        for trained, initial in zip(expected, weights_of(make_model())):
+            self.assertGreater((trained - initial).abs().max(), 1e-3)
+        torch.testing.assert_close(weights_of(train(model, part, parts)), expected, rtol=0, atol=1e-12)
+
+    @on_ranks(3)
+    def test_ddp(self, me):
+        for options in {}, {"find_unused_parameters": True}, {"static_graph": True}, {"gradient_as_bucket_view": True}:
+            self.check(DistributedDataParallel(make_model(me.rank), bucket_cap_mb=1e-4, **options), me.rank, 3)
+
+    @on_ranks(2)
+    def test_ddp_with_a_hook_and_with_sparse_gradients(self, me):
+        model = DistributedDataParallel(make_model(me.rank), bucket_cap_mb=1e-4)
+        model.register_comm_hook(None, default_hooks.allreduce_hook)
+        self.check(model, me.rank, 2)
+        self.check(DistributedDataParallel(make_model(me.rank, sparse=True)), me.rank, 2)
+
+    @on_ranks(3)
+    def test_fsdp2_and_its_checkpoint(self, me):
+        mesh = init_device_mesh("cpu", (3,))
+        self.check(model := shard(make_model(), mesh), me.rank, 3)
+        checkpoint.async_save(model.state_dict(), checkpoint_id=me.folder / "saved").result()
+        dist.barrier()
+        restored = make_model(1)
+        checkpoint.load(restored.state_dict(), checkpoint_id=me.folder / "saved")
+        torch.testing.assert_close(weights_of(restored), weights_of(model), rtol=0, atol=0)
+
+    @on_ranks(2)
+    def test_tensor_parallel(self, me):
+        self.check(split_layers(make_model(), init_device_mesh("cpu", (2,))))
+
+    @on_ranks(4)
+    def test_meshes_of_two_dimensions(self, me):
+        mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "model"))
+        self.assertEqual(dist.get_backend(mesh.get_group("data")), "tutti")
+        self.check(shard(make_model(), mesh), me.rank, 4)
+        self.check(shard(split_layers(make_model(), mesh["model"]), mesh["data"]), mesh.get_local_rank("data"), 2)
+
+    @on_ranks(3)
+    def test_dtensor_redistribution(self, me):
+        whole = torch.arange(35.0).view(5, 7)
+        tensor = distribute_tensor(whole * (me.rank == 0), init_device_mesh("cpu", (3,)), [Shard(0)])
+        for placement in Shard(1), Replicate(), Shard(0):
+            tensor = tensor.redistribute(placements=[placement])
+            self.assertTrue(torch.equal((tensor.t() @ tensor).full_tensor(), whole.t() @ whole))
+        self.assertRaisesRegex(TypeError, "cannot communicate a DTensor", dist.group.WORLD.allreduce, tensor)
+
+    @on_ranks(2)
+    def test_a_compiled_function(self, me):
+        @torch.compile(backend="aot_eager", fullgraph=True)
+        def double_the_sum(tensor):
+            dist.all_reduce(tensor)
+            return 2 * tensor
+
+        self.assertEqual(double_the_sum(torch.tensor([me.rank + 1.0])).item(), 6)
+
+
+if __name__ == "__main__":
+    unittest.main()
