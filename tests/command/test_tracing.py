@@ -85,16 +85,16 @@ class Agreement(TracingTest):
                 self.check(algorithm, protocol, "aabbb" if algorithm == "HIER" else "aaaaa", "scripted", **forced)
 
     def test_tcp_is_reported_where_ll_was_asked_for(self):
-        for algorithm, hosts in itertools.product(["RING", "TREE", "HALVING"], ["abcde", "aabac"]):
+        words = " ".join(f"{name}:{count} links" for name in [*EVERY, "AlltoAll"] for count in [1, 60000])
+        for algorithm, hosts in itertools.product(["RING", "TREE", "HALVING", "HIER"], ["abcde", "aabac", "bbaac"]):
             with self.subTest(algorithm=algorithm, hosts=hosts):
-                folder = self.new_folder()
                 settings = {"NCCL_ALGO": algorithm, "NCCL_PROTO": "LL", "NCCL_PROFILER_PLUGIN": recorder(5)}
-                done = play(5, "AllReduce:6000 links Reduce:9 links", HOSTS=hosts, TUTTI_TRACE=str(folder), **settings)
-                for rank, trace in enumerate(load_traces(folder)):
+                done, traces = self.traced(5, words, HOSTS=hosts, MASK="2", **settings)
+                for rank, trace in enumerate(traces):
                     truth = [counted(links) for links in printed(done, rank, "links")]
                     self.assertEqual(list(zip(trace.column("proto"), trace.column("transport"), strict=True)), truth)
                     self.assertEqual([each["proto"] for each in started(done, rank, COLL)], trace.column("proto"))
-                self.assertEqual(load_traces(folder)[4].column("proto"), ["TCP", "TCP"])
+                self.assertEqual(traces[4].column("proto"), ["TCP"] * 12)
 
     def test_no_function_is_named_after_a_protocol_that_it_only_dispatches_to(self):
         symbols = run("nm", BUILD / "lib" / "libtutti.so").stdout
