@@ -15,10 +15,9 @@ check-abi record-abi: all
 	python3 -B scripts/check_abi.py $(BUILD)/lib/libtutti.so $(if $(filter record-abi,$@),--update)
 
 # The tests have no network, so what pip needs for a build is fetched first.
-test-packages: check-abi release
+test-packages: check-abi release ensure-torch
 	@scripts/ensure-packages test git=git pkgconf=pkg-config g++=c++ groff-base=groff \
 	  gcc-mingw-w64-x86-64-win32=x86_64-w64-mingw32-gcc
-	@scripts/ensure-conda "$(TORCH_PREFIX)" python=3.12 'pytorch=*=cpu_generic*'
-	@"$(TORCH_PREFIX)/bin/python" -m pip download -q -d $(BUILD)/release/work/backend scikit-build-core ninja
-	TORCH_PYTHON="$(TORCH_PREFIX)/bin/python" TOOLCHAIN="$(TOOLCHAIN_PREFIX)" TUTTI_BUILD="$(abspath $(BUILD))" \
+	@"$(TORCH_PYTHON)" -m pip download -q -d $(BUILD)/release/work/backend scikit-build-core ninja
+	TORCH_PYTHON="$(TORCH_PYTHON)" TOOLCHAIN="$(TOOLCHAIN_PREFIX)" TUTTI_BUILD="$(abspath $(BUILD))" \
 	  python3 -B tests/packages/test_packages.py -v $(PACKAGES_FLAGS)

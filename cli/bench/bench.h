@@ -5,6 +5,8 @@
 #include "cli/bench/subject.h"
 
 enum { EVERY = -1, AUTOMATIC = -1 };
+enum { DEVICE_HOST, DEVICE_CUDA, DEVICES };
+extern const char *const device_names[DEVICES];
 
 // nccl-tests' names.
 extern const char *const kind_names[SEND_RECV + 1], *const type_names[ncclNumTypes], *const op_names[PATTERN_OPS];
@@ -16,6 +18,7 @@ struct bench_options {
   int type, op, root;  // or EVERY
   int iterations, warmups;
   int checks;
+  int device;
   const char *csv_path, *json_path, *library_path;
   struct subject subject;
 };
@@ -34,8 +37,8 @@ struct row {
 };
 
 struct rank_identity {
-  int pid;
-  char host[64], host_id[64];
+  int pid, device;
+  char host[64], host_id[64], device_name[64];
 };
 
 // Takes the options, joins the launcher's job as one rank, and returns the exit status.

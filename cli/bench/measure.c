@@ -7,13 +7,14 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/bench/bench.h"
+#include "cli/bench/workspace.h"
 #include "cli/command.h"
 
 struct session {
   const struct bench_options *options;
   const struct subject *subject;
   struct membership job;
-  char *input, *output;
+  struct workspace workspace;
   struct report *report;  // on rank 0
   uint64_t seed;
   bool saw_wrong;
@@ -38,28 +39,37 @@ static int iterations_for(const struct session *session, size_t bytes) {
 }
 
 static bool call_often(const struct session *session, const struct subject_call *call, int calls) {
+  const struct subject *subject = session->subject;
   tuttiCclResult_t result = tuttiCclSuccess;
-  while (calls-- > 0 && result == tuttiCclSuccess) result = subject_run(session->subject, call);
-  return subject_check(session->subject, result);
+  while (calls-- > 0 && result == tuttiCclSuccess) result = subject_run(subject, call);
+  OR_RETURN(subject_check(subject, result));
+  if (call->stream == NULL) return true;
+  return workspace_synchronize(&session->workspace) &&
+         subject_check(subject, subject->ccl.CommGetAsyncError(call->comm, &result)) && subject_check(subject, result);
 }
 
 static bool combine(const struct session *session, void *value, ncclDataType_t type, ncclRedOp_t op) {
-  return control_check(ncclAllReduce(value, value, 1, type, op, session->job.control, NULL));
+  return control_check(ncclAllReduce(value, value, 1, type, op, session->job.control, TUTTI_NO_STREAM));
+}
+
+static bool write_input(const struct session *session, const struct pattern *pattern, struct buffer input) {
+  pattern_write_input(pattern, input.host);
+  return workspace_upload(&session->workspace, input, pattern_layout(pattern).input_bytes);
 }
 
 static bool measure(struct session *session, struct row *row, tuttiCclRedOp_t op, bool in_place) {
   const struct bench_options *options = session->options;
+  const struct workspace *workspace = &session->workspace;
   struct pattern *pattern = &row->pattern;
   struct layout layout = pattern_layout(pattern);
-  char *input = in_place ? session->output + layout.input_in_place : session->input;
-  char *output = session->output + (in_place ? layout.output_in_place : 0);
-  struct subject_call call = {pattern, input, output, op, session->job.measured, NULL};
+  struct buffer input = in_place ? buffer_at(workspace->output, layout.input_in_place) : workspace->input;
+  struct buffer output = buffer_at(workspace->output, in_place ? layout.output_in_place : 0);
+  struct subject_call call = {pattern, input.passed, output.passed, op, session->job.measured, workspace->stream};
   int iterations = iterations_for(session, row->bytes);
   // Small calls need enough to touch every page of their links.
   int warmups = options->warmups != AUTOMATIC ? options->warmups : iterations / 10 + (row->bytes < 1 << 20 ? 20 : 1);
   double time_us = 0;
-  pattern_write_input(pattern, input);
-  OR_RETURN(call_often(session, &call, warmups));
+  OR_RETURN(write_input(session, pattern, input) && call_often(session, &call, warmups));
   OR_RETURN(combine(session, &time_us, ncclDouble, ncclMax));  // so that all start together
   int64_t start_ns = clock_now_ns();
   OR_RETURN(call_often(session, &call, iterations));
@@ -70,10 +80,10 @@ static bool measure(struct session *session, struct row *row, tuttiCclRedOp_t op
   int64_t wrong = 0;
   for (int check = 0; check < options->checks; check++) {
     pattern->seed = ++session->seed;
-    memset(output, 0x5a, layout.output_bytes);
-    pattern_write_input(pattern, input);
-    OR_RETURN(call_often(session, &call, 1));
-    wrong += (int64_t)pattern_count_wrong(pattern, output);
+    memset(output.host, 0x5a, layout.output_bytes);
+    OR_RETURN(workspace_upload(workspace, output, layout.output_bytes) && write_input(session, pattern, input));
+    OR_RETURN(call_often(session, &call, 1) && workspace_download(workspace, output, layout.output_bytes));
+    wrong += (int64_t)pattern_count_wrong(pattern, output.host);
   }
   OR_RETURN(combine(session, &time_us, ncclDouble, ncclMax) && combine(session, &wrong, ncclInt64, ncclSum));
   session->saw_wrong |= wrong > 0;
@@ -120,9 +130,12 @@ static bool measure_everything(struct session *session, struct rank_identity *id
   const struct bench_options *options = session->options;
   struct rank_identity *own = &identities[session->job.rank];
   own->pid = getpid();
+  own->device = session->workspace.device;
+  memcpy(own->device_name, session->workspace.device_name, sizeof own->device_name);
   host_name(own->host);
   snprintf(own->host_id, sizeof own->host_id, "%s", getenv("NCCL_HOSTID") != NULL ? getenv("NCCL_HOSTID") : own->host);
-  OR_RETURN(control_check(ncclAllGather(own, identities, sizeof *own, ncclChar, session->job.control, NULL)));
+  OR_RETURN(
+      control_check(ncclAllGather(own, identities, sizeof *own, ncclChar, session->job.control, TUTTI_NO_STREAM)));
   if (session->report != NULL) report_begin(session->report, identities, session->job.ranks);
 
   int wanted_op = pattern_reduces(options->kind) ? options->op : ncclSum;
@@ -137,25 +150,21 @@ static bool measure_everything(struct session *session, struct rank_identity *id
 }
 
 static bool run(struct session *session) {
-  size_t bytes = session->options->max_bytes + 1;
   struct rank_identity *identities = calloc((size_t)session->job.ranks, sizeof *identities);
-  session->input = malloc(bytes);
-  session->output = malloc(bytes);
-  bool has_memory = identities != NULL && session->input != NULL && session->output != NULL;
-  if (!has_memory) complain("cannot allocate two buffers of %zu bytes; choose a smaller -e", bytes - 1);
-  bool succeeded = has_memory && measure_everything(session, identities);
+  if (identities == NULL) complain("out of memory");
+  bool succeeded = identities != NULL && measure_everything(session, identities);
   free(identities);
-  free(session->input);
-  free(session->output);
   return succeeded;
 }
 
 int bench_measure(const void *argument) {
   const struct bench_options *options = argument;
   struct session session = {.options = options, .subject = &options->subject};
-  bool succeeded = subject_join(session.subject, &session.job) &&
+  bool succeeded = workspace_open(options->device == DEVICE_CUDA, options->max_bytes, &session.workspace) &&
+                   subject_join(session.subject, &session.job) &&
                    (session.job.rank != 0 || report_open(options, &session.report)) && run(&session);
   if (session.report != NULL) succeeded &= report_close(session.report, succeeded);
   subject_leave(session.subject, &session.job, !succeeded);
+  workspace_close(&session.workspace);
   return succeeded && !session.saw_wrong ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -8,6 +8,7 @@
 #include "base/launcher.h"
 #include "base/vocabulary.h"
 #include "cli/bench/bench.h"
+#include "cli/bench/workspace.h"
 #include "cli/command.h"
 #include "cli/launch.h"
 
@@ -16,6 +17,7 @@ const char *const kind_names[] = {"broadcast", "reduce", "all_gather", "reduce_s
 const char *const type_names[] = {"int8", "uint8", "int32",  "uint32",   "int64",  "uint64",
                                   "half", "float", "double", "bfloat16", "f8e4m3", "f8e5m2"};
 const char *const op_names[] = {"sum", "prod", "max", "min", "avg", "mulsum"};
+const char *const device_names[] = {"host", "cuda"};
 
 static const char help[] =
     "Usage: tutti bench [COLLECTIVE] [-n N] [OPTION]...\n"
@@ -38,6 +40,8 @@ static const char help[] =
     "  -w, --warmup_iters N   untimed calls before them (default: 1 to 220, by size)\n"
     "  -c, --check N          calls on fresh data to check per size (default 1)\n"
     "      --lib LIBRARY      measure another library with NCCL's interface: a path or a file name\n"
+    "      --device DEVICE    host memory, or cuda: device memory and a stream, with the GPUs dealt out in turn\n"
+    "                         (default: host for Tutti, cuda for any other library)\n"
     "      --csv FILE         also write the results as CSV; with -, instead of the table\n"
     "      --json FILE        the same, as JSON\n"
     "  -h, --help             show this text\n"
@@ -46,7 +50,7 @@ static const char help[] =
     "  tutti bench -n 4\n"
     "  tutti bench allgather -n 2 -b 1K -e 128M -f 4 --csv allgather.csv\n"
     "  NCCL_ALGO=tree tutti bench -n 8 -d bfloat16 -o avg\n"
-    "  tutti bench --lib /opt/other/lib/libtutti.so\n"
+    "  tutti bench -n 8 --device cuda --lib libnccl.so.2\n"
     "  srun -N 2 --ntasks-per-node 4 tutti bench\n";
 
 static bool find_name(const char *text, const char *const *names, size_t count, int *out) {
@@ -60,7 +64,8 @@ static bool find_name(const char *text, const char *const *names, size_t count, 
 static bool parse_name(const char *what, const char *text, const char *const *names, size_t count, int *out) {
   static const char *const aliases[][2] = {
       {"float16", "half"}, {"float32", "float"}, {"float64", "double"}, {"bf16", "bfloat16"}, {"premulsum", "mulsum"}};
-  if (find_name(text, names, count, out) && (*out != EVERY || names != kind_names)) return true;
+  if (find_name(text, names, count, out) && (*out != EVERY || (names != kind_names && names != device_names)))
+    return true;
   for (size_t i = 0; i < COUNT_OF(aliases); i++) {
     if (name_matches(text, strlen(text), aliases[i][0]) && find_name(aliases[i][1], names, count, out)) return true;
   }
@@ -86,10 +91,20 @@ static bool parse_option(int code, struct bench_options *options, int *ranks) {
     case 'I': return parse_number_option("--iters", optarg, 1, INT_MAX, &options->iterations);
     case 'w': return parse_number_option("-w", optarg, 0, INT_MAX, &options->warmups);
     case 'c': return parse_number_option("-c", optarg, 0, INT_MAX, &options->checks);
+    case 'D': return parse_name("device", optarg, device_names, DEVICES, &options->device);
     case 'L': options->library_path = optarg; return true;
     case 'C': options->csv_path = optarg; return true;
     default: options->json_path = optarg; return true;
   }
+}
+
+// Before the ranks start, so that a failure is told once.
+static bool open_libraries(struct bench_options *options) {
+  if (!subject_open(options->library_path, &options->subject)) return false;
+  bool is_guessed = options->device == AUTOMATIC;
+  if (is_guessed) options->device = options->subject.get_last_call != NULL ? DEVICE_HOST : DEVICE_CUDA;
+  return options->device == DEVICE_HOST ||
+         workspace_load_cuda(is_guessed ? "; if the library takes host memory, add --device host" : "");
 }
 
 static int start(const struct bench_options *options, int ranks) {
@@ -122,6 +137,7 @@ int command_bench(int argc, char **argv) {
                                         {"iters", required_argument, NULL, 'I'},
                                         {"warmup_iters", required_argument, NULL, 'w'},
                                         {"check", required_argument, NULL, 'c'},
+                                        {"device", required_argument, NULL, 'D'},
                                         {"lib", required_argument, NULL, 'L'},
                                         {"csv", required_argument, NULL, 'C'},
                                         {"json", required_argument, NULL, 'J'},
@@ -129,7 +145,7 @@ int command_bench(int argc, char **argv) {
                                         {0}};
   struct bench_options options = {ALL_REDUCE,           SIZE_MAX,      SIZE_MAX,
                                   .type = ncclFloat,    .op = ncclSum, .iterations = AUTOMATIC,
-                                  .warmups = AUTOMATIC, .checks = 1};
+                                  .warmups = AUTOMATIC, .checks = 1,   .device = AUTOMATIC};
   int ranks = 0, kind = ALL_REDUCE;
   for (int code; (code = getopt_long(argc, argv, ":n:b:e:i:f:d:o:r:w:c:J:h", table, NULL)) != -1;) {
     if (code == 'h') return fputs(help, stdout) < 0;
@@ -151,5 +167,5 @@ int command_bench(int argc, char **argv) {
     return usage_error("--csv and --json both name %s", options.csv_path);
   }
   if (options.library_path != NULL && options.library_path[0] == '\0') return usage_error("--lib needs a value");
-  return subject_open(options.library_path, &options.subject) ? start(&options, ranks) : EXIT_FAILURE;
+  return open_libraries(&options) ? start(&options, ranks) : EXIT_FAILURE;
 }

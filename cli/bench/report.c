@@ -74,7 +74,8 @@ void report_begin(struct report *report, const struct rank_identity *ranks, int 
   printf(options->iterations == AUTOMATIC ? "iters: by size" : "iters: %d", options->iterations);
   printf(" validation: %d\n#\n# Using devices\n", options->checks);
   for (int rank = 0; rank < count; rank++)
-    printf("#  Rank %2d Group  0 Pid %6d on %10s device  0 [host] CPU\n", rank, ranks[rank].pid, ranks[rank].host);
+    printf("#  Rank %2d Group  0 Pid %6d on %10s device %2d [%s] %s\n", rank, ranks[rank].pid, ranks[rank].host,
+           ranks[rank].device, device_names[options->device], ranks[rank].device_name);
   printf("#\n#%74s%31s\n", "out-of-place", "in-place");
   printf("#%11s %13s %9s %7s %7s", "size", "count", "type", "redop", "root");
   for (int i = 0; i < 2; i++) printf(" %8s %7s %7s %7s", "time", "algbw", "busbw", "#wrong");
@@ -206,11 +207,11 @@ bool report_close(struct report *report, bool is_complete) {
   }
   if (report->wrong > 0) complain("%lld elements were wrong", report->wrong);
   if (report->json_file != NULL) {
-    json_t *all = json_pack("{ss si ss so? ss si si sb sO}", "format", "tutti-bench", "version", JSON_FORMAT_VERSION,
-                            "tutti", tuttiGetVersion(), "library",
-                            options->library_path != NULL ? json_string(options->subject.ccl.path) : NULL, "collective",
-                            lower_case(kind_names[options->kind], false).text, "ranks", report->ranks, "nodes",
-                            report->nodes, "complete", is_complete, "results", report->results);
+    json_t *all = json_pack(
+        "{ss si ss so? ss ss si si sb sO}", "format", "tutti-bench", "version", JSON_FORMAT_VERSION, "tutti",
+        tuttiGetVersion(), "library", options->library_path != NULL ? json_string(options->subject.ccl.path) : NULL,
+        "device", device_names[options->device], "collective", lower_case(kind_names[options->kind], false).text,
+        "ranks", report->ranks, "nodes", report->nodes, "complete", is_complete, "results", report->results);
     json_dumpf(all, report->json_file, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
     fputc('\n', report->json_file);
     json_decref(all);

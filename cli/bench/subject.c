@@ -82,7 +82,7 @@ bool subject_join(const struct subject *subject, struct membership *out) {
   unsetenv("NCCL_COMM_ID");  // its port is the control communicator's
   tuttiCclUniqueId_t id = {{0}};
   return (out->rank != 0 || subject_check(subject, subject->ccl.GetUniqueId(&id))) &&
-         control_check(ncclBroadcast(&id, &id, sizeof id, ncclChar, 0, out->control, NULL)) &&
+         control_check(ncclBroadcast(&id, &id, sizeof id, ncclChar, 0, out->control, TUTTI_NO_STREAM)) &&
          subject_check(subject, subject->ccl.CommInitRank(&out->measured, out->ranks, id, out->rank));
 }
 

@@ -137,7 +137,7 @@ class Bench(ProcessTest):
         compile_c(HERE / "forwarder.c", self.other, "-shared", "-fPIC", f"-I{ROOT / 'include'}", "-ldl")
 
     def bench(self, *arguments, library=None, **settings):
-        sizes = ("-n", 3, "-b", 600, "-e", 600, "--iters", 2)
+        sizes = ("--device", "host", "-n", 3, "-b", 600, "-e", 600, "--iters", 2)
         return run(TUTTI, "bench", *sizes, "--lib", library or self.other, *arguments, BEHIND=str(DROP_IN), **settings)
 
     def test_another_tutti_tells_what_ran_and_the_harness_stays_out_of_its_log(self):
@@ -159,6 +159,12 @@ class Bench(ProcessTest):
             )
         document = json.loads(self.bench("--json", "-").stdout)
         self.assertEqual((document["library"], document["results"][0]["algorithm"]), (str(self.other), None))
+
+    def test_an_unknown_library_gets_device_memory_unless_told_otherwise(self):
+        command, simulated = (TUTTI, "bench", "-e", 8, "--iters", 2, "--lib", self.other), BUILD / "tests" / "simulated"
+        self.assertIn("[cuda]", run(*command, BEHIND=str(DROP_IN), LD_LIBRARY_PATH=str(simulated)).stdout)
+        self.other.with_name("libcuda.so.1").touch()
+        self.assertIn("add --device host", run(*command, status=1, LD_LIBRARY_PATH=str(self.other.parent)).stderr)
 
     def test_failures_are_the_named_librarys(self):
         self.assertIn("# Out of bounds values : 6 FAILED", self.bench(status=1, SPOIL="1").stdout)
