@@ -2,38 +2,12 @@
 
 #include <string.h>
 
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
-
 #include "base/arithmetic.h"
-#include "base/settings.h"
 #include "reduce/float_mode.h"
 #include "reduce/minifloat.h"
 
 // Partial results of this size stay in the first-level cache.
 enum { STRIP_BYTES = 4096 };
-
-static const struct kernels *best_kernels(void) {
-#ifdef __x86_64__
-  unsigned a = 0, b = 0, features = 0, d = 0;
-  __get_cpuid(1, &a, &b, &features, &d);
-  if (__builtin_cpu_supports("avx2") && (features & bit_F16C)) return &avx2_kernels;
-#endif
-  return &scalar_kernels;
-}
-
-enum status kernels_choose(const struct kernels **out) {
-  const char *wanted = setting_text(SETTING_TUTTI_SIMD);
-  *out = best_kernels();
-  if (wanted == NULL || name_matches(wanted, strlen(wanted), (*out)->name)) return STATUS_OK;
-  if (!name_matches(wanted, strlen(wanted), scalar_kernels.name)) {
-    return FAIL(STATUS_USAGE, "%s is not available here; the best is %s, and scalar always works", QUOTE(TUTTI_SIMD),
-                (*out)->name);
-  }
-  *out = &scalar_kernels;
-  return STATUS_OK;
-}
 
 // 1/ranks as an element of the type.
 static uint64_t reciprocal(enum datatype type, int ranks) {

@@ -69,7 +69,8 @@ MINIFLOAT_KERNELS(E5M2, uint8_t)
 static void copy_plainly(void *out, const void *in, size_t bytes) { memcpy(out, in, bytes); }
 static void nothing_to_finish(void) {}
 
-const struct kernels scalar_kernels = {"scalar", ALL_TYPE_KERNELS, copy_plainly, copy_plainly, nothing_to_finish};
+const struct kernels scalar_kernels = {"scalar",     ALL_TYPE_KERNELS,  copy_plainly,
+                                       copy_plainly, nothing_to_finish, divide_integers};
 
 #define DIVIDE(stored, wide)                                                 \
   for (size_t i = 0; i < bytes / sizeof(stored); i++) {                      \
