@@ -68,7 +68,8 @@ static void fold_strip(const struct reduction *reduction, const struct fold *fol
     total = input;
   }
   if (total != result) reduction->kernels->copy(result, total, bytes);
-  if (fold->finishes && reduction->divisor != 0) divide_integers(reduction->type, result, reduction->divisor, bytes);
+  if (fold->finishes && reduction->divisor != 0)
+    reduction->kernels->divide(reduction->type, result, reduction->divisor, bytes);
   keep(reduction, fold, at, result, bytes);
 }
 
