@@ -6,184 +6,162 @@ docs/performance.md has the method.
 from __future__ import annotations
 
 import argparse
-import os
 import random
-import signal
-import statistics
-import subprocess
 import sys
-import tempfile
 import time
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter
 from pathlib import Path
 
-from contenders import NAMES, Contender, Toolchain, contenders
+import chart
+from contenders import MACHINE, Contender, peers, tutti
+from report import print_report
+from results import Results, Sample
+from rows import FLOORS, LAUNCH, ROWS, SIZES, Job, Row, parse_sizes
+from toolchain import LaunchError, Toolchain, enter_network_namespace, install_peers
 
-KIB, MIB = 1 << 10, 1 << 20
-SIZES = [8, 36, 256, KIB, 5000, 32 * KIB, 200_004, MIB, 4_000_012, 16 * MIB, 128 * MIB]
-FAR_NS = 140  # a cache line crosses in 50-80 ns between cores that share a cache, and in over 200 ns otherwise
-TIME_LIMIT_S = 300
-
-
-@dataclass(frozen=True)
-class Suite:
-    title: str
-    ranks: int
-    transport: str
-    sizes: list[int]
+RARE_SHARE = 0.15  # a state with fewer of the samples is not waited for
 
 
-SUITES = {
-    "pair": Suite("2 ranks, shared memory", 2, "shm", SIZES),
-    "crowd": Suite("8 ranks on 2 cores", 8, "shm", SIZES),
-    "tcp": Suite("2 ranks, TCP", 2, "tcp", SIZES),
-    "launch": Suite("64 ranks on 2 cores, from launch to the first result", 64, "shm", []),
-}
+class Contest:
+    """The launches of one job. Each holds all the work of one contender, in shuffled order."""
+
+    def __init__(self, job: Job, options: argparse.Namespace, toolchain: Toolchain, results: Results) -> None:
+        self.job, self.toolchain, self.results = job, toolchain, results
+        self.has_failed = False
+        chosen = [row for row in ROWS if row.job == job and row.name in options.rows]
+        self.entries: list[tuple[Contender, list[tuple[Row, int]]]] = []
+        for contender in [MACHINE] + [tutti(job, variant) for variant in ["", *options.variant]]:
+            self.enter(contender, chosen + [row for row in FLOORS if row.job == job], options.sizes)
+        if any(row.name == "memalloc" for row in chosen) and ROWS[0] not in chosen:
+            chosen.append(ROWS[0])  # the peers may prefer malloc
+        for contender in [] if options.alone else peers(job):
+            self.enter(contender, chosen, options.sizes)
+
+    def enter(self, contender: Contender, rows: list[Row], sizes: tuple[int, ...]) -> None:
+        rows = [row for row in rows if contender.enters(row)]
+        for row in rows:
+            self.results.enter(row.name, [str(contender)])
+        if rows:
+            cells = [(row, size) for row in rows for size in (sizes if row.sizes == SIZES else row.sizes)]
+            self.entries.append((contender, cells))
+
+    def launch(self, contender: Contender, cells: list[tuple[Row, int, str]]) -> None:
+        names = {row.work: row.name for row, _, _ in cells}
+        timed = [(row.work, str(size), state) for row, size, state in cells if row != LAUNCH]
+        arguments = [word for cell in random.sample(timed, len(timed)) for word in cell]
+        try:
+            ready_s, lines = self.toolchain.run(contender, self.job.ranks, arguments)
+        except LaunchError as error:
+            if contender.library == "tutti":
+                sys.exit(str(error))
+            print(error, file=sys.stderr)  # its cells stay empty, so no ratio is given without it
+            self.has_failed = True
+            return
+        if not timed:
+            self.results.samples.append(Sample(LAUNCH.name, str(contender), 0, "any", ready_s * 1e6, 0))
+        for _, work, size, state, us, ns in (words for words in lines if words[:1] == ["cell"]):
+            self.results.samples.append(Sample(names[work], str(contender), int(size), state, float(us), float(ns)))
+
+    def run_round(self) -> None:
+        for contender, cells in random.sample(self.entries, len(self.entries)):
+            self.launch(contender, [(row, size, "any") for row, size in cells])
+
+    def gaps(self) -> list[tuple[Contender, list[tuple[Row, int, str]]]]:
+        names = {row.name for _, cells in self.entries for row, _ in cells}
+        own = {str(contender) for contender, _ in self.entries}
+        samples = [one for one in self.results.samples if one.row in names and one.contender in own]
+        counts = Counter(one.state for one in samples if one.state != "mixed")
+        states = [state for state, count in counts.items() if count >= RARE_SHARE * sum(counts.values())]
+        have = {one[:4] for one in samples}
+        gaps = []
+        for contender, cells in self.entries:
+            wanted = [(row, size, state) for row, size in cells for state in states]
+            missing = [cell for cell in wanted if (cell[0].name, str(contender), *cell[1:]) not in have]
+            gaps += [(contender, missing)] if missing else []
+        return gaps
+
+    def fill_gaps(self, patience_s: float) -> None:
+        """The machine chooses its own state, so rounds leave some cells without a sample in one or the other."""
+        deadline = time.monotonic() + patience_s
+        while time.monotonic() < deadline and (gaps := self.gaps()):
+            for contender, cells in random.sample(gaps, len(gaps)):
+                if time.monotonic() < deadline:
+                    self.launch(contender, cells)
 
 
-def state_of(before_ns: float, after_ns: float) -> str | None:
-    """None if the state changed during the cell."""
-    if before_ns == 0:
-        return "any"
-    if (before_ns < FAR_NS) != (after_ns < FAR_NS):
-        return None
-    return "near" if before_ns < FAR_NS else "far"
+def measure(options: argparse.Namespace, results: Results) -> bool:
+    """Returns False if a peer failed. The samples are saved however it ends."""
+    if not options.alone:
+        install_peers(options.peers)
+    enter_network_namespace()
+    toolchain = Toolchain("harness.c", options.build, options.peers)
+    jobs = dict.fromkeys(row.job for row in ROWS if row.name in options.rows)
+    contests = [Contest(job, options, toolchain, results) for job in jobs]
+    started = time.monotonic()
+    try:
+        for contest in contests:
+            for number in range(options.rounds):
+                progress = f"{contest.job}: round {number + 1} of {options.rounds}"
+                print(f"[{time.monotonic() - started:4.0f} s] {progress}", file=sys.stderr, flush=True)
+                contest.run_round()
+            contest.fill_gaps(options.patience)
+    finally:
+        if results.samples:
+            results.save(options.save)
+            print(f"[{time.monotonic() - started:4.0f} s] samples saved in {options.save}", file=sys.stderr)
+    return not any(contest.has_failed for contest in contests)
 
 
-def run_once(
-    toolchain: Toolchain, contender: Contender, suite: Suite, sizes: list[int]
-) -> list[tuple[str, int, float]]:
-    command, variables = toolchain.launch(contender, suite.ranks)
-    variables["HARNESS_CPUS"] = " ".join(map(str, sorted(os.sched_getaffinity(0))))
-    with tempfile.NamedTemporaryFile() as shared:
-        started = time.monotonic()
-        command += [shared.name, "3", *map(str, sizes)]
-        with subprocess.Popen(
-            command,
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            start_new_session=True,
-        ) as process:
-            try:
-                output = process.communicate(timeout=TIME_LIMIT_S)[0]
-            except BaseException:
-                os.killpg(process.pid, signal.SIGTERM)
-                raise
-    lines = [line.split() for line in output.splitlines()]
-    ready = [words for words in lines if words[:2] == ["ready", str(suite.ranks)]]
-    if process.returncode != 0 or len(ready) != 1:
-        sys.exit(f"{contender} failed with status {process.returncode}:\n{output}")
-    if not sizes:
-        return [("any", 0, (float(ready[0][2]) - started) * 1e6)]
-    cells = [
-        (state_of(float(words[3]), float(words[4])), int(words[1]), float(words[2]))
-        for words in lines
-        if words[:1] == ["cell"]
-    ]
-    return [(state, size, us) for state, size, us in cells if state is not None]
-
-
-def print_table(
-    title: str, cells: dict[int, dict[Contender, list[float]]], entrants: list[Contender], sizes: int
-) -> None:
-    """Leaves out the sizes at which any contender has no sample, since the best peer might be that one."""
-    complete = {size: by for size, by in sorted(cells.items()) if len(by) == len(entrants)}
-    if not complete:
-        return
-    print(f"\n{title}\n{'bytes':>10}" + "".join(f"{name:>12}" for name in NAMES.values()) + f"{'ratio':>8}  best peer")
-    ratios = []
-    for size, by_contender in complete.items():
-        medians = {contender: statistics.median(times) for contender, times in by_contender.items()}
-        best = {library: min(us for one, us in medians.items() if one.library == library) for library in NAMES}
-        rival = min((one for one in medians if one.library != "tutti"), key=lambda one: medians[one])
-        ratios.append(medians[rival] / best["tutti"])
-        print(f"{size or '-':>10}" + "".join(f"{us:12.2f}" for us in best.values()) + f"{ratios[-1]:8.2f}  {rival}")
-    if sizes > 0:
-        print(
-            f"geometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}, over {len(ratios)} of {sizes} sizes"
-        )
-
-
-def run_suite(toolchain: Toolchain, suite: Suite, rounds: int) -> None:
-    entrants = contenders(suite.transport, suite.ranks > len(os.sched_getaffinity(0)))
-    if not suite.sizes:
-        entrants = [one for one in entrants if one.setting in ("default", "ob1", "OFI")]
-    samples: dict[str, dict[int, dict[Contender, list[float]]]] = defaultdict(
-        lambda: defaultdict(lambda: defaultdict(list))
-    )
-
-    def measure(contender: Contender, sizes: list[int]) -> None:
-        for state, size, us in run_once(toolchain, contender, suite, random.sample(sizes, len(sizes))):
-            samples[state][size][contender].append(us)
-
-    for number in range(rounds):
-        print(f"{suite.title}: round {number + 1} of {rounds}", file=sys.stderr, flush=True)
-        for contender in random.sample(entrants, len(entrants)):
-            measure(contender, suite.sizes)
-    # The machine chooses its own state, so the commonest one may still have gaps.
-    for _ in range(rounds if samples else 0):
-        usual = max(samples.values(), key=lambda cells: sum(map(len, cells.values())))
-        for contender in random.sample(entrants, len(entrants)):
-            gaps = [size for size in suite.sizes if contender not in usual[size]]
-            if gaps:
-                measure(contender, gaps)
-    for state, cells in sorted(samples.items()):
-        print_table(
-            f"{suite.title}{'' if state == 'any' else f', {state} cores'} (microseconds)",
-            cells,
-            entrants,
-            len(suite.sizes),
-        )
-    sys.stdout.flush()
-
-
-def enter_network_namespace() -> None:
-    """The MPI launchers listen on every interface, so they are given none but loopback."""
-    if os.environ.get("COMPARE_IN_NAMESPACE"):
-        return
-    unshare = ["unshare", "--net"] + ([] if os.geteuid() == 0 else ["--map-root-user"])
-    if subprocess.run([*unshare, "true"], check=False).returncode != 0:
-        sys.exit("This benchmark runs in a network namespace, which could not be made; try it as root.")
-    os.environ["COMPARE_IN_NAMESPACE"] = "1"
-    script = 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"'
-    os.execvp("unshare", [*unshare, "sh", "-c", script, "sh", sys.executable, *sys.argv])
+def parse_options() -> argparse.Namespace:
+    names = [row.name for row in ROWS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("rows", nargs="*", help=f"any of {', '.join(names)} (default: all)")
+    add("--sizes", type=parse_sizes, default=SIZES, help="such as 8,5000,32K,16M (default: 11 from 8 B to 128 MiB)")
+    add("--rounds", type=int, default=3, help="launches of each contender (default: 3)")
+    add("--patience", type=float, metavar="SECONDS", help="spent on each job's missing cells (default: 90; alone, 3)")
+    add("--build", type=Path, default=Path("build"), help="Tutti's build folder")
+    add("--peers", type=Path, help="where the peers are installed (default: BUILD/peers)")
+    add("--alone", action="store_true", help="run no peers")
+    add("--variant", action="append", default=[], help="also run Tutti so, as in 'other/build NCCL_PROTO=LL'")
+    add("--against", type=Path, metavar="FILE", help="run alone, and take the peers' times from saved samples")
+    add("--save", type=Path, metavar="FILE", help="for the samples (default: BUILD/peers.json; alone, alone.json)")
+    add("--resume", action="store_true", help="add to the samples saved there; with --rounds 0, only fill gaps")
+    add("--load", type=Path, metavar="FILE", help="measure nothing, and report saved samples")
+    add("--chart", type=Path, metavar="FILE", help="draw an SVG chart, if every row is complete")
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(names):
+        parser.error(f"{', '.join(sorted(unknown))}: the rows are {', '.join(names)}")
+    if options.rounds < (0 if options.resume else 1):
+        parser.error("there must be at least one round")
+    options.rows = options.rows or names
+    options.alone |= options.against is not None
+    options.peers = options.peers or options.build / "peers"
+    options.save = options.save or options.build / ("alone.json" if options.alone else "peers.json")
+    if options.patience is None:
+        options.patience = 3 if options.alone else 90
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)} (default: all)")
-    parser.add_argument("--build", type=Path, default=Path("build"), help="Tutti's build folder")
-    parser.add_argument("--peers", type=Path, default=Path("build/peers"), help="where the peers are installed")
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    if set(options.suites) - set(SUITES) or options.rounds < 1:
-        parser.error(f"the suites are {', '.join(SUITES)}, and there is at least one round")
-    if len(os.sched_getaffinity(0)) < 2:
-        parser.error("this benchmark needs two processors")
-    toolchain = Toolchain(options.build, options.peers)
-    if not os.environ.get("COMPARE_IN_NAMESPACE"):
-        toolchain.prepare()
-    enter_network_namespace()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running job is ended too
-    os.sched_setaffinity(0, two_cores())
-    for name in options.suites or SUITES:
-        run_suite(toolchain, SUITES[name], options.rounds)
-
-
-def two_cores() -> list[int]:
-    """Two processors that are not threads of one core, if there are any."""
-    first, *others = sorted(os.sched_getaffinity(0))
-
-    def siblings(cpu: int) -> str:
-        path = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        return path.read_text() if path.exists() else str(cpu)
-
-    return [first, next((cpu for cpu in others if siblings(cpu) != siblings(first)), others[0])]
+    options = parse_options()
+    results = Results.load(options.load or options.save) if options.load or options.resume else Results()
+    if options.against:
+        results.borrow_peers(Results.load(options.against))
+    has_succeeded = options.load is not None or measure(options, results)
+    print_report(results)
+    if options.chart:
+        try:
+            options.chart.write_text(chart.draw(results), encoding="utf-8")
+            print(f"\nThe chart is in {options.chart}.")
+        except chart.IncompleteError as error:
+            print(f"\n{options.chart} was not drawn: {error}.")
+    if not has_succeeded:
+        sys.exit("A peer failed; its messages are above.")
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit("Interrupted.")

@@ -1,0 +1,73 @@
+"""What is measured, and the ratios that Tutti aims for."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from dataclasses import dataclass
+
+KIB, MIB = 1 << 10, 1 << 20
+SIZES = (8, 36, 256, KIB, 5000, 32 * KIB, 200_004, MIB, 4_000_012, 16 * MIB, 128 * MIB)
+
+
+@dataclass(frozen=True)
+class Job:
+    """The rows of one job share its launches."""
+
+    ranks: int
+    transport: str = "shm"
+
+    def __str__(self) -> str:
+        return f"{self.ranks} ranks over {'TCP' if self.transport == 'tcp' else 'shared memory'}"
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    job: Job
+    work: str  # as in cell.c
+    target: float | None = None  # for the geometric mean of the best peer's time over Tutti's
+    least: float | None = None  # for every size
+    sizes: tuple[int, ...] = SIZES
+
+
+PAIR, TCP = Job(2), Job(2, "tcp")
+LAUNCH = Row("launch", "Launch of 64 ranks, to the first result", Job(64), "launch", sizes=(0,))
+ROWS = (
+    Row("allreduce", "AllReduce", PAIR, "allreduce", 1.8, 1.2),
+    Row("inplace", "AllReduce in place", PAIR, "inplace", 1.8, 1.2),
+    Row("memalloc", "AllReduce, ncclMemAlloc", PAIR, "memalloc", 2.2, 1.2),
+    Row("reducescatter", "ReduceScatter", PAIR, "reducescatter", 1.8, 1.1),
+    Row("allgather", "AllGather", PAIR, "allgather", 1.3, 0.9),
+    Row("alltoall", "AlltoAll", PAIR, "alltoall", 1.3, 0.9),
+    Row("broadcast", "Broadcast", PAIR, "broadcast", 1.1, 0.8),
+    Row("sendrecv", "Send and Recv", PAIR, "sendrecv", 1.1, 0.8),
+    Row("four", "AllReduce, 4 ranks", Job(4), "allreduce", 1.5, 1.0),
+    Row("eight", "AllReduce, 8 ranks", Job(8), "allreduce", 1.5, 1.0),
+    Row("tcp", "AllReduce over TCP", TCP, "allreduce", 1.25, 0.95),
+    LAUNCH,
+)
+
+MEMCPY = Row("memcpy", "memcpy", PAIR, "memcpy")
+WIRE_EXCHANGE = Row("wire-exchange", "TCP exchange", TCP, "wire-exchange")
+WIRE_ONE_WAY = Row("wire-one-way", "TCP one way", TCP, "wire-one-way", sizes=(8,))
+FLOORS = (MEMCPY, WIRE_EXCHANGE, WIRE_ONE_WAY)
+
+
+def size_text(size: int) -> str:
+    for unit, name in ((MIB, "MiB"), (KIB, "KiB")):
+        if size and size % unit == 0:
+            return f"{size // unit} {name}"
+    return f"{size:,} B" if size else "-"
+
+
+def parse_sizes(text: str) -> tuple[int, ...]:
+    sizes = set()
+    for word in text.split(","):
+        match = re.fullmatch(r"(\d+)([KM]?)", word.strip().upper())
+        size = int(match[1]) * {"": 1, "K": KIB, "M": MIB}[match[2]] if match else 0
+        if not 0 < size <= 1024 * MIB:
+            raise argparse.ArgumentTypeError(f"'{word}' is no size from 1 to 1024M, such as 36, 32K or 16M")
+        sizes.add(size)
+    return tuple(sorted(sizes))

@@ -1,0 +1,132 @@
+"""Installs the peers, builds a harness against each library, and runs it on two cores with no network but loopback."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from contenders import Contender
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+PACKAGES = {"openmpi": ["openmpi=5.0", "ucx", "ucc"], "mpich": ["mpich=5.0"], "impi": ["impi_rt"]}
+SHARED_SOURCES = ["cell.c", "job.c", "library.c", "wire.c"]
+TIME_LIMIT_S = 150
+INSIDE = "HARNESS_IN_NAMESPACE"
+
+
+class LaunchError(Exception):
+    pass
+
+
+def two_cores() -> list[int]:
+    """Two processors that are not threads of one core, if there are any."""
+    first, *others = sorted(os.sched_getaffinity(0))
+    if not others:
+        sys.exit("This benchmark needs two processors.")
+
+    def siblings(cpu: int) -> str:
+        path = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        return path.read_text() if path.exists() else str(cpu)
+
+    return [first, next((cpu for cpu in others if siblings(cpu) != siblings(first)), others[0])]
+
+
+def install_peers(home: Path) -> None:
+    for library, packages in PACKAGES.items():
+        command = [str(ROOT / "scripts" / "ensure-conda"), str(home.resolve() / library), *packages]
+        if subprocess.run(command, check=False).returncode != 0:
+            sys.exit(f"Could not install {' '.join(packages)} under {home}.")
+
+
+def enter_network_namespace() -> None:
+    """Starts this program again inside one. The MPI launchers listen on every interface that they find."""
+    if os.environ.get(INSIDE):
+        return
+    unshare = ["unshare", "--net"] + ([] if os.geteuid() == 0 else ["--map-root-user"])
+    if subprocess.run([*unshare, "true"], check=False).returncode != 0:
+        sys.exit("This benchmark runs in a network namespace, which could not be made; try it as root.")
+    os.environ[INSIDE] = "1"
+    script = 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"'
+    os.execvp("unshare", [*unshare, "sh", "-c", script, "sh", sys.executable, "-B", *sys.argv])
+
+
+class Toolchain:
+    """`main` is the C file that has the harness's main function; `home` has the peers."""
+
+    def __init__(self, main: str, build: Path, home: Path = Path()) -> None:
+        self.main, self.build, self.home = main, build.resolve(), home.resolve()
+        self.programs = tempfile.TemporaryDirectory(prefix="tutti-harness-")
+        self.cores = two_cores()
+        os.sched_setaffinity(0, self.cores)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running job is ended too
+
+    def program(self, library: str) -> Path:
+        path = Path(self.programs.name, library)
+        if path.exists():
+            return path
+        if library == "tutti":  # no run path: each contender names its own build
+            flags = [f"-I{ROOT / 'include'}", f"-L{self.build / 'lib'}", "-ltutti"]
+        else:
+            # Intel's run-time package has no header, and shares MPICH's interface.
+            folder, headers = self.home / library / "lib", self.home / library.replace("impi", "mpich") / "include"
+            flags = ["-DWITH_MPI", f"-I{headers}", f"-L{folder}", f"-Wl,-rpath,{folder}"]
+            flags.append("-l:libmpi.so.12" if library == "impi" else "-lmpi")
+        sources = [str(HERE / name) for name in [self.main, *SHARED_SOURCES]]
+        command = [os.environ.get("CC", "cc"), "-O3", "-flto", "-D_GNU_SOURCE", *sources, "-o", str(path), *flags]
+        if subprocess.run(command, check=False).returncode != 0:
+            sys.exit(f"Could not build {self.main} against {library}.")
+        return path
+
+    def launcher(self, contender: Contender) -> tuple[list[str], dict[str, str]]:
+        home = contender.build or self.build if contender.library == "tutti" else self.home / contender.library
+        variables = {name: value for name, value in os.environ.items() if not name.startswith(("NCCL_", "TUTTI_"))}
+        variables.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_="4000000000", NCCL_CONF_FILE=os.devnull)
+        variables.update(PATH=f"{home / 'bin'}:{variables['PATH']}", HARNESS_CPUS=" ".join(map(str, self.cores)))
+        command = [str(home / "bin" / "mpiexec"), "-launcher", "fork", "-hosts", "127.0.0.1"]
+        if contender.library == "tutti":
+            command = [str(home / "bin" / "tutti"), "run", "--bind"]
+            variables.update(LD_LIBRARY_PATH=str(home / "lib"), NCCL_SOCKET_IFNAME="lo")
+        elif contender.library == "openmpi":
+            command[1:] = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+        elif contender.library == "impi":
+            fabric = str(home / "lib")
+            variables.update(I_MPI_ROOT=str(home), LD_LIBRARY_PATH=fabric, FI_PROVIDER_PATH=fabric)
+        if not Path(command[0]).exists():
+            sys.exit(f"{contender} needs {command[0]}, which does not exist.")
+        return command, {**variables, **contender.variables}
+
+    def run(self, contender: Contender, ranks: int, arguments: list[str]) -> tuple[float, list[list[str]]]:
+        """Returns the seconds from launch to the first result, and the words of each line printed."""
+        command, variables = self.launcher(contender)
+        with tempfile.NamedTemporaryFile() as shared:
+            command += ["-n", str(ranks), str(self.program(contender.library)), shared.name, *arguments]
+            started = time.monotonic()
+            with subprocess.Popen(
+                command,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
+                start_new_session=True,
+            ) as process:
+                try:
+                    output, errors = process.communicate(timeout=TIME_LIMIT_S)
+                except subprocess.TimeoutExpired:
+                    raise LaunchError(f"{contender} took over {TIME_LIMIT_S} s on {ranks} ranks.") from None
+                finally:
+                    if process.poll() is None:
+                        os.killpg(process.pid, signal.SIGTERM)
+        lines = [line.split() for line in output.splitlines()]
+        ready = [words for words in lines if words[:2] == ["ready", str(ranks)]]
+        if process.returncode != 0 or len(ready) != 1:
+            raise LaunchError(
+                f"{contender} failed on {ranks} ranks with status {process.returncode}:\n{output}{errors}"
+            )
+        return float(ready[0][2]) - started, lines
