@@ -1,8 +1,10 @@
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(reduce/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
+  set_source_files_properties(reduce/avx512.c PROPERTIES COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512dq")
+  list(FILTER sources EXCLUDE REGEX "/neon\\.c$")
 else()
-  list(FILTER sources EXCLUDE REGEX "avx2\\.c$")
+  list(FILTER sources EXCLUDE REGEX "/avx(2|512)\\.c$")
 endif()
 
 # A small call crosses five folders, which only link-time optimisation can inline into each other.
