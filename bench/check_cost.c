@@ -1,98 +1,9 @@
 // What the checks add to an 8-byte AllReduce: the library beside a build of it without them (see unchecked.h), taking
-// turns in one process. Every turn has new communicators, since the place of their memory matters more than the checks.
-// The library is also compared with itself, which shows the noise.
+// turns in one process. The library is also compared with itself, which shows the noise.
 // Usage: check_cost LIBRARY UNCHECKED_LIBRARY
-#include <dlfcn.h>
-#include <math.h>
-#include <pthread.h>
-#include <sched.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include "turns.h"
 
-#include "base/clock.h"
-#include "tutti/nccl.h"
-
-enum { ROUNDS = 601, WARM_UP = 500, CALLS = 5000 };
-
-struct library {
-  __typeof__(ncclCommInitAll) *init_all;
-  __typeof__(ncclAllReduce) *all_reduce;
-  __typeof__(ncclCommDestroy) *destroy;
-};
-
-struct runner {
-  const struct library *library;
-  ncclComm_t comm;
-  int rank, ranks;
-  double ns;
-};
-
-static void require(int condition, const char *what) {
-  if (condition) return;
-  fprintf(stderr, "check_cost: %s\n", what);
-  exit(1);
-}
-
-static struct library load(const char *path) {
-  void *object = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  if (object == NULL) require(0, dlerror());
-  struct library library = {dlsym(object, "ncclCommInitAll"), dlsym(object, "ncclAllReduce"),
-                            dlsym(object, "ncclCommDestroy")};
-  require(library.init_all && library.all_reduce && library.destroy, "that is no NCCL library");
-  return library;
-}
-
-static void take_processor(int index) {
-  cpu_set_t allowed, own;
-  CPU_ZERO(&own);
-  require(sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) >= 2, "this needs two processors");
-  for (size_t cpu = 0; index >= 0; cpu++) {
-    if (CPU_ISSET(cpu, &allowed) && index-- == 0) CPU_SET(cpu, &own);
-  }
-  sched_setaffinity(0, sizeof own, &own);
-}
-
-static void *run(void *argument) {
-  struct runner *runner = argument;
-  take_processor(runner->rank);
-  float in[2] = {1, 2}, out[2] = {0};
-  int64_t start = 0;
-  for (int call = -WARM_UP; call < CALLS; call++) {
-    if (call == 0) start = clock_now_ns();
-    require(runner->library->all_reduce(in, out, 2, ncclFloat32, ncclSum, runner->comm, NULL) == ncclSuccess,
-            "a call failed");
-  }
-  runner->ns = (double)(clock_now_ns() - start) / CALLS;
-  require(out[1] == 2 * (float)runner->ranks, "a sum is wrong");
-  return NULL;
-}
-
-static double time_call_ns(const struct library *library, int ranks) {
-  ncclComm_t comms[2];
-  struct runner runners[2];
-  pthread_t threads[2];
-  require(library->init_all(comms, ranks, NULL) == ncclSuccess, "init failed");
-  for (int rank = 0; rank < ranks; rank++) {
-    runners[rank] = (struct runner){library, comms[rank], rank, .ranks = ranks};
-    require(pthread_create(&threads[rank], NULL, run, &runners[rank]) == 0, "cannot start a thread");
-  }
-  for (int rank = 0; rank < ranks; rank++) pthread_join(threads[rank], NULL);
-  for (int rank = 0; rank < ranks; rank++) library->destroy(comms[rank]);
-  return runners[0].ns;
-}
-
-static int ascending(const void *left, const void *right) {
-  double difference = *(const double *)left - *(const double *)right;
-  return (difference > 0) - (difference < 0);
-}
-
-// With the median's 95% confidence interval, which assumes nothing about the distribution.
-static void print_median(const char *name, double *values) {
-  qsort(values, ROUNDS, sizeof *values, ascending);
-  int reach = (int)ceil(0.98 * sqrt(ROUNDS));
-  printf("  %-28s %6.1f ns (%.1f to %.1f)\n", name, values[ROUNDS / 2], values[ROUNDS / 2 - reach],
-         values[ROUNDS / 2 + reach]);
-}
+enum { ROUNDS = 601, CALLS = 5000 };
 
 int main(int argc, char **argv) {
   require(argc == 3, "usage: check_cost LIBRARY UNCHECKED_LIBRARY");
@@ -102,15 +13,15 @@ int main(int argc, char **argv) {
     for (int round = 0; round < ROUNDS; round++) {
       double ns[3];
       for (int turn = round; turn < round + 3; turn++)
-        ns[turn % 3] = time_call_ns(turn % 3 == 1 ? &unchecked : &checked, ranks);
+        ns[turn % 3] = time_call_ns(turn % 3 == 1 ? &unchecked : &checked, ranks, CALLS);
       whole[round] = ns[0];
       added[round] = ns[0] - ns[1];
       noise[round] = ns[0] - ns[2];
     }
     printf("%d rank%s, medians of %d rounds\n", ranks, ranks > 1 ? "s" : "", ROUNDS);
-    print_median("a call", whole);
-    print_median("of which the checks", added);
-    print_median("the library less itself", noise);
+    print_median("a call", whole, ROUNDS);
+    print_median("of which the checks", added, ROUNDS);
+    print_median("the library less itself", noise, ROUNDS);
   }
   return 0;
 }
