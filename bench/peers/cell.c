@@ -155,11 +155,6 @@ static bool take_turn(const struct cell *cell) {
   return true;
 }
 
-bool cell_try(const struct cell *cell) {
-  rewrite_input(cell);
-  return take_turn(cell);
-}
-
 // With a core per rank, the input is rewritten before each turn, as real programs do, and only the turn is timed.
 // Otherwise one rank's rewriting would count as another's waiting, so turns are timed back to back.
 double cell_time(const struct cell *cell, int turns) {
@@ -175,14 +170,4 @@ double cell_time(const struct cell *cell, int turns) {
     total += now_us() - start;
   }
   return job_largest(total / turns);
-}
-
-static int ascending(const void *left, const void *right) {
-  double difference = *(const double *)left - *(const double *)right;
-  return (difference > 0) - (difference < 0);
-}
-
-double median_of(double *values, int count) {
-  qsort(values, (size_t)count, sizeof *values, ascending);
-  return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }

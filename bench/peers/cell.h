@@ -1,6 +1,5 @@
 // One kind of work at one size: its buffers, its timing and the check of its results. Every rank calls these functions.
 #pragma once
-#include <stdbool.h>
 #include <stddef.h>
 
 struct cell {
@@ -13,9 +12,6 @@ struct cell {
 struct cell cell_create(const char *work, size_t bytes);
 void cell_destroy(struct cell *cell);
 
-// Does the work once on fresh data. Returns false if the library refuses it.
-bool cell_try(const struct cell *cell);
-
 // Does the work `turns` times, and returns the slowest rank's mean microseconds for a turn.
 double cell_time(const struct cell *cell, int turns);
 
@@ -24,6 +20,3 @@ int cell_legs(const struct cell *cell);
 
 // Ends the process unless the output is right for the latest input, which no recent turn shared.
 void cell_check(const struct cell *cell);
-
-// Sorts the values.
-double median_of(double *values, int count);

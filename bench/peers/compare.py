@@ -119,7 +119,7 @@ def parse_options() -> argparse.Namespace:
     add("rows", nargs="*", help=f"any of {', '.join(names)} (default: all)")
     add("--sizes", type=parse_sizes, default=SIZES, help="such as 8,5000,32K,16M (default: 11 from 8 B to 128 MiB)")
     add("--rounds", type=int, default=3, help="launches of each contender (default: 3)")
-    add("--patience", type=float, metavar="SECONDS", help="spent on each job's missing cells (default: 90; alone, 3)")
+    add("--patience", type=float, metavar="SECONDS", help="spent on each job's missing cells (default: 60; alone, 3)")
     add("--build", type=Path, default=Path("build"), help="Tutti's build folder")
     add("--peers", type=Path, help="where the peers are installed (default: BUILD/peers)")
     add("--alone", action="store_true", help="run no peers")
@@ -139,7 +139,7 @@ def parse_options() -> argparse.Namespace:
     options.peers = options.peers or options.build / "peers"
     options.save = options.save or options.build / ("alone.json" if options.alone else "peers.json")
     if options.patience is None:
-        options.patience = 3 if options.alone else 90
+        options.patience = 3 if options.alone else 60
     return options
 
 

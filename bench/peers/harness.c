@@ -12,12 +12,17 @@
 
 enum { BLOCKS = 3, BLOCK_US = 5000, LONG_BYTES = 64 << 20 };  // one turn of LONG_BYTES is about a block or more
 
+static int ascending(const void *left, const void *right) {
+  double difference = *(const double *)left - *(const double *)right;
+  return (difference > 0) - (difference < 0);
+}
+
 static int warm_up(const struct cell *cell, size_t bytes) {
-  require(cell_try(cell), "a call failed");
+  cell_time(cell, 1);
   cell_check(cell);
   if (bytes >= LONG_BYTES) return 1;
-  int turns = (int)(BLOCK_US / (cell_time(cell, bytes < (1 << 20) ? 20 : 1) + 2)) + 1;
-  if (turns > 1) cell_time(cell, turns);
+  int turns = bytes < (1 << 20) ? 20 : 1;
+  for (int pass = 0; pass < 2; pass++) turns = (int)(BLOCK_US / (cell_time(cell, turns) + 2)) + 1;
   return turns;
 }
 
@@ -29,8 +34,9 @@ static void measure(const char *work, size_t bytes) {
   double after = job_hand_off_ns();
   cell_check(&cell);
   cell_destroy(&cell);
+  qsort(times, BLOCKS, sizeof *times, ascending);
   if (job.rank == 0) {
-    printf("cell %s %zu %s %.4f %.0f\n", work, bytes, state_between(before, after), median_of(times, BLOCKS),
+    printf("cell %s %zu %s %.4f %.0f\n", work, bytes, state_between(before, after), times[BLOCKS / 2],
            (before + after) / 2);
   }
 }

@@ -1,6 +1,5 @@
 #include "library.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "job.h"
@@ -66,17 +65,15 @@ bool library_receive(float *out, size_t count, int peer) {
 #include <tutti/tutti.h>
 
 #define OK(call) ((call) == ncclSuccess)
-#define TUNED(name, ...) \
-  OK(config.algSelection == NULL ? name(__VA_ARGS__, comm, NULL) : name##Config(__VA_ARGS__, comm, NULL, &config))
 
-static ncclComm_t comm;
-static ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
+ncclComm_t library_comm;
 
 bool library_join(int *rank, int *ranks) {
-  return OK(tuttiCommInitFromEnv(&comm)) && OK(ncclCommUserRank(comm, rank)) && OK(ncclCommCount(comm, ranks));
+  return OK(tuttiCommInitFromEnv(&library_comm)) && OK(ncclCommUserRank(library_comm, rank)) &&
+         OK(ncclCommCount(library_comm, ranks));
 }
 
-void library_leave(void) { ncclCommDestroy(comm); }
+void library_leave(void) { ncclCommDestroy(library_comm); }
 
 void *library_allocate(size_t bytes) {
   void *start;
@@ -86,42 +83,34 @@ void *library_allocate(size_t bytes) {
 void library_free(void *start) { ncclMemFree(start); }
 
 bool library_all_reduce(const float *in, float *out, size_t count) {
-  return TUNED(ncclAllReduce, in, out, count, ncclFloat, ncclSum);
+  return OK(ncclAllReduce(in, out, count, ncclFloat, ncclSum, library_comm, NULL));
 }
 
 bool library_reduce(const float *in, float *out, size_t count, int root) {
-  return TUNED(ncclReduce, in, out, count, ncclFloat, ncclSum, root);
+  return OK(ncclReduce(in, out, count, ncclFloat, ncclSum, root, library_comm, NULL));
 }
 
 bool library_broadcast(float *buffer, size_t count, int root) {
-  return TUNED(ncclBroadcast, buffer, buffer, count, ncclFloat, root);
+  return OK(ncclBroadcast(buffer, buffer, count, ncclFloat, root, library_comm, NULL));
 }
 
 bool library_reduce_scatter(const float *in, float *out, size_t part) {
-  return TUNED(ncclReduceScatter, in, out, part, ncclFloat, ncclSum);
+  return OK(ncclReduceScatter(in, out, part, ncclFloat, ncclSum, library_comm, NULL));
 }
 
 bool library_all_gather(const float *in, float *out, size_t part) {
-  return TUNED(ncclAllGather, in, out, part, ncclFloat);
+  return OK(ncclAllGather(in, out, part, ncclFloat, library_comm, NULL));
 }
 
 bool library_all_to_all(const float *in, float *out, size_t part) {
-  return OK(ncclAlltoAll(in, out, part, ncclFloat, comm, NULL));
+  return OK(ncclAlltoAll(in, out, part, ncclFloat, library_comm, NULL));
 }
 
 bool library_send(const float *in, size_t count, int peer) {
-  return OK(ncclSend(in, count, ncclFloat, peer, comm, NULL));
+  return OK(ncclSend(in, count, ncclFloat, peer, library_comm, NULL));
 }
 
 bool library_receive(float *out, size_t count, int peer) {
-  return OK(ncclRecv(out, count, ncclFloat, peer, comm, NULL));
-}
-
-void library_force(const char *selection) { config.algSelection = selection; }
-
-bool library_last_choice(char *selection, size_t bytes) {
-  tuttiCallInfo_t info = TUTTI_CALL_INFO_INITIALIZER;
-  return OK(tuttiCommGetLastCall(comm, &info)) &&
-         snprintf(selection, bytes, "%s_%s", info.algorithm, info.protocol) > 0;
+  return OK(ncclRecv(out, count, ncclFloat, peer, library_comm, NULL));
 }
 #endif

@@ -23,8 +23,5 @@ bool library_all_to_all(const float *in, float *out, size_t part);
 bool library_send(const float *in, size_t count, int peer);
 bool library_receive(float *out, size_t count, int peer);
 
-// Tutti only. Forces this algSelection on later calls that have a choice; NULL leaves them to the model.
-void library_force(const char *selection);
-
-// Tutti only. Writes the selection that names what the last call ran.
-bool library_last_choice(char *selection, size_t bytes);
+// Tutti only: the communicator that the calls use, which a harness may swap for another.
+extern struct ncclComm *library_comm;

@@ -78,7 +78,7 @@ def verdict(results: Results, row: Row, cells: list[Cell]) -> str:
         return "peers from another run"
     faults = ["a size is under"] if min(cell.ratio for cell in cells) < row.least else []
     if not is_whole(row, cells):
-        return "; ".join([f"{len(cells)} sizes, not the usual {len(row.sizes)}", *faults])
+        return "; ".join([f"incomplete: {len(cells)} of {len(row.sizes)} sizes", *faults])
     faults += ["the mean is under"] if mean_ratio(cells) < row.target else []
     return f"missed: {' and '.join(faults)}" if faults else "met"
 
