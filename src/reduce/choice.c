@@ -13,7 +13,16 @@ int kernels_available(const struct kernels *out[MAX_KERNEL_TABLES]) {
 #ifdef __x86_64__
   unsigned a = 0, b = 0, features = 0, d = 0;
   __get_cpuid(1, &a, &b, &features, &d);
-  if (__builtin_cpu_supports("avx2") && (features & bit_F16C)) out[count++] = &avx2_kernels;
+  bool has_avx2 = __builtin_cpu_supports("avx2") && (features & bit_F16C);
+  bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                    __builtin_cpu_supports("avx512dq");
+  // Processors older than VBMI2 lower their clock for 512-bit vectors, which would slow the program around the call.
+  bool prefers_avx512 = has_avx512 && __builtin_cpu_supports("avx512vbmi2");
+  if (prefers_avx512) out[count++] = &avx512_kernels;
+  if (has_avx2) out[count++] = &avx2_kernels;
+  if (has_avx512 && !prefers_avx512) out[count++] = &avx512_kernels;
+#else
+  out[count++] = &neon_kernels;
 #endif
   out[count++] = &scalar_kernels;
   return count;

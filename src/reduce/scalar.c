@@ -66,8 +66,8 @@ MINIFLOAT_KERNELS(BF16, uint16_t)
 MINIFLOAT_KERNELS(E4M3, uint8_t)
 MINIFLOAT_KERNELS(E5M2, uint8_t)
 
-static void copy_plainly(void *out, const void *in, size_t bytes) { memcpy(out, in, bytes); }
-static void nothing_to_finish(void) {}
+void copy_plainly(void *out, const void *in, size_t bytes) { memcpy(out, in, bytes); }
+void nothing_to_finish(void) {}
 
 const struct kernels scalar_kernels = {"scalar",     ALL_TYPE_KERNELS,  copy_plainly,
                                        copy_plainly, nothing_to_finish, divide_integers};

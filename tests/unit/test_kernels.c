@@ -4,32 +4,10 @@
 #include "cli/bench/elements.h"
 #include "reduce/reduction.h"
 #include "support/testing.h"
+#include "unit/kernel_comparison.h"
 
-enum { COUNT = 1 << 16, SLACK = 64 };
-static _Alignas(64) char a[8 * COUNT + SLACK], b[sizeof a], got[sizeof a], wanted[sizeof a];
-
-static const struct kernels *best;
-
-// Every pair of 8-bit values, every 16-bit value against a random one, and for wider types random and special values.
-static void fill(enum datatype type, uint64_t seed) {
-  static const double special[] = {
-      0, -0.0, 1, -1, 0x1p-149, 0x1p-1074, 0x1p127, 0x1p1023, __builtin_inf(), -__builtin_inf(), __builtin_nan("")};
-  ncclDataType_t public = (ncclDataType_t)type;
-  for (size_t i = 0; i < COUNT; i++) {
-    uint64_t values[2] = {next_random(&seed), next_random(&seed)};
-    if (element_bytes(public) <= 2) values[0] = i;
-    if (element_bytes(public) == 1) values[1] = i >> 8;
-    if (element_bytes(public) > 1 && i % 3 == 0)
-      values[1] = values[0] ^ (values[1] & values[1] >> 9 & 0x80ff8000007f80ff);  // close
-    for (int side = element_bytes(public) == 2; element_bytes(public) > 1 && datatype_is_float(type) && side < 2;
-         side++) {
-      if (random_below(&seed, 8) == 0)
-        values[side] = element_encode(public, special[random_below(&seed, sizeof special / sizeof *special)]);
-    }
-    element_store(public, a, i, values[0]);
-    element_store(public, b, i, values[1]);
-  }
-}
+static const struct kernels *tables[MAX_KERNEL_TABLES];
+static int table_count;
 
 TEST(scalar_kernels_follow_the_definitions) {
   for (enum datatype type = 0; type < DATATYPES; type++) {
@@ -49,6 +27,11 @@ TEST(scalar_kernels_follow_the_definitions) {
       assert_int_equal(element_load(public, got, i), element_combine(public, ncclProd, element_load(public, a, i),
                                                                      element_load(public, b + 8 * 301, 0)));
     }
+    if (datatype_is_float(type)) continue;
+    memcpy(got, a, sizeof a);
+    scalar_kernels.divide(type, got, 7, COUNT * element_bytes(public));
+    for (size_t i = 0; i < COUNT; i++)
+      assert_int_equal(element_load(public, got, i), element_divide(public, element_load(public, a, i), 7));
   }
 }
 
@@ -77,55 +60,51 @@ TEST(known_values) {
   }
 }
 
-static void compare_range(enum datatype type, size_t offset, size_t bytes) {
-  const struct type_kernels *scalar = &scalar_kernels.types[type], *vector = &best->types[type];
-  for (int op = 0; op <= COMBINERS; op++) {
-    memcpy(got, a, offset + bytes + SLACK);
-    memcpy(wanted, a, offset + bytes + SLACK);
-    if (op < COMBINERS) {
-      scalar->combine[op](wanted + offset, a + offset, b, bytes);
-      vector->combine[op](got + offset, got + offset, b, bytes);
-    } else {
-      scalar->scale(wanted + offset, a + offset, b + 8 * (bytes % 1000), bytes);
-      vector->scale(got + offset, got + offset, b + 8 * (bytes % 1000), bytes);
+TEST(vector_kernels_match_the_scalar_ones) {
+  if (table_count == 1) skip();
+  for (int i = 0; i < table_count - 1; i++) {
+    struct difference difference = find_difference(tables[i], 3);
+    if (difference.found) {
+      fail_msg("%s kernel %d of %s differs on %zu elements, with operand %d", tables[i]->name, difference.kernel,
+               datatype_traits[difference.type].name, difference.count, difference.operand);
     }
-    if (memcmp(got, wanted, offset + bytes + SLACK) != 0)
-      fail_msg("kernel %d of %s differs on %zu bytes", op, datatype_traits[type].name, bytes);
+    print_message("compared %s\n", tables[i]->name);
   }
 }
 
-TEST(vector_kernels_match_the_scalar_ones) {
-  if (best == &scalar_kernels) skip();
-  for (enum datatype type = 0; type < DATATYPES; type++) {
-    size_t element = datatype_traits[type].bytes;
-    for (uint64_t seed = 0; seed < 3; seed++) {
-      fill(type, seed);
-      compare_range(type, 0, COUNT * element);
-    }
-    for (size_t count = 0; count < 300; count++) compare_range(type, count % 7 * element, count * element);
+TEST(the_setting_names_any_available_table) {
+  const struct kernels *chosen;
+  for (int i = 0; i < table_count; i++) {
+    setenv("TUTTI_SIMD", tables[i]->name, 1);
+    assert_int_equal(kernels_choose(&chosen), STATUS_OK);
+    assert_ptr_equal(chosen, tables[i]);
   }
+  unsetenv("TUTTI_SIMD");
+  assert_int_equal(kernels_choose(&chosen), STATUS_OK);
+  assert_ptr_equal(chosen, tables[0]);
 }
 
 TEST(copies_touch_exactly_their_bytes) {
   fill(TYPE_U64, 5);
   for (size_t bytes = 0; bytes < 5000; bytes += 1 + bytes / 50) {
-    for (int streams = 0; streams < 2; streams++) {
+    for (int i = 0; i < 2 * table_count; i++) {
+      const struct kernels *table = tables[i / 2];
       size_t offset = bytes % 67;
       memset(got, 0, 6000);
       memset(wanted, 0, 6000);
       memcpy(wanted + offset, a + 3, bytes);
-      (streams ? best->copy_streaming : best->copy)(got + offset, a + 3, bytes);
-      best->finish_streaming();
+      (i % 2 ? table->copy_streaming : table->copy)(got + offset, a + 3, bytes);
+      table->finish_streaming();
       assert_memory_equal(got, wanted, 6000);
     }
   }
 }
 
 int main(void) {
-  unsetenv("TUTTI_SIMD");
-  if (kernels_choose(&best) != STATUS_OK) return 1;
+  table_count = kernels_available(tables);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(scalar_kernels_follow_the_definitions), cmocka_unit_test(known_values),
-      cmocka_unit_test(vector_kernels_match_the_scalar_ones), cmocka_unit_test(copies_touch_exactly_their_bytes)};
+      cmocka_unit_test(vector_kernels_match_the_scalar_ones), cmocka_unit_test(the_setting_names_any_available_table),
+      cmocka_unit_test(copies_touch_exactly_their_bytes)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,30 @@
+// Kernels for AVX-512 F, BW and DQ. Only this file is compiled for them.
+#include <immintrin.h>
+
+#define VECTOR_BYTES 64
+#include "reduce/vector.h"
+
+LANEWISE struct float_pair widen_halves(vector_u16 halves) {
+  return (struct float_pair){_mm512_cvtph_ps(_mm512_castsi512_si256((__m512i)halves)),
+                             _mm512_cvtph_ps(_mm512_extracti64x4_epi64((__m512i)halves, 1))};
+}
+
+LANEWISE vector_u16 narrow_halves(struct float_pair floats) {
+  __m512i low = _mm512_castsi256_si512(_mm512_maskz_cvtps_ph(UINT16_MAX, floats.low, _MM_FROUND_TO_NEAREST_INT));
+  return (vector_u16)_mm512_inserti64x4(low, _mm512_maskz_cvtps_ph(UINT16_MAX, floats.high, _MM_FROUND_TO_NEAREST_INT),
+                                        1);
+}
+
+// The compiler makes this one instruction.
+LANEWISE vector_u8 select_bytes(vector_u8 mask, vector_u8 yes, vector_u8 no) { return (mask & yes) | (~mask & no); }
+
+LANEWISE vector_u16 smaller_shorts(vector_u16 x, vector_u16 y) {
+  return (vector_u16)_mm512_min_epu16((__m512i)x, (__m512i)y);
+}
+
+LANEWISE vector_u64 multiply_low_words(vector_u64 x, vector_u64 y) {
+  return (vector_u64)_mm512_mul_epu32((__m512i)x, (__m512i)y);
+}
+
+const struct kernels avx512_kernels = {
+    "avx512", ALL_TYPE_KERNELS, avx2_copy, avx2_copy_streaming, avx2_finish_streaming, divide};

@@ -1,0 +1,28 @@
+// Kernels for NEON, which every AArch64 processor has.
+#include <arm_neon.h>
+
+#define VECTOR_BYTES 16
+#include "reduce/vector.h"
+
+LANEWISE struct float_pair widen_halves(vector_u16 halves) {
+  return (struct float_pair){(vector_f32)vcvt_f32_f16(vget_low_f16((float16x8_t)halves)),
+                             (vector_f32)vcvt_high_f32_f16((float16x8_t)halves)};
+}
+
+LANEWISE vector_u16 narrow_halves(struct float_pair floats) {
+  return (vector_u16)vcvt_high_f16_f32(vcvt_f16_f32((float32x4_t)floats.low), (float32x4_t)floats.high);
+}
+
+LANEWISE vector_u8 select_bytes(vector_u8 mask, vector_u8 yes, vector_u8 no) {
+  return (vector_u8)vbslq_u8((uint8x16_t)mask, (uint8x16_t)yes, (uint8x16_t)no);
+}
+
+LANEWISE vector_u16 smaller_shorts(vector_u16 x, vector_u16 y) {
+  return (vector_u16)vminq_u16((uint16x8_t)x, (uint16x8_t)y);
+}
+
+LANEWISE vector_u64 multiply_low_words(vector_u64 x, vector_u64 y) {
+  return (vector_u64)vmull_u32(vmovn_u64((uint64x2_t)x), vmovn_u64((uint64x2_t)y));
+}
+
+const struct kernels neon_kernels = {"neon", ALL_TYPE_KERNELS, copy_plainly, copy_plainly, nothing_to_finish, divide};
