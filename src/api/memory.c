@@ -4,7 +4,9 @@
 
 #include "api/api.h"
 #include "base/lock.h"
+#include "base/settings.h"
 #include "cuda/memory.h"
+#include "engine/lending.h"
 
 enum { PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20, BUCKETS = 256 };
 
@@ -21,6 +23,10 @@ static struct allocation **bucket_of(const void *start) {
 }
 
 static enum status allocate_on_host(size_t bytes, void **out) {
+  int may_share;
+  TRY(setting_integer(SETTING_TUTTI_SHARE_BUFFERS, &may_share));
+  *out = may_share && bytes >= LEAST_LOAN_BYTES ? heap_allocate(bytes) : NULL;
+  if (*out != NULL) return STATUS_OK;
   size_t alignment = bytes >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : PAGE_BYTES;
   *out = aligned_alloc(alignment, round_up(bytes, alignment));
   errno = ENOMEM;
@@ -66,7 +72,7 @@ static enum status release(void *ptr) {
   CUcontext context = allocation->context;
   free(allocation);
   if (context != NULL) return memory_free_on_device(ptr, context);
-  free(ptr);
+  if (!heap_free(ptr)) free(ptr);
   return STATUS_OK;
 }
 

@@ -180,6 +180,7 @@ enum status setup_finish(struct comm *comm, const struct own_settings *own, int 
   enum status status = all != NULL ? settle(comm, own, all) : FAIL_NO_MEMORY("the table of ranks");
   free(all);
   TRY(status);
+  fabric_try_borrowing(comm->fabric);
 
   comm->logs_calls = log_wants(LOG_INFO, LOG_COLL);
   comm->logs_choices = comm->rank == 0 && log_wants(LOG_INFO, LOG_TUNING);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "engine/lending.h"
 #include "engine/observer.h"
 #include "engine/step.h"
 
@@ -111,6 +112,7 @@ static enum status choose_program(struct engine *engine, struct op *op) {
   op->pitches[BUFFER_OUTPUT] = extent_is_all(traits->output) ? op->plan.bytes : 0;
   op->streaming = op->plan.bytes * (extent_is_all(traits->output) ? ranks : 1) >= engine->setup.streaming_bytes &&
                   op->input != op->output && !(*cached)->rereads_output;
+  lending_prepare(op, engine->setup.shape.ranks);
   return STATUS_OK;
 }
 
@@ -178,7 +180,8 @@ static enum status begin(struct engine *engine, struct op *op) {
     journal_record(engine->setup.journal, op->number, op->signature);
   }
   op->cursor_count = op->cursors_left = 0;
-  op->streaming = op->is_done = false;
+  op->streaming = op->may_lend = op->is_done = false;
+  op->lending = NULL;
   op->framings = 0;
   if (op->plan.channels > 0) {
     if (op->late_factor != NULL)
@@ -193,6 +196,7 @@ static enum status begin(struct engine *engine, struct op *op) {
 static enum status give_up(struct engine *engine, const struct op *op, enum status status) {
   for (struct op *cut = engine->running; cut != NULL && engine_is_observed(engine); cut = cut->next)
     observer_op_ended(engine, cut, false);
+  fabric_recall_loans(engine->setup.fabric);
   engine->running = NULL;
   engine->failed = op;
   return status;
@@ -243,8 +247,8 @@ static enum status check_fault(struct engine *engine) {
 }
 
 // The last op stays until TCP has all its data, since nothing would push that on once the caller has left.
-static bool is_done(const struct engine *engine, const struct op *op) {
-  if (op->cursors_left > 0) return false;
+static bool is_done(const struct engine *engine, struct op *op) {
+  if (op->cursors_left > 0 || (op->lending != NULL && !lending_is_over(op))) return false;
   return engine->setup.fabric->unflushed == NULL || op->successor != NULL || op->next != NULL || engine->running != op;
 }
 

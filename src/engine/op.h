@@ -1,6 +1,8 @@
 // One call on its way through the engine.
 #pragma once
 #include "base/signature.h"
+#include "link/frame.h"
+#include "link/heap.h"
 #include "plugin/profiler.h"
 #include "reduce/reduction.h"
 #include "sched/schedule.h"
@@ -34,6 +36,14 @@ struct cursor {
   struct link *blocker;  // as of the last attempt
   bool blocked_sending, deserted;
 };
+
+static inline bool cursor_is_blocked(struct cursor *cursor, struct link *link, enum readiness readiness, bool sending) {
+  if (readiness == LINK_READY) return false;
+  cursor->blocker = link;
+  cursor->blocked_sending = sending;
+  cursor->deserted = readiness == LINK_DESERTED;
+  return true;
+}
 
 // See engine/observer.h.
 struct observation {
@@ -70,8 +80,10 @@ struct op {
   const struct program *program;
   const int *ranks;  // from the program's numbering to the caller's; NULL if they are the same
   char *buffers[BUFFERS];
-  size_t pitches[BUFFERS];  // between the ranks' parts
-  bool has_parts, streaming, is_done;
+  size_t pitches[BUFFERS];     // between the ranks' parts
+  struct loan loans[BUFFERS];  // of the buffers' starts; set only if it may lend
+  struct link *lending;        // links with its loans out
+  bool has_parts, streaming, may_lend, is_done;
   unsigned framings;  // that this rank's links have used for it
   struct op *next;    // among those running
   struct observation observed;

@@ -1,6 +1,7 @@
 #include "link/fabric.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/descriptor.h"
 
@@ -49,7 +50,10 @@ static enum status set_up(struct fabric *fabric) {
   char *base;
   TRY(arena_map(fabric->arena, 0, presence_bytes((size_t)fabric->neighbours.count), &base));
   fabric->presence = (struct presence *)(void *)base;
-  atomic_store_explicit(&fabric->presence[fabric->own_index].doorbell, fabric->doorbell.token, memory_order_relaxed);
+  struct presence *own = &fabric->presence[fabric->own_index];
+  own->pid = getpid();
+  own->arena_fd = arena_descriptor(fabric->arena);
+  atomic_store_explicit(&own->doorbell, fabric->doorbell.token, memory_order_relaxed);
   return STATUS_OK;
 }
 
@@ -76,6 +80,7 @@ static void destroy_link(struct link *link) {
     tcp_destroy(&link->tcp);
   } else {
     free(link->shm.staging);
+    view_close(&link->shm.view);
   }
   free(link);
 }
@@ -170,6 +175,28 @@ bool fabric_flush(struct fabric *fabric) {
     }
   }
   return moved;
+}
+
+// The right to open another process's descriptors is transitive, so a circle of trials stands for every pair.
+void fabric_try_borrowing(struct fabric *fabric) {
+  if (fabric->presence == NULL) return;
+  struct presence *own = &fabric->presence[fabric->own_index];
+  const struct presence *next = &fabric->presence[(fabric->own_index + 1) % fabric->neighbours.count];
+  atomic_store_explicit(&own->can_borrow, view_is_possible(next->pid, next->arena_fd, own->arena_fd),
+                        memory_order_relaxed);
+}
+
+bool fabric_has_borrowers(struct fabric *fabric) {
+  for (int index = 0; !fabric->has_borrowers && index < fabric->neighbours.count; index++) {
+    if (!atomic_load_explicit(&fabric->presence[index].can_borrow, memory_order_relaxed)) return false;
+  }
+  return fabric->has_borrowers = true;
+}
+
+// An exchange, so that the caller's later writes to its buffers cannot be seen before it.
+void fabric_recall_loans(struct fabric *fabric) {
+  if (fabric->loans > 0)
+    atomic_exchange_explicit(&fabric->presence[fabric->own_index].has_recalled, 1, memory_order_seq_cst);
 }
 
 void fabric_set_asleep(struct fabric *fabric, bool asleep) {

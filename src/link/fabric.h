@@ -19,6 +19,8 @@ struct link {
   int peer, lane;
   bool is_tcp;
   struct link *next_unflushed;
+  bool is_lending;  // these two are for the engine
+  struct link *next_lending;
   union {
     struct shm_link shm;
     struct tcp_link tcp;
@@ -30,6 +32,8 @@ struct fabric {
   struct link **links[LANES][MEDIA];  // owned; by rank. A board is listed under its writer
   struct link *unflushed;             // TCP links that hold data back
   uint64_t frames[FRAMINGS];          // sent and received so far
+  uint64_t loans;                     // of those sent
+  bool has_borrowers;                 // see fabric_has_borrowers
 
   struct doorbell doorbell;
   struct neighbourhood neighbours;
@@ -63,6 +67,15 @@ MUST_USE static inline enum status fabric_link(struct fabric *fabric, int lane, 
 
 // Pushes on what TCP links hold back. Returns true if the kernel took any.
 bool fabric_flush(struct fabric *fabric);
+
+// Once every neighbour has its fabric, finds out whether this rank can read their heaps.
+void fabric_try_borrowing(struct fabric *fabric);
+
+// Whether all of them have found that they can.
+bool fabric_has_borrowers(struct fabric *fabric);
+
+// For good, before a call returns with loans unread. Their readers fail.
+void fabric_recall_loans(struct fabric *fabric);
 
 // Asks the neighbours to ring, or no longer to.
 void fabric_set_asleep(struct fabric *fabric, bool asleep);

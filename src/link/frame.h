@@ -14,6 +14,7 @@ enum readiness {
   LINK_BLOCKED,
   LINK_DESERTED,  // blocked for good: the peer has gone
   LINK_MISMATCH,  // the next frame belongs to a different call
+  LINK_BROKEN,    // by a failure of the system, which is this thread's message
 };
 
 // Frames handled by links, as counted where the bytes move.

@@ -44,6 +44,24 @@ static inline unsigned link_send(struct link *link, const struct frame *frame, c
   return link_count(link, FRAMING_TCP);
 }
 
+static inline bool link_takes_loans(const struct link *link) {
+  return !link->is_tcp && fabric_has_borrowers(link->fabric);
+}
+
+// In place of link_send. The memory must stay as it is until link_poll_loans is ready, or the fabric recalls its loans.
+static inline unsigned link_lend(struct link *link, const struct frame *frame, const struct loan *loan) {
+  shm_lend(&link->shm, frame, loan);
+  link->fabric->loans++;
+  return link_count(link, frame->protocol);
+}
+
+static inline enum readiness link_poll_loans(struct link *link) { return shm_poll_loans(&link->shm); }
+
+// Ask after reading the payload. If so, what was read is worthless.
+static inline bool link_payload_was_recalled(const struct link *link) {
+  return !link->is_tcp && link->shm.is_borrowed && presence_has_recalled(link->shm.peers);
+}
+
 // A cheap test between polls: true only if link_poll_receive would still be blocked.
 static inline bool link_is_quiet(const struct link *link) { return !link->is_tcp && shm_is_quiet(&link->shm); }
 

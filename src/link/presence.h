@@ -15,6 +15,9 @@ struct presence {
   _Alignas(2 * CACHE_LINE_BYTES) _Atomic uint32_t asleep;  // cleared by whoever rings
   _Atomic uint32_t gone;  // released after the rank's last frame, acquired by presence_is_gone
   _Atomic uint64_t doorbell;
+  _Atomic uint32_t has_recalled;  // its loans, since its call is about to return without waiting for them
+  _Atomic uint32_t can_borrow;
+  int32_t pid, arena_fd;  // constant once every rank has its fabric
 };
 _Static_assert(sizeof(struct presence) == 128, "shared between processes");
 
@@ -31,6 +34,15 @@ void doorbell_ring(const struct doorbell *own, uint64_t token);
 
 static inline bool presence_is_gone(const struct presence *presence) {
   return atomic_load_explicit(&presence->gone, memory_order_acquire);
+}
+
+// Asked after reading a loan: if not, all that was read was still the lender's to give. This is a sequence lock's
+// pattern.
+static inline bool presence_has_recalled(const struct presence *presence) {
+#ifndef __SANITIZE_THREAD__  // which cannot follow fences, and does not see through a second mapping either
+  atomic_thread_fence(memory_order_acquire);
+#endif
+  return atomic_load_explicit(&presence->has_recalled, memory_order_relaxed);
 }
 
 static inline void presence_wake(struct presence *presence, const struct doorbell *own) {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 // A header's word, from the lowest bits up. A receipt is its upper two fields.
-enum { STAMP_MASK = 0xff, SLOT_SHIFT = 8, SLOT_MASK = 0xf, GIVEN_SHIFT = 12, TAKEN_SHIFT = 20 };
+enum { STAMP_MASK = 0xff, SLOT_SHIFT = 8, SLOT_MASK = 0x7, IS_LOAN = 1 << 11, GIVEN_SHIFT = 12, TAKEN_SHIFT = 20 };
 _Static_assert(2 * SLOTS_PER_WRITER <= 8 && HEADERS < (int)STAMP_MASK, "slots fit `given`, and no lap repeats a stamp");
 
 static uint64_t own_receipt(const struct shm_link *link) {
@@ -147,29 +147,61 @@ static inline void claim_next_lines(const struct shm_link *link, const struct fr
     prefetch_for_writing(cell);
 }
 
+static inline uint64_t take_slot(struct shm_link *link) {
+  uint64_t bits = next_slot(link) << SLOT_SHIFT;
+  link->free_count = (uint8_t)(link->free_count - link->is_pair);
+  return bits;
+}
+
+static inline void publish_header(const struct shm_link *link, const struct frame *frame, uint64_t bits) {
+  struct header *header = &link->out->headers[link->sent % HEADERS];
+  header->signature = frame->signature;
+  atomic_store_explicit(&header->word, own_receipt(link) | ((link->sent + 1) & STAMP_MASK) | bits,
+                        memory_order_release);
+}
+
+static inline void finish_sending(struct shm_link *link, const struct frame *frame) {
+  link->sent++;
+  claim_next_lines(link, frame);
+  for (int reader = 0; reader < link->readers; reader++) presence_wake(&link->peers[reader], link->doorbell);
+}
+
 void shm_send(struct shm_link *link, const struct frame *frame, const char *payload) {
   struct header *header = &link->out->headers[link->sent % HEADERS];
   size_t body = link->sent % STAMPED_BODIES, inlined = 0;
-  uint64_t stamp = link->sent + 1, word = own_receipt(link) | (stamp & STAMP_MASK);
+  uint64_t stamp = link->sent + 1, bits = 0;
   if (frame->protocol == PROTOCOL_SIMPLE) {
     char *slot = shm_slot(link, false);
     if (payload != slot && frame->bytes > 0) memcpy(slot, payload, frame->bytes);
-    word |= next_slot(link) << SLOT_SHIFT;
-    link->free_count = (uint8_t)(link->free_count - link->is_pair);
+    bits = take_slot(link);
   } else if (frame->protocol == PROTOCOL_LL) {
     inlined = min_size(frame->bytes, INLINE_BYTES);
     copy_short(header->payload, payload, inlined);
   }
-  header->signature = frame->signature;
-  atomic_store_explicit(&header->word, word, memory_order_release);
+  publish_header(link, frame, bits);
   if (frame->protocol == PROTOCOL_LL && frame->bytes > inlined) {
     write_cells(link->out->ll[body], LL_CELL_BYTES, stamp, payload + inlined, frame->bytes - inlined);
   } else if (frame->protocol == PROTOCOL_LL128) {
     write_cells(link->out->ll128[body], LL128_CELL_BYTES, stamp, payload, frame->bytes);
   }
-  link->sent = stamp;
-  claim_next_lines(link, frame);
-  for (int reader = 0; reader < link->readers; reader++) presence_wake(&link->peers[reader], link->doorbell);
+  finish_sending(link, frame);
+}
+
+void shm_lend(struct shm_link *link, const struct frame *frame, const struct loan *loan) {
+  _Static_assert(sizeof *loan <= INLINE_BYTES, "it travels in the header");
+  memcpy(link->out->headers[link->sent % HEADERS].payload, loan, sizeof *loan);
+  publish_header(link, frame, take_slot(link) | IS_LOAN);
+  finish_sending(link, frame);
+  link->last_loan = link->sent;
+}
+
+enum readiness shm_poll_loans(struct shm_link *link) {
+  if (link->acknowledged < link->last_loan) read_receipts(link);
+  if (link->acknowledged >= link->last_loan) return LINK_READY;
+  int laggard = link->laggard;
+  if (!presence_is_gone(&link->peers[laggard])) return LINK_BLOCKED;
+  read_receipts(link);  // it may have read the loan just before it left
+  return link->acknowledged < link->last_loan && link->laggard == laggard ? LINK_DESERTED : LINK_BLOCKED;
 }
 
 static bool is_next(const struct shm_link *link, uint64_t word) {
@@ -179,6 +211,17 @@ static bool is_next(const struct shm_link *link, uint64_t word) {
 bool shm_is_quiet(const struct shm_link *link) {
   uint64_t word = atomic_load_explicit(&link->in->headers[link->taken % HEADERS].word, memory_order_relaxed);
   return !is_next(link, word) && !presence_is_gone(link->peers);
+}
+
+static enum readiness borrow(struct shm_link *link, const struct header *header, size_t bytes) {
+  struct loan loan;
+  memcpy(&loan, header->payload, sizeof loan);
+  if (view_find(&link->view, &loan, bytes) == NULL &&
+      view_extend(&link->view, link->peers->pid, &loan, bytes) != STATUS_OK)
+    return errno == ENOENT || errno == ESRCH || presence_has_recalled(link->peers) ? LINK_DESERTED : LINK_BROKEN;
+  link->payload = view_find(&link->view, &loan, bytes);
+  link->is_borrowed = true;
+  return LINK_READY;
 }
 
 static enum readiness try_receive(struct shm_link *link, const struct frame *frame, char *destination) {
@@ -192,6 +235,7 @@ static enum readiness try_receive(struct shm_link *link, const struct frame *fra
   char *payload = destination != NULL ? destination : link->staging;
   if (frame->protocol == PROTOCOL_SIMPLE) {
     link->read_slot = word >> SLOT_SHIFT & SLOT_MASK;
+    if (word & IS_LOAN) return borrow(link, header, frame->bytes);
     payload = link->in_slots + slot_offset(link, link->read_slot);
   } else if (frame->protocol == PROTOCOL_LL128) {
     if (!read_cells(link, link->in->ll128[body], LL128_CELL_BYTES, payload, frame->bytes)) return LINK_BLOCKED;
@@ -230,6 +274,7 @@ void shm_release(struct shm_link *link, const struct frame *frame) {
   }
   link->taken++;
   link->payload = NULL;
+  link->is_borrowed = false;
   link->cells_read = 0;
   atomic_store_explicit(link->own_receipt, own_receipt(link), memory_order_release);
   presence_wake(link->peers, link->doorbell);

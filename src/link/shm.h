@@ -6,12 +6,14 @@
 //   SIMPLE  a plain slot, covered by the header's stamp, that reductions read and write directly.
 // A pair's slots change owner: the reader keeps the slot that it has just read, which is in its cache now, and gives
 // back one that is not. That halves the traffic between the two cores.
+// A SIMPLE frame may instead be a loan: its slot stays empty, and the reader takes the payload from the writer's heap.
 //
 // Ordering: stamps are released by the writer and acquired by the reader, so a stamp vouches for its payload. Receipts
 // are released by the reader and acquired by the writer, so memory is fully read before it is written again.
 #pragma once
 #include "link/frame.h"
 #include "link/presence.h"
+#include "link/view.h"
 
 enum {
   HEADERS = 16,
@@ -46,13 +48,16 @@ struct shm_link {
   const _Atomic uint64_t *receipts;  // one per reader
   size_t receipt_stride;
   uint64_t sent, acknowledged;
-  int laggard;  // the reader in the way, as an index of `peers`
+  uint64_t last_loan;  // the value of `sent` after it
+  int laggard;         // the reader in the way, as an index of `peers`
 
   struct ring *in;
   char *in_slots;
   _Atomic uint64_t *own_receipt;
   uint64_t taken;
   const char *payload;  // of the next frame, once it has arrived
+  bool is_borrowed;     // that payload
+  struct view view;
   size_t cells_read;
   char *staging;  // owned; where stamped payload is put together
 
@@ -63,6 +68,10 @@ struct shm_link {
 enum readiness shm_poll_send(struct shm_link *link, const struct frame *frame);
 char *shm_slot(struct shm_link *link, bool answering);
 void shm_send(struct shm_link *link, const struct frame *frame, const char *payload);
+void shm_lend(struct shm_link *link, const struct frame *frame, const struct loan *loan);
+
+// Ready once every loan has been read.
+enum readiness shm_poll_loans(struct shm_link *link);
 
 bool shm_is_quiet(const struct shm_link *link);
 enum readiness shm_poll_receive(struct shm_link *link, const struct frame *frame, char *destination);

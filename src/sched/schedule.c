@@ -45,6 +45,14 @@ bool schedule_folds_in_rank_order(enum schedule schedule) {
   return catalogue[schedule].algorithm == ALGORITHM_DIRECT || schedule == SCHEDULE_CHAIN || schedule == SCHEDULE_COPY;
 }
 
+bool schedule_keeps_what_it_sends(enum schedule schedule, enum collective collective, bool is_in_place) {
+  // In these, a block is overwritten only by its finished value, which comes after every reading of it.
+  if (schedule == SCHEDULE_RING || schedule == SCHEDULE_TWO_SHOT || schedule == SCHEDULE_TREE) return true;
+  bool swaps = collective == COLLECTIVE_ALL_REDUCE || collective == COLLECTIVE_ALL_TO_ALL;
+  if (schedule == SCHEDULE_ONE_SHOT || schedule == SCHEDULE_EXCHANGE) return !(swaps && is_in_place);
+  return schedule == SCHEDULE_HALVING && collective != COLLECTIVE_ALL_REDUCE;
+}
+
 int schedule_variant(enum schedule schedule) {
   for (enum schedule earlier = 0; earlier < schedule; earlier++) {
     if (catalogue[earlier].algorithm == catalogue[schedule].algorithm) return 1;

@@ -32,3 +32,6 @@ bool schedule_is_by_host(enum schedule schedule);
 
 // The schedule must serve the request. For Send and Recv the root is the peer; without a root, pass 0.
 void schedule_generate(enum schedule schedule, const struct request *request, struct program *out);
+
+// Whether a block that is sent from the input or the output stays as it is until all its readers have folded it.
+bool schedule_keeps_what_it_sends(enum schedule schedule, enum collective collective, bool is_in_place);

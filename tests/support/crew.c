@@ -14,7 +14,7 @@
 enum { RANK_LIMIT_SECONDS = 200, CLEAN_UP_MS = 30000 };
 
 const char *const crew_layouts[3] = {"aaaa", "abcd", "abab"};
-struct stage *stage;
+struct backstage *stage;
 int crew_variant;
 
 // Defined by support/heap.h, in the tests that include it.

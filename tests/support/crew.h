@@ -32,12 +32,12 @@ const char *run_crew(const struct crew *crew);
 
 // The rest is for the ranks.
 
-struct stage {
+struct backstage {
   atomic_int cues[CUES], pids[MOST_CREW];
   atomic_bool is_doomed[MOST_CREW], has_ended[MOST_CREW], has_stopped[MOST_CREW], has_id;
   ncclUniqueId id, spare_id;
 };
-extern struct stage *stage;
+extern struct backstage *stage;
 extern int crew_variant;
 
 #define AWAIT(condition) \

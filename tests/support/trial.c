@@ -30,7 +30,8 @@ void trial_run(ncclComm_t comm, const struct trial *trial) {
   size_t out_at = start + (trial->in_place ? layout.output_in_place : layout.input_bytes + GUARD_BYTES + element);
   size_t in_end = in_at + layout.input_bytes, out_end = out_at + layout.output_bytes;
   size_t bytes = (in_end > out_end ? in_end : out_end) + GUARD_BYTES;
-  char *memory = malloc(bytes), *wanted = malloc(bytes);
+  char *memory = trial->is_from_library ? NULL : malloc(bytes), *wanted = malloc(bytes);
+  if (trial->is_from_library) CHECK_OK(ncclMemAlloc((void **)&memory, bytes));
   CHECK(memory != NULL && wanted != NULL);
   memset(memory, UNTOUCHED, bytes);
   pattern_write_input(&pattern, memory + in_at);
@@ -50,7 +51,8 @@ void trial_run(ncclComm_t comm, const struct trial *trial) {
                  pattern.rank, pattern.ranks, ran.collective, ran.algorithm, ran.protocol, ran.channels, trial->count,
                  trial->type, trial->op, trial->root, trial->in_place, (ptrdiff_t)at - (ptrdiff_t)out_at);
   }
-  free(memory);
+  if (trial->is_from_library) CHECK_OK(ncclMemFree(memory));
+  if (!trial->is_from_library) free(memory);
   free(wanted);
 }
 

@@ -14,6 +14,7 @@ struct trial {
   size_t shift;  // elements by which the buffers miss a cache line
   uint64_t seed;
   const ncclCollConfig_t *config;
+  bool is_from_library;  // its memory
 };
 
 // Also checks that the input and the bytes around the output are untouched.
