@@ -1,0 +1,8 @@
+# CUDA on a real GPU. It installs nothing; where there is no CMake, it uses a build that `make test` made elsewhere.
+GPU_PYTHON ?= python3
+
+.PHONY: test-gpu
+test-gpu:
+	@if command -v cmake >/dev/null && [ ! -x $(BUILD)/tests/test_cuda ]; then \
+	  cmake -S . -B $(BUILD) -DTUTTI_TESTS=ON $(CMAKE_FLAGS) --log-level=WARNING && cmake --build $(BUILD) -j $(JOBS); fi
+	TUTTI_BUILD="$(abspath $(BUILD))" PYTHONPATH=tests/command $(GPU_PYTHON) -B tests/gpu/on_gpu.py $(GPU_FLAGS)
