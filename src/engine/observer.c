@@ -19,10 +19,11 @@ static void announce(const struct engine *engine, struct op *op) {
 }
 
 static void start_channels(const struct engine *engine, struct op *op) {
+  int channels = op->plan.channels;
   for (struct op *queued = op; queued != NULL && !queued->observed.is_announced; queued = queued->successor)
     announce(engine, queued);
   int64_t now_ns = clock_now_ns();
-  for (int channel = 0; channel < op->plan.channels; channel++)
+  for (int channel = 0; channel < channels; channel++)
     profiler_start_channel(&engine->observer->profiler, &op->observed.handles, channel, now_ns);
 }
 
