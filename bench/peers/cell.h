@@ -8,8 +8,9 @@ struct cell {
   size_t count, part;  // of the larger buffer, and of one rank's part of it
 };
 
-// `bytes` is the size of the larger buffer, rounded up to whole floats for each rank where it has parts.
-struct cell cell_create(const char *work, size_t bytes);
+// `name` is the work's. `bytes` is the larger buffer's size, rounded up to whole floats for each rank where it has
+// parts.
+struct cell cell_create(const char *name, size_t bytes);
 void cell_destroy(struct cell *cell);
 
 // Does the work `turns` times, and returns the slowest rank's mean microseconds for a turn.

@@ -9,7 +9,7 @@ from results import STATES, Results, is_whole, mean_ratio
 from rows import LAUNCH, ROWS
 
 INK, COLOURS = "#768390", {"near": "#2f81f7", "far": "#d9771e", "any": "#2da44e"}
-LEGEND = {"near": "2 ranks, cores share a cache", "far": "2 ranks, cores do not", "any": "ranks share cores"}
+LEGEND = {"near": "2 ranks, near cores", "far": "2 ranks, far cores", "any": "more ranks than cores"}
 WIDTH, LEFT, RIGHT, TOP, BAR, GAP = 680, 180, 50, 76, 12, 9
 
 

@@ -65,6 +65,7 @@ class Toolchain:
         self.cores = two_cores()
         os.sched_setaffinity(0, self.cores)
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running job is ended too
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 
     def program(self, library: str) -> Path:
         path = Path(self.programs.name, library)
