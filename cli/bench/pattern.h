@@ -32,7 +32,3 @@ uint64_t pattern_factor(const struct pattern *pattern, int rank);
 void pattern_write_input(const struct pattern *pattern, void *input);
 void pattern_write_output(const struct pattern *pattern, void *output);
 size_t pattern_count_wrong(const struct pattern *pattern, const void *output);
-
-// With `config` NULL, it uses the plain form of the collective.
-ncclResult_t pattern_call(const struct pattern *pattern, const void *input, void *output, ncclRedOp_t op,
-                          ncclComm_t comm, cudaStream_t stream, const ncclCollConfig_t *config);

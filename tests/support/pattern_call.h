@@ -1,0 +1,7 @@
+// Makes the call that a pattern describes.
+#pragma once
+#include "cli/bench/pattern.h"
+
+// With `config` NULL, it uses the plain form of the collective.
+ncclResult_t pattern_call(const struct pattern *pattern, const void *input, void *output, ncclRedOp_t op,
+                          ncclComm_t comm, cudaStream_t stream, const ncclCollConfig_t *config);
