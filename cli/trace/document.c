@@ -86,7 +86,7 @@ static void write_text_table(const struct document *document, size_t columns, co
 
 static void write_html_table(const struct document *document, size_t columns, const bool *is_shown) {
   char alignments[MOST_COLUMNS + 1] = "";
-  const char *titles[MOST_COLUMNS];
+  const char *titles[MOST_COLUMNS] = {0};
   for (size_t column = 0, shown = 0; column < columns; column++) {
     if (!is_shown[column]) continue;
     titles[shown] = document->cells[column];
