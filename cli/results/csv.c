@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 #include "base/arithmetic.h"
-#include "cli/results/memory.h"
+#include "cli/memory.h"
 #include "cli/results/reading.h"
 #include "plugins/readers/values.h"
 
@@ -183,7 +183,10 @@ static bool read_fields(struct csv *csv, const struct row *row, struct measureme
       fields[IN_PLACE] != NO_FIELD)
     one->nodes = 1;
   if (setting_is_unknown(one->setting)) return true;
-  if (fields[ALGORITHM] == NO_FIELD) one->setting.algorithm = TUTTI_ANY;
+  if (fields[ALGORITHM] == NO_FIELD) {
+    sheet_complain(&csv->reading->sheet, NOTE_UNCLEAR_SETTING, "no column names the algorithm, so it is taken to be the library's choice");
+    one->setting.algorithm = TUTTI_ANY;
+  }
   if (fields[PROTOCOL] == NO_FIELD) one->setting.protocol = TUTTI_ANY;
   if (fields[CHANNELS] == NO_FIELD) one->setting.channels = TUTTI_ANY;
   if (one->setting.algorithm == TUTTI_ANY && one->setting.protocol < 0 && one->setting.channels < 0)
@@ -299,10 +302,10 @@ static char *find_header(char *text, int *lines_before) {
     size_t length = strcspn(text, "\n"), mark = text[strspn(text, " ")] == '#' ? strspn(text, " #") : 0;
     snprintf(copy, sizeof copy, "%.*s", (int)min_size(length - mark, sizeof copy), text + mark);
     uncomment_names(copy);
+    bool has_busbw = strstr(copy, "busbw") != NULL;
     struct row row;
     if (sheet_next(&(struct sheet){.rest = copy}, &row) && is_header(&row)) {
-      bool is_table =
-          find_column(&row, BUSBW, 0) != NO_FIELD && (row.separator == ' ' || (mark > 0 && row.separator == '\t'));
+      bool is_table = has_busbw && (row.separator == ' ' || (mark > 0 && row.separator == '\t'));
       if (is_table) return NULL;
       if (row.separator != ' ' || (mark == 0 && find_column(&row, COLLECTIVE, 0) != NO_FIELD)) return text + mark;
     }

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "cli/command.h"
-#include "cli/results/memory.h"
+#include "cli/memory.h"
 #include "cli/results/reading.h"
 #include "plugins/readers/text.h"
 

@@ -1,6 +1,6 @@
 // The JSON of nccl-tests (one object), of rccl-tests (an object on each line, or a list) and of tutti bench.
 #include <ctype.h>
-#include <stdint.h>
+#include <math.h>
 
 #include "base/arithmetic.h"
 #include "cli/results/reading.h"
@@ -10,14 +10,20 @@ enum { TUTTI_BENCH_VERSION = 1 };
 static const char *text_of(const json_t *value) { return json_is_string(value) ? json_string_value(value) : ""; }
 static const char *text_in(const json_t *object, const char *key) { return text_of(json_object_get(object, key)); }
 
+// Negative if it is none. A tool that rewrote the file may have made 8 into 8.0.
+static json_int_t whole_number(const json_t *value) {
+  double real = json_is_real(value) ? json_real_value(value) : -1;
+  return json_is_integer(value) ? json_integer_value(value) : real >= 0 && real < 0x1p53 && real == floor(real) ? (json_int_t)real : -1;
+}
+
 static int count_in(const json_t *object, const char *key) {
-  json_int_t count = json_integer_value(json_object_get(object, key));
+  json_int_t count = whole_number(json_object_get(object, key));
   return count >= 1 && count <= MAX_MEASURED_RANKS ? (int)count : UNKNOWN;
 }
 
 static int placement_of(const json_t *value) {
   if (json_is_boolean(value)) return json_is_true(value);
-  return json_is_integer(value) ? json_integer_value(value) != 0 : UNKNOWN;
+  return json_is_number(value) ? json_number_value(value) != 0 : UNKNOWN;
 }
 
 // rccl-tests quotes the count.
@@ -29,11 +35,11 @@ static enum check check_of(const json_t *wrong) {
 }
 
 static void add(struct reading *reading, struct measurement *one, const json_t *size, const json_t *time) {
-  if (!json_is_integer(size) || json_integer_value(size) < 0 || !json_is_number(time)) {
+  if (whole_number(size) < 0 || !json_is_number(time)) {
     sheet_complain(&reading->sheet, NOTE_BAD_ROW, "result skipped: its size or its time is missing, or no number");
     return;
   }
-  one->bytes = (size_t)json_integer_value(size);
+  one->bytes = (size_t)whole_number(size);
   one->time_us = json_number_value(time);
   reading_add(reading, one);
 }
@@ -153,13 +159,14 @@ static void read_object(struct reading *reading, const json_t *root) {
   reading_end_run(reading, &run);
 }
 
-static const char *skip_blanks(struct sheet *sheet, const char *at) {
-  for (; *at == ' ' || *at == '\t' || *at == '\n' || *at == ','; at++) sheet->line += *at == '\n';
+// Also passes comment lines, and Markdown's fences.
+static const char *skip_blanks(const char *at, int *line) {
+  for (; *at != '\0' && strchr(" \t\n,#`/", *at) != NULL; at += strchr("#`/", *at) != NULL ? strcspn(at, "\n") : 1) *line += *at == '\n';
   return at;
 }
 
 static bool starts_json(const char *at) {
-  at += strspn(at, " \t\n");
+  at = skip_blanks(at, &(int){0});
   if (*at == '[') at += 1 + strspn(at + 1, " \t\n");
   return *at == '{';
 }
@@ -170,7 +177,7 @@ bool read_json(struct reading *reading) {
   const char *at = sheet->text, *end = at + strlen(at);
   if (end - at > MAX_JSON_BYTES)
     return !sheet_complain(sheet, NOTE_BAD_HEADER, "its JSON is larger than %d MiB", MAX_JSON_BYTES >> 20);
-  for (sheet->line = 1; (at = skip_blanks(sheet, at)) < end;) {
+  for (sheet->line = 1; (at = skip_blanks(at, &sheet->line)) < end;) {
     json_error_t error;
     json_t *root = json_loadb(at, (size_t)(end - at), JSON_DISABLE_EOF_CHECK, &error);
     if (root == NULL) {

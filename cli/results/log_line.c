@@ -20,6 +20,7 @@ static size_t noise_length(const char *at) {
 }
 
 void log_line_clean(char *line) {
+  for (char *tab = line; (tab = strchr(tab, '\t')) != NULL;) *tab = ' ';
   if (strchr(line, '<') == NULL && strchr(line, '\033') == NULL) return;
   char *to = line;
   for (const char *from = line; *from != '\0';) {

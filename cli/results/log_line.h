@@ -3,7 +3,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-// Removes terminal colours, and mpirun's tags wherever they stand.
+// Removes terminal colours, and mpirun's tags wherever they stand. Tabs become blanks.
 void log_line_clean(char *line);
 
 // Cuts the line before a message of NCCL's log, and returns that message's text, or NULL if there is none. A message

@@ -3,7 +3,7 @@
 #include <ctype.h>
 
 #include "base/arithmetic.h"
-#include "cli/results/memory.h"
+#include "cli/memory.h"
 #include "plugins/readers/values.h"
 
 static const char *const untuned_names[MEASURED_COLLECTIVES - TUTTI_COLLECTIVES] = {

@@ -3,10 +3,10 @@
 #include <ctype.h>
 #include <math.h>
 
-#include "base/arithmetic.h"
 #include "cli/results/log_line.h"
 #include "cli/results/reading.h"
 #include "cli/results/table_row.h"
+#include "cli/tuning_line.h"
 
 enum { SEVERAL = -3, FAILURE_BYTES = 120 };
 
@@ -49,7 +49,8 @@ static void end_row(struct table *table) {
   one.bytes = row->bytes, one.type = row->type, one.op = row->op;
   one.ran = reading_what_ran(table->reading, row->algorithm, row->protocol, row->channels);
   // The log gives the size of one rank's part for AllGather and ReduceScatter.
-  bool is_logged = table->logged_bytes == row->bytes || table->logged_bytes * (size_t)now->devices.ranks == row->bytes;
+  size_t logged = table->logged_bytes, parts = logged > 0 && row->bytes % logged == 0 ? row->bytes / logged : 0;
+  bool is_logged = parts == 1 || (parts > 1 && (now->devices.ranks == 0 || parts == (size_t)now->devices.ranks));
   if (setting_is_unknown(one.ran) && is_logged) one.ran = table->logged;
   if (now->is_chosen) one.setting = one.ran;
   table->logged = UNKNOWN_SETTING;
@@ -259,37 +260,21 @@ static void take_remark(struct table *table, const char *line) {
   if (!now->has_rows) note_collective(&now->echoed_collective, program);
 }
 
-// "AllReduce: 64 Bytes -> Algo RING proto LL channel{Lo..Hi}={0..3}", and in old versions "64 Bytes -> Algo 1 proto 0".
-static void take_choice(struct table *table, const char *message, const char *choice) {
-  char algorithm[MAX_WORD_BYTES], protocol[MAX_WORD_BYTES];
-  const char *size = choice, *range = strstr(choice, "={");
-  if (sscanf(choice, " Bytes -> Algo %39s proto %39s", algorithm, protocol) != 2) return;
-  while (size > message && isdigit((unsigned char)size[-1])) size--;
-
-  char *rest = NULL;
-  unsigned long first = range != NULL ? strtoul(range + 2, &rest, 10) : 0;
-  unsigned long channels = rest != NULL && strncmp(rest, "..", 2) == 0 ? strtoul(rest + 2, NULL, 10) + 1 - first : 0;
-  // Only the first two numbers have meant the same algorithm in every version.
-  bool is_numbered = isdigit((unsigned char)*algorithm) && *protocol >= '0' && *protocol < '0' + TUTTI_PROTOS;
-  table->logged_bytes = strtoull(size, NULL, 10);
-  table->logged =
-      is_numbered
-          ? (struct setting){*algorithm <= '1' ? *algorithm - '0' : UNKNOWN, *protocol - '0', UNKNOWN}
-          : reading_what_ran(table->reading, algorithm, protocol, (int)min_size(channels, MAX_SWEPT_CHANNELS + 1));
-}
-
 static void take_log_message(struct table *table, const char *message) {
-  const char *choice = strstr(message, " Bytes -> Algo ");
+  struct tuning_line choice;
   char name[MAX_WORD_BYTES];
-  bool is_call = table->row_line > 0 && (choice != NULL || strstr(message, ": opCount ") != NULL);
-  if (is_call && sscanf(message, "%39[A-Za-z]:", name) == 1)
+  bool is_choice = tuning_line_read(message, &choice) == TUNING_READ;
+  bool is_call = table->row_line > 0 && (is_choice || strstr(message, ": opCount ") != NULL);
+  if (is_call && sscanf(message, "%39[A-Za-z]", name) == 1)
     note_collective(&table->now.logged_collective, collective_named(name));
-  if (choice != NULL)
-    take_choice(table, message, choice);
-  else if (strstr(message, " set by environment") != NULL)
+  if (is_choice) {
+    table->logged_bytes = choice.bytes;
+    table->logged = reading_what_ran(table->reading, choice.algorithm, choice.protocol, choice.channels);
+  } else if (strstr(message, " set by environment") != NULL) {
     assignments_read(&table->now.run.assignments, message);
-  else
+  } else {
     table->reading->is_tutti |= strstr(message, "+tutti") != NULL;
+  }
 }
 
 static void take_text(struct table *table, const char *line) {

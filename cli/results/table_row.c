@@ -7,7 +7,7 @@
 #include "cli/results/log_line.h"
 #include "plugins/readers/values.h"
 
-static const char BLANKS[] = " \t", DIGITS[] = "0123456789";
+static const char BLANKS[] = " ", DIGITS[] = "0123456789";
 
 struct token {
   char text[MAX_WORD_BYTES];
@@ -67,7 +67,7 @@ char *table_row_find(char *line) {
     at += strspn(at, DIGITS);
     char *count = at + strspn(at, BLANKS), *after = count + strspn(count, DIGITS),
          *type = after + strspn(after, BLANKS);
-    bool is_free = size == line || strchr(" \t:]>|", size[-1]) != NULL;
+    bool is_free = size == line || strchr(" :]>|", size[-1]) != NULL;
     if (is_free && count > at && after > count && type > after && at - size < 19 && after - count < 19 &&
         starts_type(type))
       return size;

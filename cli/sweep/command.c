@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "cli/results/memory.h"
+#include "cli/memory.h"
 #include "cli/sweep/sweep.h"
 #include "plugins/readers/values.h"
 

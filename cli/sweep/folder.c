@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/memory.h"
 #include "cli/results/input.h"
-#include "cli/results/memory.h"
 #include "cli/whole_file.h"
 #include "plugins/readers/text.h"
 

@@ -5,8 +5,8 @@
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "cli/command.h"
+#include "cli/memory.h"
 #include "cli/results/input.h"
-#include "cli/results/memory.h"
 #include "cli/sweep/folder.h"
 
 // Every setting is compared with the default, so its noise counts the most.
@@ -27,7 +27,7 @@ struct sweep {
   // From the first run.
   bool is_tutti, tells_what_ran, is_measured[TUTTI_COLLECTIVES];
   int nodes;
-  bool is_confirmed[TUTTI_ALGOS][TUTTI_PROTOS], cannot_confirm;
+  bool is_confirmed[TUTTI_ALGOS][TUTTI_PROTOS], has_seen_plugin, cannot_confirm;
   int runs;
   double seconds;
 };
@@ -124,7 +124,7 @@ static bool is_wanted(const struct sweep *sweep, int algorithm, int protocol) {
   const struct choice_list *algorithms = &sweep->options->algorithms, *protocols = &sweep->options->protocols;
   bool may_have_protocol = sweep->is_tutti || algorithm <= TUTTI_ALGO_RING || protocol == TUTTI_PROTO_SIMPLE;
   return (algorithms->count > 0 ? is_listed(algorithms, algorithm) : may_exist(sweep, algorithm)) &&
-         (protocols->count > 0 ? is_listed(protocols, protocol) : true) &&
+         (protocols->count == 0 || is_listed(protocols, protocol)) &&
          (may_have_protocol || (algorithms->count > 0 && protocols->count > 0));
 }
 
@@ -149,11 +149,15 @@ static void list_settings(struct sweep *sweep) {
   }
 }
 
+static bool has_failed(const struct sweep *sweep, struct setting setting) {
+  char *cause = folder_read_failure(&sweep->folder, setting);
+  bool has_cause = cause != NULL;
+  free(cause);
+  return has_cause;
+}
+
 static bool is_pending(const struct sweep *sweep, struct job job) {
-  char *failure = folder_read_failure(&sweep->folder, job.setting);
-  bool has_failed = failure != NULL;
-  free(failure);
-  return !has_failed && !folder_has_result(&sweep->folder, job.setting, job.repeat);
+  return !has_failed(sweep, job.setting) && !folder_has_result(&sweep->folder, job.setting, job.repeat);
 }
 
 static size_t list_round(const struct sweep *sweep, int round, struct job *jobs) {
@@ -190,8 +194,8 @@ static bool ran_as_asked(const struct measurements *measurements, struct setting
   return false;
 }
 
-// A table that does not tell what ran would look the same if the plugin had never loaded. So one run of each pair is
-// made with the TUNING log, and its timings are not kept. Returns KEEP_GOING or an exit status.
+// A plugin that never loaded would pass for settings that are all as fast as the default, or all unavailable. A run
+// with the TUNING log shows the truth; its timings are not kept. Returns KEEP_GOING or an exit status.
 static int confirm(struct sweep *sweep, struct setting setting, const char *rules, bool *is_available) {
   struct trial_result result = run_once(sweep, (struct job){setting, 0}, rules);
   measurements_destroy(&result.measurements);
@@ -204,6 +208,7 @@ static int confirm(struct sweep *sweep, struct setting setting, const char *rule
              library_folder(), rules);
     return EXIT_FAILURE;
   }
+  sweep->has_seen_plugin = result.has_plugin;
   sweep->cannot_confirm = !result.has_log;
   if (sweep->cannot_confirm)
     complain("the command shows no log under NCCL_DEBUG=INFO, so the settings are taken to apply, unconfirmed");
@@ -229,6 +234,18 @@ static int record(struct sweep *sweep, struct job job, const struct trial_result
   return is_written ? KEEP_GOING : EXIT_FAILURE;
 }
 
+static int measure(struct sweep *sweep, struct job job, const char *rules, bool *is_available, char **outcome) {
+  struct trial_result result = run_once(sweep, job, rules);
+  int status = KEEP_GOING;
+  *is_available = rules == NULL || result.end != TRIAL_PASSED || ran_as_asked(&result.measurements, job.setting);
+  if (!*is_available && !sweep->has_seen_plugin && !sweep->cannot_confirm)
+    status = confirm(sweep, job.setting, rules, &(bool){false});
+  if (status == KEEP_GOING && !*is_available && !rule_out_pair(sweep, job.setting)) status = EXIT_FAILURE;
+  if (status == KEEP_GOING) status = record(sweep, job, &result, outcome);
+  measurements_destroy(&result.measurements);
+  return status;
+}
+
 static int run_job(struct sweep *sweep, struct job job, char **outcome) {
   struct setting setting = job.setting;
   bool is_forced = !setting_is_default(setting), is_available = true;
@@ -237,15 +254,11 @@ static int run_job(struct sweep *sweep, struct job job, char **outcome) {
   if (rules != NULL && job.repeat == 1 && !sweep->tells_what_ran && !sweep->cannot_confirm &&
       !sweep->is_confirmed[setting.algorithm][setting.protocol])
     status = confirm(sweep, setting, rules, &is_available);
-  if (status == KEEP_GOING && is_available) {
-    struct trial_result result = run_once(sweep, job, rules);
-    is_available = !is_forced || result.end != TRIAL_PASSED || ran_as_asked(&result.measurements, setting);
-    if (is_available) status = record(sweep, job, &result, outcome);
-    measurements_destroy(&result.measurements);
-  }
-  if (status == KEEP_GOING && !is_available) {
+  if (status == KEEP_GOING && !is_available && !rule_out_pair(sweep, setting)) status = EXIT_FAILURE;
+  if (status == KEEP_GOING && is_available) status = measure(sweep, job, rules, &is_available, outcome);
+  if (!is_available) {
+    free(*outcome);
     *outcome = format_text(UNAVAILABLE);
-    status = rule_out_pair(sweep, setting) ? KEEP_GOING : EXIT_FAILURE;
   }
   free(rules);
   return status;
@@ -278,9 +291,7 @@ static int run_rounds(struct sweep *sweep) {
       char *outcome = NULL;
       if (!is_pending(sweep, jobs[i])) continue;
       status = run_job(sweep, jobs[i], &outcome);
-      pending = folder_has_result(&sweep->folder, jobs[i].setting, jobs[i].repeat)
-                    ? pending - 1
-                    : count_pending(sweep, round, scratch);
+      pending = has_failed(sweep, jobs[i].setting) ? count_pending(sweep, round, scratch) : pending - 1;
       if (status == KEEP_GOING && !options->is_brief) show_progress(sweep, jobs[i], ++done, pending, outcome);
       free(outcome);
     }

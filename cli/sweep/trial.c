@@ -11,8 +11,8 @@
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "cli/command.h"
+#include "cli/memory.h"
 #include "cli/results/input.h"
-#include "cli/results/memory.h"
 #include "plugins/readers/text.h"
 
 // The one form of name that every release of NCCL and RCCL accepts.
@@ -177,7 +177,7 @@ struct trial_result trial_run(const struct trial *trial, bool speaks) {
          *errors = text_load(err, MAX_INPUT_BYTES, cause, sizeof cause);
     if (text != NULL) look_for_plugin(text, &result);
     if (text != NULL) input_read_text(out, text, &options, &result.measurements, &result.is_tutti);
-    judge(&result);
+    if (!trial->logs_tuning) judge(&result);
     if (errors != NULL && result.end == TRIAL_FAILED) add_first_line(&result, errors);
     free(errors);
   }

@@ -12,7 +12,7 @@ struct trial {
   const char *rules;       // an absolute path for the csv plugin, or NULL to run without any tuner
   struct setting setting;  // that the measurements are labelled with, unless the output tells what ran
   const char *log;         // standard output goes to LOG.out, and standard error to LOG.err
-  bool logs_tuning;        // which disturbs the timings
+  bool logs_tuning;        // which disturbs the timings, so the run passes without any
   struct labels flags;
 };
 

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "cli/launch.h"
+#include "cli/memory.h"
 #include "cli/results/input.h"
-#include "cli/results/memory.h"
 #include "cli/sweep/folder.h"
 #include "cli/sweep/sweep.h"
 #include "cli/tune/verify.h"

@@ -4,7 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "cli/command.h"
-#include "cli/results/memory.h"
+#include "cli/memory.h"
 #include "cli/tune/noise.h"
 
 struct entry {

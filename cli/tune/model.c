@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 #include "base/arithmetic.h"
-#include "cli/results/memory.h"
+#include "cli/memory.h"
 #include "cli/tune/noise.h"
 #include "cli/tune/regression.h"
 #include "plugins/rules/ranking.h"

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/arithmetic.h"
-#include "cli/results/memory.h"
+#include "cli/memory.h"
 
 // Relative deviations: below which no timing is trusted, and of one that has neither repeats nor neighbours.
 static const double LEAST_NOISE = 0.003, ASSUMED_NOISE = 0.1;
@@ -36,6 +36,32 @@ static void summarise(struct sample *sample) {
   for (size_t i = 0; i < sample->count / 2; i++) squares += pow(sample->median - sorted[i], 2);
   sample->spread = count > 1 ? squares / ((count - 2 + count * median_variance(sample->count)) / 2) : 0;
   free(sorted);
+}
+
+// The median of two is their mean, which one disturbance spoils. Where a few pairs lie much further apart than the
+// others of their size, only their faster timing counts. Where many do, that is the noise.
+static void drop_disturbed_halves(const struct samples *samples, double *spreads) {
+  const double sigmas = 5, most_share = 0.2;
+  size_t rows = samples->setting_count * PLACEMENTS, pairs = 0, apart = 0;
+  double *limits = allocate(samples->size_count, sizeof *limits);
+  for (size_t size = 0; size < samples->size_count; size++) {
+    size_t count = 0;
+    for (size_t i = size; i < rows * samples->size_count; i += samples->size_count) {
+      if (samples->items[i].count == 2) spreads[count++] = samples->items[i].spread;
+    }
+    limits[size] =
+        pow(sigmas / MEDIAN_DEVIATION, 2) * fmax(noise_quantile(spreads, count, 0.5), LEAST_NOISE * LEAST_NOISE);
+    for (size_t i = 0; i < count; i++) apart += spreads[i] > limits[size];
+    pairs += count;
+  }
+  for (size_t i = 0; i < rows * samples->size_count && (double)apart <= most_share * (double)pairs; i++) {
+    struct sample *sample = &samples->items[i];
+    if (sample->count != 2 || sample->spread <= limits[i % samples->size_count]) continue;
+    sample->times += sample->times[1] < sample->times[0];
+    sample->count = 1;
+    summarise(sample);
+  }
+  free(limits);
 }
 
 static const struct sample *next_along(const struct samples *samples, const struct sample *line, size_t size,
@@ -102,7 +128,8 @@ static double find_roughness(const struct samples *samples, size_t size, double 
       deviations[count++] = fabs(line[near].median - log(left + right)) / sqrt(weights);
     }
   }
-  return pow(noise_quantile(deviations, count, 0.5) / MEDIAN_DEVIATION * (1 + 3 / (double)max_size(count, 1)), 2);
+  // A median of overlapping residuals is itself uncertain, the more so the fewer they are.
+  return pow(noise_quantile(deviations, count, 0.5) / MEDIAN_DEVIATION * (1 + 10 / (double)max_size(count, 4)), 2);
 }
 
 double noise_estimate(const struct samples *samples) {
@@ -110,8 +137,9 @@ double noise_estimate(const struct samples *samples) {
   for (size_t i = 0; i < rows * samples->size_count; i++) {
     if (samples->items[i].count > 0) summarise(&samples->items[i]);
   }
-  double correlation = find_correlation(samples),
-         *deviations = allocate(rows * (2 * ROUGHNESS_REACH + 1), sizeof *deviations);
+  double *deviations = allocate(rows * (2 * ROUGHNESS_REACH + 1), sizeof *deviations);
+  drop_disturbed_halves(samples, deviations);
+  double correlation = find_correlation(samples);
   for (size_t size = 0; size < samples->size_count; size++) {
     double pooled = pool_repeats(samples, size, correlation),
            single = fmax(pooled, find_roughness(samples, size, deviations));

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "cli/chart/chart.h"
-#include "cli/results/memory.h"
+#include "cli/memory.h"
 #include "cli/tune/report.h"
 
 enum { MAX_COLOURED_SETTINGS = 8 };

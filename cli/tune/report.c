@@ -4,7 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "cli/chart/chart.h"
-#include "cli/results/memory.h"
+#include "cli/memory.h"
 
 const char *const report_gain_titles[] = {"size", "default, us", "rule",         "with it, us",
                                           "gain", "noise",       "best measured"};
@@ -40,6 +40,18 @@ static size_t find_best(const struct grid *grid, size_t size, double *gain) {
     if (grid_cell(grid, setting, size)->gain > *gain) best = setting, *gain = grid_cell(grid, setting, size)->gain;
   }
   return best;
+}
+
+// A large gain that only lacks a second timing should not pass unmentioned.
+static bool has_lone_gain(const struct tuning *tuning, const struct grid *grid) {
+  const double large = 0.2, sigmas = 4;
+  for (size_t size = 0; size < grid->size_count && tuning->dropped == 0; size++) {
+    double gain;
+    size_t best = find_best(grid, size, &gain);
+    if (gain < fmax(large, tuning->least_gain) || ranges_find(&tuning->ranges, grid, size) != NULL) continue;
+    if (!grid_cell(grid, best, size)->is_repeated && gain > sigmas * grid_cell(grid, best, size)->error) return true;
+  }
+  return false;
 }
 
 char *report_verdict(const struct tuning *tuning, const struct grid *grid) {
@@ -78,8 +90,8 @@ char *report_model_verdict(const struct tuning *tuning, const struct grid *grid)
 }
 
 void report_find_warnings(const struct tuning *tuning, const char *out[MAX_WARNINGS + 1]) {
-  bool forces_ll128 = false, is_partial = false, lacks_repeats = false, has_types = false, is_unverified = false,
-       is_verified = tuning->dropped > 0;
+  bool has_lone = false, forces_ll128 = false, is_partial = false, lacks_repeats = false, has_types = false,
+       is_unverified = false, is_verified = tuning->dropped > 0;
   for (size_t i = 0; i < tuning->ranges.count; i++) {
     const struct range *range = &tuning->ranges.items[i];
     forces_ll128 |= range_setting(range).protocol == TUTTI_PROTO_LL128;
@@ -90,6 +102,7 @@ void report_find_warnings(const struct tuning *tuning, const char *out[MAX_WARNI
     const struct grid *grid = &tuning->grids.items[i];
     lacks_repeats |= !grid->has_repeats;
     has_types |= grid->has_several_types;
+    has_lone |= has_lone_gain(tuning, grid);
     for (size_t setting = 0; tuning->qualities != NULL && setting < grid->setting_count; setting++)
       forces_ll128 |= grid->settings[setting].protocol == TUTTI_PROTO_LL128;
   }
@@ -102,6 +115,8 @@ void report_find_warnings(const struct tuning *tuning, const char *out[MAX_WARNI
   if (lacks_repeats && !is_verified)
     *out++ = "Without repeats, the noise is judged from neighbouring sizes, and a run that was slow throughout cannot "
              "be told from a slow setting. Repeat the runs, or use --verify.";
+  if (has_lone)
+    *out++ = "A large gain at a single size has no rule, since one timing may be an outlier. Repeat the runs.";
   if (has_types)
     *out++ =
         "A tuner is not told the type or the operator, so each gain is that of the worst. --type and --op choose one.";

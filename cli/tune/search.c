@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "cli/results/memory.h"
+#include "cli/memory.h"
 
 static const double MOST_LOSS = 0.02;         // at any one size of a rule
 static const double RUN_OFFSET = 0.012;       // by which two whole runs are taken to differ, where no repeats show it
@@ -37,8 +37,8 @@ bool search_is_beyond_noise(const struct grid *grid, size_t setting, size_t firs
   return evidence.sizes > 0 && convinces(grid, &evidence, sigmas);
 }
 
-// The more settings and sizes there are, the better the luckiest looks. This is about the normal quantile that one
-// grid of pure noise in 200 exceeds.
+// The more settings and sizes there are, the better the luckiest looks. The factor is set by the simulations in
+// tests/command/test_tune.py.
 static double needed_sigmas(const struct grid *grid) {
   return sqrt(2 * log(20 * (double)grid->setting_count * (double)grid->size_count));
 }

@@ -5,7 +5,7 @@
 
 #include "cli/chart/chart.h"
 #include "cli/command.h"
-#include "cli/results/memory.h"
+#include "cli/memory.h"
 #include "cli/sweep/folder.h"
 #include "cli/whole_file.h"
 

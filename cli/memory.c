@@ -1,4 +1,4 @@
-#include "cli/results/memory.h"
+#include "cli/memory.h"
 
 #include <stdarg.h>
 #include <stdio.h>
