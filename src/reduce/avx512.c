@@ -4,15 +4,16 @@
 #define VECTOR_BYTES 64
 #include "reduce/vector.h"
 
-LANEWISE struct float_pair widen_halves(vector_u16 halves) {
-  return (struct float_pair){_mm512_cvtph_ps(_mm512_castsi512_si256((__m512i)halves)),
-                             _mm512_cvtph_ps(_mm512_extracti64x4_epi64((__m512i)halves, 1))};
+LANEWISE vector_f32 load_halves(const void *in) { return _mm512_cvtph_ps(_mm256_loadu_si256(in)); }
+
+LANEWISE __m256i narrow(vector_f32 floats) {
+  return _mm512_maskz_cvtps_ph(UINT16_MAX, floats, _MM_FROUND_TO_NEAREST_INT);
 }
 
-LANEWISE vector_u16 narrow_halves(struct float_pair floats) {
-  __m512i low = _mm512_castsi256_si512(_mm512_maskz_cvtps_ph(UINT16_MAX, floats.low, _MM_FROUND_TO_NEAREST_INT));
-  return (vector_u16)_mm512_inserti64x4(low, _mm512_maskz_cvtps_ph(UINT16_MAX, floats.high, _MM_FROUND_TO_NEAREST_INT),
-                                        1);
+LANEWISE void store_halves(void *out, vector_f32 floats) { _mm256_storeu_si256(out, narrow(floats)); }
+
+LANEWISE vector_u16 narrow_to_halves(vector_f32 low, vector_f32 high) {
+  return (vector_u16)_mm512_inserti64x4(_mm512_castsi256_si512(narrow(low)), narrow(high), 1);
 }
 
 // The compiler makes this one instruction.

@@ -19,12 +19,11 @@ typedef VECTOR_OF(double) vector_f64;
 // For functions whose constant arguments must fold away.
 #define LANEWISE static inline __attribute__((always_inline))
 
-struct float_pair {
-  vector_f32 low, high;
-};
+// Half precision to and from half a vector of memory. Rounding is to nearest, with ties to even.
+LANEWISE vector_f32 load_halves(const void *in);
+LANEWISE void store_halves(void *out, vector_f32 floats);
+LANEWISE vector_u16 narrow_to_halves(vector_f32 low, vector_f32 high);
 
-LANEWISE struct float_pair widen_halves(vector_u16 halves);
-LANEWISE vector_u16 narrow_halves(struct float_pair floats);                   // to nearest, ties to even
 LANEWISE vector_u8 select_bytes(vector_u8 mask, vector_u8 yes, vector_u8 no);  // each mask is 0 or 0xff
 LANEWISE vector_u16 smaller_shorts(vector_u16 x, vector_u16 y);
 LANEWISE vector_u64 multiply_low_words(vector_u64 x, vector_u64 y);  // 32 by 32 bits, giving 64

@@ -4,13 +4,12 @@
 #define VECTOR_BYTES 16
 #include "reduce/vector.h"
 
-LANEWISE struct float_pair widen_halves(vector_u16 halves) {
-  return (struct float_pair){(vector_f32)vcvt_f32_f16(vget_low_f16((float16x8_t)halves)),
-                             (vector_f32)vcvt_high_f32_f16((float16x8_t)halves)};
-}
+LANEWISE vector_f32 load_halves(const void *in) { return (vector_f32)vcvt_f32_f16((float16x4_t)vld1_u8(in)); }
 
-LANEWISE vector_u16 narrow_halves(struct float_pair floats) {
-  return (vector_u16)vcvt_high_f16_f32(vcvt_f16_f32((float32x4_t)floats.low), (float32x4_t)floats.high);
+LANEWISE void store_halves(void *out, vector_f32 floats) { vst1_u8(out, (uint8x8_t)vcvt_f16_f32((float32x4_t)floats)); }
+
+LANEWISE vector_u16 narrow_to_halves(vector_f32 low, vector_f32 high) {
+  return (vector_u16)vcvt_high_f16_f32(vcvt_f16_f32((float32x4_t)low), (float32x4_t)high);
 }
 
 LANEWISE vector_u8 select_bytes(vector_u8 mask, vector_u8 yes, vector_u8 no) {

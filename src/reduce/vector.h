@@ -1,5 +1,5 @@
 // The vector kernels, written once in the compiler's vector types. A file for an instruction set defines VECTOR_BYTES,
-// includes this, and implements the five operations that lanes.h declares.
+// includes this, and implements the operations that lanes.h declares.
 #pragma once
 #include "reduce/kernels.h"
 #include "reduce/vector_division.h"
@@ -36,51 +36,57 @@ static __attribute__((noinline)) void scale_padded(scale_fn *kernel, void *out, 
   memcpy(out, x, bytes);
 }
 
-#define COMBINE(name, op, type, bits)                                                                         \
-  static void name##_##type(void *out, const void *a, const void *b, size_t bytes) {                          \
-    char *to = out;                                                                                           \
-    const char *left = a, *right = b;                                                                         \
-    size_t whole = bytes - bytes % VECTOR_BYTES;                                                              \
-    _Pragma("GCC unroll 4") for (size_t at = 0; at < whole; at += VECTOR_BYTES) {                             \
-      vector_u##bits x = (vector_u##bits)load_vector(left + at), y = (vector_u##bits)load_vector(right + at); \
-      store_vector(to + at, (vector_u8)apply_##type(op, x, y));                                               \
-    }                                                                                                         \
-    if (is_worth_padding(TYPE_##type, bits / 8, bytes - whole))                                               \
-      combine_padded(name##_##type, to + whole, left + whole, right + whole, bytes - whole);                  \
-    else if (whole < bytes)                                                                                   \
-      scalar_kernels.types[TYPE_##type].combine[op](to + whole, left + whole, right + whole, bytes - whole);  \
+#define COMBINE(name, op, type, bits)                                                                        \
+  static void name##_##type(void *out, const void *a, const void *b, size_t bytes) {                         \
+    char *to = out;                                                                                          \
+    const char *left = a, *right = b;                                                                        \
+    size_t whole = bytes - bytes % VECTOR_BYTES;                                                             \
+    _Pragma("GCC unroll 4") for (size_t at = 0; at < whole; at += VECTOR_BYTES) {                            \
+      step_##type(op, to + at, left + at, right + at);                                                       \
+    }                                                                                                        \
+    if (is_worth_padding(TYPE_##type, bits / 8, bytes - whole))                                              \
+      combine_padded(name##_##type, to + whole, left + whole, right + whole, bytes - whole);                 \
+    else if (whole < bytes)                                                                                  \
+      scalar_kernels.types[TYPE_##type].combine[op](to + whole, left + whole, right + whole, bytes - whole); \
   }
 
-#define SCALE(type, bits)                                                                           \
-  static void scale_##type(void *out, const void *in, const void *factor, size_t bytes) {           \
-    char *to = out;                                                                                 \
-    const char *from = in;                                                                          \
-    uint##bits##_t scalar;                                                                          \
-    memcpy(&scalar, factor, sizeof scalar);                                                         \
-    size_t whole = bytes - bytes % VECTOR_BYTES;                                                    \
-    for (size_t at = 0; at < whole; at += VECTOR_BYTES) {                                           \
-      vector_u##bits x = (vector_u##bits)load_vector(from + at);                                    \
-      store_vector(to + at, (vector_u8)apply_##type(REDOP_PROD, x, SPLAT(vector_u##bits, scalar))); \
-    }                                                                                               \
-    if (is_worth_padding(TYPE_##type, bits / 8, bytes - whole))                                     \
-      scale_padded(scale_##type, to + whole, from + whole, factor, bytes - whole);                  \
-    else if (whole < bytes)                                                                         \
-      scalar_kernels.types[TYPE_##type].scale(to + whole, from + whole, factor, bytes - whole);     \
+#define SCALE(type, bits)                                                                       \
+  static void scale_##type(void *out, const void *in, const void *factor, size_t bytes) {       \
+    char *to = out;                                                                             \
+    const char *from = in;                                                                      \
+    uint##bits##_t scalar;                                                                      \
+    memcpy(&scalar, factor, sizeof scalar);                                                     \
+    vector_u##bits factors = SPLAT(vector_u##bits, scalar);                                     \
+    size_t whole = bytes - bytes % VECTOR_BYTES;                                                \
+    _Pragma("GCC unroll 2") for (size_t at = 0; at < whole; at += VECTOR_BYTES) {               \
+      step_##type(REDOP_PROD, to + at, from + at, (const char *)&factors);                      \
+    }                                                                                           \
+    if (is_worth_padding(TYPE_##type, bits / 8, bytes - whole))                                 \
+      scale_padded(scale_##type, to + whole, from + whole, factor, bytes - whole);              \
+    else if (whole < bytes)                                                                     \
+      scalar_kernels.types[TYPE_##type].scale(to + whole, from + whole, factor, bytes - whole); \
   }
 
-#define KERNELS(type, bits)             \
+#define LOOPS(type, bits)               \
   COMBINE(sum, REDOP_SUM, type, bits)   \
   COMBINE(prod, REDOP_PROD, type, bits) \
   COMBINE(max, REDOP_MAX, type, bits)   \
   COMBINE(min, REDOP_MIN, type, bits)   \
   SCALE(type, bits)
+
+// A step combines one vector of memory. Only F16 has one of its own.
+#define KERNELS(type, bits)                                                                                         \
+  LANEWISE void step_##type(enum redop op, char *out, const char *a, const char *b) {                               \
+    store_vector(out, (vector_u8)apply_##type(op, (vector_u##bits)load_vector(a), (vector_u##bits)load_vector(b))); \
+  }                                                                                                                 \
+  LOOPS(type, bits)
 KERNELS(I8, 8)
 KERNELS(U8, 8)
 KERNELS(I32, 32)
 KERNELS(U32, 32)
 KERNELS(I64, 64)
 KERNELS(U64, 64)
-KERNELS(F16, 16)
+LOOPS(F16, 16)
 KERNELS(F32, 32)
 KERNELS(F64, 64)
 KERNELS(BF16, 16)

@@ -5,6 +5,8 @@
 #include "reduce/lanes.h"
 #include "reduce/minifloat.h"
 
+enum { HALF_VECTOR = VECTOR_BYTES / 2 };
+
 // `op` is Sum or Prod.
 #define ARITHMETIC(op, x, y) ((op) == REDOP_SUM ? (x) + (y) : (x) * (y))
 
@@ -58,17 +60,16 @@ WIDE_FLOAT(64)
 NARROW_FLOAT(8, 16)
 NARROW_FLOAT(16, 32)
 
-// x op (y * y_scale), in half precision.
-LANEWISE vector_u16 half_arithmetic(enum redop op, vector_u16 x, vector_u16 y, float y_scale) {
-  struct float_pair a = widen_halves(x), b = widen_halves(y);
-  if (y_scale != 1) b = (struct float_pair){b.low * y_scale, b.high * y_scale};
-  return narrow_halves((struct float_pair){ARITHMETIC(op, a.low, b.low), ARITHMETIC(op, a.high, b.high)});
-}
-
-LANEWISE vector_u16 apply_F16(enum redop op, vector_u16 x, vector_u16 y) {
-  if (op > REDOP_PROD) return extreme16(FORMAT_F16, op, x, y);
-  vector_u16 result = half_arithmetic(op, x, y, 1);
-  return nan_where16(is_nan16(FORMAT_F16, result), result);
+// Converting straight from and to memory spares moves between the halves of a register, which cost as much again.
+LANEWISE void step_F16(enum redop op, char *out, const char *a, const char *b) {
+  if (op > REDOP_PROD) {
+    store_vector(out, (vector_u8)extreme16(FORMAT_F16, op, (vector_u16)load_vector(a), (vector_u16)load_vector(b)));
+    return;
+  }
+  vector_u32 low = apply_F32(op, (vector_u32)load_halves(a), (vector_u32)load_halves(b));
+  vector_u32 high = apply_F32(op, (vector_u32)load_halves(a + HALF_VECTOR), (vector_u32)load_halves(b + HALF_VECTOR));
+  store_halves(out, (vector_f32)low);
+  store_halves(out + HALF_VECTOR, (vector_f32)high);
 }
 
 LANEWISE vector_u16 apply_BF16(enum redop op, vector_u16 x, vector_u16 y) {
@@ -82,6 +83,14 @@ LANEWISE vector_u16 apply_BF16(enum redop op, vector_u16 x, vector_u16 y) {
 // An 8-bit float whose mantissa is lined up with a half's is that half times a power of two, even if it is subnormal.
 // So these are computed as halves. Rounding twice is harmless for every pair of values, as the tests show.
 LANEWISE int fp8_shift(struct minifloat format) { return format.mantissa_bits + 8 - FORMAT_F16.mantissa_bits; }
+
+// x op (y * y_scale)
+LANEWISE vector_u16 half_arithmetic(enum redop op, vector_u16 x, vector_u16 y, float y_scale) {
+  vector_f32 low = ARITHMETIC(op, load_halves(&x), load_halves(&y) * y_scale);
+  vector_f32 high =
+      ARITHMETIC(op, load_halves((char *)&x + HALF_VECTOR), load_halves((char *)&y + HALF_VECTOR) * y_scale);
+  return narrow_to_halves(low, high);
+}
 
 // Of the upper byte of each lane.
 LANEWISE vector_u16 fp8_to_half(struct minifloat format, vector_u16 codes) {
