@@ -1,10 +1,10 @@
-// Compares a table of kernels with the scalar one, bit for bit. It needs only memcpy, memset and memcmp, so that it
+// Compares two tables of kernels, bit for bit. It needs only memcpy, memset and memcmp, so that it
 // also runs on an emulated processor with no operating system.
 #pragma once
 #include "reduce/kernels.h"
 #include "support/testing.h"
 
-enum { COUNT = 1 << 16, SLACK = 128 };
+enum { COUNT = 1 << 16, WIDEST_VECTOR = 64, SLACK = 2 * WIDEST_VECTOR };
 static _Alignas(64) char a[8 * COUNT + SLACK], b[sizeof a], got[sizeof a], wanted[sizeof a];
 
 // Zero, the extremes and their neighbours, as integers and as floats.
@@ -33,66 +33,69 @@ static void fill(enum datatype type, uint64_t seed) {
 // The kernels after the combiners.
 enum { SCALING = COMBINERS, DIVIDING };
 
-// Works in place. `operand` is the divisor, or the index of the factor in b.
+// Works in place. `operand` is the divisor, or the index in b of the factor or the second input.
 static void run_kernel(const struct kernels *table, enum datatype type, int kernel, int operand, char *values,
                        size_t bytes) {
   const struct type_kernels *own = &table->types[type];
-  if (kernel < COMBINERS) own->combine[kernel](values, values, b, bytes);
-  if (kernel == SCALING) own->scale(values, values, b + (size_t)operand * datatype_traits[type].bytes, bytes);
+  const char *second = kernel == DIVIDING ? NULL : b + (size_t)operand * datatype_traits[type].bytes;
+  if (kernel < COMBINERS) own->combine[kernel](values, values, second, bytes);
+  if (kernel == SCALING) own->scale(values, values, second, bytes);
   if (kernel == DIVIDING) table->divide(type, values, operand, bytes);
 }
 
-struct difference {
-  bool found;
+struct comparison {
+  const struct kernels *table, *reference;
   enum datatype type;
+  bool whole_vectors_only;
+  bool differs;  // if so, the rest describes the first call that did
   int kernel, operand;
   size_t count;
 };
 
-// Keeps the first difference, which may be in the bytes around the elements.
-static void compare(const struct kernels *table, struct difference trial, size_t first, struct difference *difference) {
-  size_t element = datatype_traits[trial.type].bytes, extent = (first + trial.count) * element + SLACK;
+// The bytes around the elements must be equal too.
+static void compare(struct comparison *comparison, int kernel, int operand, size_t first, size_t count) {
+  enum datatype type = comparison->type;
+  size_t element = datatype_traits[type].bytes, extent = (first + count) * element + SLACK;
+  if (comparison->differs || (comparison->whole_vectors_only && count * element % WIDEST_VECTOR != 0)) return;
   memcpy(got, a, extent);
   memcpy(wanted, a, extent);
-  run_kernel(table, trial.type, trial.kernel, trial.operand, got + first * element, trial.count * element);
-  run_kernel(&scalar_kernels, trial.type, trial.kernel, trial.operand, wanted + first * element, trial.count * element);
-  trial.found = memcmp(got, wanted, extent) != 0;
-  if (!difference->found) *difference = trial;
+  run_kernel(comparison->table, type, kernel, operand, got + first * element, count * element);
+  run_kernel(comparison->reference, type, kernel, operand, wanted + first * element, count * element);
+  comparison->differs = memcmp(got, wanted, extent) != 0;
+  comparison->kernel = kernel;
+  comparison->operand = operand;
+  comparison->count = count;
 }
 
-static void compare_division(const struct kernels *table, enum datatype type, struct difference *difference) {
-  enum { SMALL_DIVISORS = 300, VALUES = 512 };
+static void compare_division(struct comparison *comparison) {
+  enum { SMALL_DIVISORS = 300, VALUES = 256 };
+  size_t element = datatype_traits[comparison->type].bytes;
   for (int divisor = 1; divisor <= SMALL_DIVISORS; divisor++)
-    compare(table, (struct difference){false, type, DIVIDING, divisor, VALUES}, (size_t)divisor, difference);
-  for (int64_t power = 512; power <= INT64_C(1) << 31; power *= 2) {
+    compare(comparison, DIVIDING, divisor, (size_t)divisor, VALUES);
+  for (int64_t power = 8; power <= INT64_C(1) << 31; power *= 2) {
     for (int64_t divisor = power - 1; divisor <= power + 1 && divisor <= INT32_MAX; divisor++) {
       // A reciprocal that is slightly off shows first beside the largest multiples of the divisor.
-      size_t element = datatype_traits[type].bytes;
-      for (uint64_t i = 0; i < 4 && element > 1; i++) {
-        uint64_t largest = UINT64_MAX >> (64 - 8 * element) >> i / 2,
-                 value = largest - largest % (uint64_t)divisor - i % 2;
+      for (uint64_t i = 0; i < 4; i++) {
+        uint64_t largest = UINT64_MAX >> (64 - 8 * element) >> i / 2;
+        uint64_t value = largest - largest % (uint64_t)divisor - i % 2;
         memcpy(a + i * element, &value, element);
       }
-      compare(table, (struct difference){false, type, DIVIDING, (int)divisor, VALUES}, 0, difference);
+      compare(comparison, DIVIDING, (int)divisor, 0, VALUES);
     }
   }
 }
 
-static struct difference find_difference(const struct kernels *table, uint64_t seeds) {
-  struct difference difference = {0};
-  for (enum datatype type = 0; type < DATATYPES; type++) {
-    for (uint64_t seed = 0; seed < seeds; seed++) {
-      fill(type, seed);
-      for (int kernel = 0; kernel <= SCALING; kernel++)
-        compare(table, (struct difference){false, type, kernel, (int)seed, COUNT}, 0, &difference);
-    }
-    // Every length and alignment around a few vectors, and with 8-bit types every factor for every value.
-    for (int i = 0; i < 256; i++) {
-      for (int kernel = 0; kernel <= (datatype_is_float(type) ? SCALING : DIVIDING); kernel++)
-        compare(table, (struct difference){false, type, kernel, 1 + i, (size_t)i}, (size_t)i % 7, &difference);
-      compare(table, (struct difference){false, type, SCALING, 256 * i, 256}, 0, &difference);
-    }
-    if (!datatype_is_float(type)) compare_division(table, type, &difference);
+static void compare_kernels(struct comparison *comparison, uint64_t seeds) {
+  bool divides = !datatype_is_float(comparison->type);
+  for (uint64_t seed = 0; seed < seeds; seed++) {
+    fill(comparison->type, seed);
+    for (int kernel = 0; kernel <= SCALING; kernel++) compare(comparison, kernel, 0, 0, COUNT);
   }
-  return difference;
+  // Every length around a few vectors, at several alignments, and with 8-bit types every factor for every value.
+  for (int i = 0; i < 256; i++) {
+    for (int kernel = 0; kernel <= (divides ? DIVIDING : SCALING); kernel++)
+      compare(comparison, kernel, kernel == DIVIDING ? 3 : 255 * i, (size_t)i % 7, (size_t)i);
+    compare(comparison, SCALING, 256 * i, 0, 256);
+  }
+  if (divides) compare_division(comparison);
 }

@@ -63,10 +63,12 @@ TEST(known_values) {
 TEST(vector_kernels_match_the_scalar_ones) {
   if (table_count == 1) skip();
   for (int i = 0; i < table_count - 1; i++) {
-    struct difference difference = find_difference(tables[i], 3);
-    if (difference.found) {
-      fail_msg("%s kernel %d of %s differs on %zu elements, with operand %d", tables[i]->name, difference.kernel,
-               datatype_traits[difference.type].name, difference.count, difference.operand);
+    for (enum datatype type = 0; type < DATATYPES; type++) {
+      struct comparison comparison = {tables[i], &scalar_kernels, .type = type};
+      compare_kernels(&comparison, 3);
+      if (!comparison.differs) continue;
+      fail_msg("%s kernel %d of %s differs on %zu elements, with operand %d", tables[i]->name, comparison.kernel,
+               datatype_traits[type].name, comparison.count, comparison.operand);
     }
     print_message("compared %s\n", tables[i]->name);
   }
