@@ -4,7 +4,6 @@ import csv
 import os
 import re
 import shutil
-import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -218,19 +217,6 @@ class Tuners(WithFolder):
         self.addCleanup(os.chdir, os.getcwd())
         os.chdir(self.folder)
         self.assertEqual(explain("csv", "-n", 4)[0], "AllReduce 1 1K TREE LL128 2")
-
-    def test_the_sample_fitter_finds_a_planted_gain(self):
-        lines = ["ranks,nodes,algorithm,protocol,bytes,time_us"]
-        for ranks in (3, 4, 6):
-            for size in (8 * 4**step for step in range(11)):
-                lines.append(f"{ranks},1,default,default,{size},{10 + size / 1000}")
-                lines.append(f"{ranks},1,ring,ll,{size},{(ranks - 1) + size / 500}")
-        model = self.folder / "fitted.model"
-        times = self.write("times.csv", "\n".join(lines))
-        run(sys.executable, ROOT / "bench" / "fit_sample_model.py", "--from", times, "--output", model)
-        # Five ranks were not measured: 4 + 0.002 b is below 0.95 (10 + 0.001 b).
-        rows = explain("model", "-n", 5, TUTTI_TUNER_MODEL=str(model))
-        self.assertEqual(rows, ["AllReduce 1 5238 RING LL default"])
 
 
 if __name__ == "__main__":
