@@ -1,4 +1,5 @@
-// Kernels for NEON, which every AArch64 processor has.
+// Kernels for NEON, which every AArch64 processor has. The guard is for linters on other processors.
+#ifdef __aarch64__
 #include <arm_neon.h>
 
 #define VECTOR_BYTES 16
@@ -25,3 +26,4 @@ LANEWISE vector_u64 multiply_low_words(vector_u64 x, vector_u64 y) {
 }
 
 const struct kernels neon_kernels = {"neon", ALL_TYPE_KERNELS, copy_plainly, copy_plainly, nothing_to_finish, divide};
+#endif
