@@ -131,6 +131,8 @@ static void compare_bits(struct rank *self) {
     element_store(ncclFloat, in, (size_t)i, next_random(&seed) & (i % 3 ? 0x83ffffff : 0xffffffff));
 #ifdef __x86_64__
   if (self->rank == 1) __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0xe040);  // flush to zero, round toward it
+#else
+  if (self->rank == 1) __asm__ volatile("msr fpcr, %0" : : "r"(UINT64_C(0x1c00000)));  // the same
 #endif
   for (size_t a = 0; a < sizeof algorithms / sizeof *algorithms; a++) {
     for (size_t count = 5; count <= COUNT; count += COUNT - 5) {
