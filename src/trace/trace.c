@@ -31,7 +31,7 @@ _Static_assert(sizeof(struct entry) == CACHE_LINE_BYTES, "a call costs two lines
 
 // `head` is released by the caller and acquired by the writer, so it vouches for the entries before it. `tail` is
 // released by the writer and acquired by the caller, so an entry is fully read before it is overwritten.
-struct trace {
+struct trace {  // NOLINT(clang-analyzer-optin.performance.Padding): each side has lines of its own
   struct entry ring[TRACE_RING_ENTRIES];
   _Atomic uint64_t head, dropped;
   uint64_t room;  // entries known to be free, less one kept for the end of each call in flight

@@ -128,7 +128,8 @@ class Files(TracingTest):
         self.assertEqual(traces[0].column("chooser"), ["setting", "fallback"])
 
     def test_a_program_that_forks_and_exits_without_destroying(self):
-        trace = self.traced(1, "AllReduce:1 fork AllReduce:2 exit")[1][0]
+        # To the leak checker, a child has lost all that its parent's other threads hold.
+        trace = self.traced(1, "AllReduce:1 fork AllReduce:2 exit", ASAN_OPTIONS="detect_leaks=0")[1][0]
         self.assertEqual((trace.column("bytes"), trace.ending["closed"]), ([4, 8], True))
 
     def test_killed_ranks_leave_what_they_did_and_where_they_were(self):

@@ -94,16 +94,20 @@ static bool play_word(const char *word, long number) {
 
 // Stops at the first call that fails.
 static bool play(char **words) {
-  for (; *words != NULL; words++) {
-    char *word;
-    long chosen = strtol(*words, &word, 10);
-    if (word != *words && (*word++ == '=') != (chosen == rank)) continue;
-    long number = strchr(word, ':') != NULL ? strtol(strchr(word, ':') + 1, NULL, 10) : 0;
-    if (is(word, "repeat")) {
-      while (number > 0 && play(words + 1)) number--;
-      return number == 0;
+  char **loop = words;
+  for (long rounds = 1; rounds > 0; rounds--) {
+    for (words = loop; *words != NULL; words++) {
+      char *word;
+      long chosen = strtol(*words, &word, 10);
+      if (word != *words && (*word++ == '=') != (chosen == rank)) continue;
+      long number = strchr(word, ':') != NULL ? strtol(strchr(word, ':') + 1, NULL, 10) : 0;
+      if (is(word, "repeat")) {
+        rounds = number;
+        loop = words + 1;
+      } else if (!play_word(word, number)) {
+        return false;
+      }
     }
-    if (!play_word(word, number)) return false;
   }
   return true;
 }

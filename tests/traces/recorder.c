@@ -1,7 +1,6 @@
 // A profiler that prints all that it is told, as JSON. It exports VERSION alone, and asks for the events in MASK. It
 // reads events at NCCL's offsets, and so shares no declarations with the host that it checks.
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,14 +17,9 @@ struct context {
 
 static int *mask;
 
-__attribute__((format(printf, 3, 4))) static void print(const char *event, int rank, const char *format, ...) {
-  char rest[512];
-  va_list arguments;
-  va_start(arguments, format);
-  vsnprintf(rest, sizeof rest, format, arguments);
-  va_end(arguments);
-  dprintf(1, "{\"event\":\"%s\",\"rank\":%d,%s}\n", event, rank, rest);
-}
+// One write for each line, since the ranks share the stream.
+#define PRINT(event, rank, format, ...) \
+  dprintf(1, "{\"event\":\"" event "\",\"rank\":%d," format "}\n", rank, __VA_ARGS__)
 
 static uint64_t number_at(const char *event, size_t offset, size_t bytes) {
   uint64_t number = 0;
@@ -61,7 +55,7 @@ static int init(void **out, uint64_t comm, int *events, const char *name, int no
   context->rank = rank;
   mask = events;
   *mask = setting("MASK", 0xfff);
-  print("init", rank, "\"comm\":\"0x%" PRIx64 "\",\"nodes\":%d,\"ranks\":%d", comm, nodes, ranks);
+  PRINT("init", rank, "\"comm\":\"0x%" PRIx64 "\",\"nodes\":%d,\"ranks\":%d", comm, nodes, ranks);
   return 0;
 }
 
@@ -93,25 +87,25 @@ static int start(struct context *context, struct handle **out, const char *event
   uint64_t type = number_at(event, 0, VERSION == 4 ? 1 : 8);
   char details[400] = "";
   describe(type, event, details, sizeof details);
-  print("start", (int)number_at(event, 16, 4), "\"id\":%d,\"type\":%" PRIu64 ",\"parent\":%d%s", context->events, type,
+  PRINT("start", (int)number_at(event, 16, 4), "\"id\":%d,\"type\":%" PRIu64 ",\"parent\":%d%s", context->events, type,
         id_at(event, 8), details);
   if (type == 0x2) *mask = setting("LATER_MASK", *mask);
   return 0;
 }
 
 static int stop(const struct handle *handle) {
-  print("stop", handle->rank, "\"id\":%d", handle->id);
+  PRINT("stop", handle->rank, "\"id\":%d", handle->id);
   return 0;
 }
 
 static int record(const struct handle *handle, int state, const char *args) {
-  print("state", handle->rank, "\"id\":%d,\"state\":%d,\"ns\":%" PRIu64, handle->id, state,
+  PRINT("state", handle->rank, "\"id\":%d,\"state\":%d,\"ns\":%" PRIu64, handle->id, state,
         state == 22 ? number_at(args, 0, 8) : 0);
   return 0;
 }
 
 static int finalize(struct context *context) {
-  print("finalize", context->rank, "\"events\":%d", context->events);
+  PRINT("finalize", context->rank, "\"events\":%d", context->events);
   free(context);
   return 0;
 }

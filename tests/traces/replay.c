@@ -98,7 +98,7 @@ static int steady_channels(int index) { return 1 + index % MOST_CHANNELS; }
 // Of each two calls, the later one reports first.
 static void *proxy(void *unused) {
   for (int i = 0; i < STEADY_CALLS; i++) {
-    while (i % 2 == 0 && (sem_wait(&work) != 0 || sem_wait(&work) != 0)) continue;
+    for (int awaited = i % 2 == 0 ? 2 : 0; awaited > 0;) awaited -= sem_wait(&work) == 0;
     run_channels(queued[i ^ 1], steady_channels(i ^ 1), (uint64_t)(i ^ 1), 5000 + (uint64_t)(i ^ 1));
   }
   return unused;
