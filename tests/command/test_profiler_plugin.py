@@ -33,7 +33,7 @@ class Plugin(TracingTest):
 
     def test_in_tutti_it_sees_what_the_library_sees(self):
         folder = self.new_folder()
-        words = "repeat:20 2=sleep:5 AllReduce:50000 Reduce:9 AllGather:10 Shift:100 Pair:4"
+        words = "repeat:10 2=sleep:50 AllReduce:50000 Reduce:9 AllGather:10 Shift:100 Pair:4"
         play(3, words, HOSTS="aab", TUTTI_TRACE=str(folder), NCCL_PROFILER_PLUGIN="tutti")
         theirs, ours = load_traces(folder, "plugin"), load_traces(folder)
         self.assertEqual(len(theirs), 3)
