@@ -139,7 +139,7 @@ class Pip(PackageTest):
         self.check_install(next(RELEASE.glob("*.whl")))
 
     def test_from_a_git_url(self):
-        """The repository is a copy of the working tree, so that what is not yet committed is tested too."""
+        # A copy of the working tree, so that what is not yet committed is tested too.
         git = ("git", f"--git-dir={self.place}/tutti.git", "-c", "user.name=test", "-c", "user.email=test@localhost")
         run(*git, "init", "--bare")
         run(*git, f"--work-tree={ROOT}", "add", "--all")
