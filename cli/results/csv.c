@@ -184,7 +184,8 @@ static bool read_fields(struct csv *csv, const struct row *row, struct measureme
     one->nodes = 1;
   if (setting_is_unknown(one->setting)) return true;
   if (fields[ALGORITHM] == NO_FIELD) {
-    sheet_complain(&csv->reading->sheet, NOTE_UNCLEAR_SETTING, "no column names the algorithm, so it is taken to be the library's choice");
+    sheet_complain(&csv->reading->sheet, NOTE_UNCLEAR_SETTING,
+                   "no column names the algorithm, so it is taken to be the library's choice");
     one->setting.algorithm = TUTTI_ANY;
   }
   if (fields[PROTOCOL] == NO_FIELD) one->setting.protocol = TUTTI_ANY;

@@ -13,7 +13,9 @@ static const char *text_in(const json_t *object, const char *key) { return text_
 // Negative if it is none. A tool that rewrote the file may have made 8 into 8.0.
 static json_int_t whole_number(const json_t *value) {
   double real = json_is_real(value) ? json_real_value(value) : -1;
-  return json_is_integer(value) ? json_integer_value(value) : real >= 0 && real < 0x1p53 && real == floor(real) ? (json_int_t)real : -1;
+  return json_is_integer(value)                              ? json_integer_value(value)
+         : real >= 0 && real < 0x1p53 && real == floor(real) ? (json_int_t)real
+                                                             : -1;
 }
 
 static int count_in(const json_t *object, const char *key) {
@@ -161,7 +163,8 @@ static void read_object(struct reading *reading, const json_t *root) {
 
 // Also passes comment lines, and Markdown's fences.
 static const char *skip_blanks(const char *at, int *line) {
-  for (; *at != '\0' && strchr(" \t\n,#`/", *at) != NULL; at += strchr("#`/", *at) != NULL ? strcspn(at, "\n") : 1) *line += *at == '\n';
+  for (; *at != '\0' && strchr(" \t\n,#`/", *at) != NULL; at += strchr("#`/", *at) != NULL ? strcspn(at, "\n") : 1)
+    *line += *at == '\n';
   return at;
 }
 

@@ -37,8 +37,8 @@ bool search_is_beyond_noise(const struct grid *grid, size_t setting, size_t firs
   return evidence.sizes > 0 && convinces(grid, &evidence, sigmas);
 }
 
-// The more settings and sizes there are, the better the luckiest looks. The factor is set by the simulations in
-// tests/command/test_tune.py.
+// The more settings and sizes there are, the better the luckiest looks. The factor is set by the simulations of
+// make bench-tune.
 static double needed_sigmas(const struct grid *grid) {
   return sqrt(2 * log(20 * (double)grid->setting_count * (double)grid->size_count));
 }

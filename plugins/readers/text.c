@@ -15,7 +15,7 @@ static int plain_form(unsigned code) {
   if (code == 0x201c || code == 0x201d) return '"';
   if (code == 0x2018 || code == 0x2019) return '\'';
   if (code >= 0xff01 && code <= 0xff5e) return (int)code - 0xff01 + '!';  // full width, from East Asian keyboards
-  return code < 0x80 ? (int)code : '?';  // no name or number holds anything else
+  return code < 0x80 ? (int)code : '?';                                   // no name or number holds anything else
 }
 
 // A byte that starts no UTF-8 sequence is taken as Latin-1.

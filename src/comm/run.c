@@ -47,12 +47,12 @@ static enum status find_plan(struct comm *comm, const struct call *call, int gro
   struct question question = {asked, call->count * datatype_traits[call->type].bytes, call->wishes};
   uint64_t key = call->count << 8 | call->collective << 4 | call->type;
   struct cached_plan *cached = &comm->plans[(key * UINT64_C(0x9e3779b97f4a7c15) >> 32) % CACHED_PLANS];
-  if (cached->key != key + 1 || !wishes_equal(&cached->wishes, &call->wishes)) {
+  bool has_wishes = call->wishes.cells != 0 || call->wishes.fewest_channels != 0 || call->wishes.most_channels != 0;
+  if (cached->key != key + 1 || has_wishes) {
     cached->key = 0;
     TRY(chooser_list_options(&comm->chooser, &question, &cached->options));
     cached->plan = make_plan(call, question.bytes, &cached->options.best);
-    cached->wishes = call->wishes;
-    cached->key = key + 1;
+    cached->key = has_wishes ? 0 : key + 1;
   }
   *plan = cached->plan;
   *cost = call->count > 0 ? cached->options.best.cost : 0;

@@ -20,11 +20,6 @@ struct wishes {
   bool is_binding;  // fail rather than use other cells
 };
 
-static inline bool wishes_equal(const struct wishes *a, const struct wishes *b) {
-  return a->cells == b->cells && a->fewest_channels == b->fewest_channels && a->most_channels == b->most_channels &&
-         a->is_binding == b->is_binding;
-}
-
 struct choice {
   enum schedule schedule;
   enum protocol protocol;

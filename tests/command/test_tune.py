@@ -11,7 +11,7 @@ from synthetic import HEADER, SIZES, Noise, no_gain, planted, sweep
 
 WINNER = ("tree", "ll", 4)
 GAIN = planted(1.3, WINNER, 1 << 14, 1 << 18)
-CLUSTERS = 40  # each is a sweep of its own, told apart by its rank count
+CLUSTERS = 30  # each is a sweep of its own, told apart by its rank count
 
 
 def rules_in(path):
