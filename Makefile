@@ -19,7 +19,7 @@ build-tests:
 	@$(MAKE) all CMAKE_FLAGS="-DTUTTI_TESTS=ON $(CMAKE_FLAGS)"
 
 test: build-tests
-	cd $(BUILD) && ctest --output-on-failure $(CTEST_FLAGS)
+	cd $(BUILD) && ctest -j $(JOBS) --output-on-failure $(CTEST_FLAGS)
 
 clean:
 	rm -rf $(BUILD)

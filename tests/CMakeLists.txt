@@ -10,10 +10,11 @@ target_include_directories(test_support PUBLIC . .. ../include)
 target_compile_definitions(test_support PUBLIC BUILD_DIR="${CMAKE_BINARY_DIR}")
 target_link_libraries(test_support PUBLIC ${CMOCKA} Threads::Threads m)
 
+# ThreadSanitizer would otherwise pause for a second at the end of every process that has threads.
 function(tutti_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT
-    "NCCL_SOCKET_IFNAME=lo;TUTTI_BUILD=${CMAKE_BINARY_DIR};TUTTI_SANITIZE=${TUTTI_SANITIZE};CC=${CMAKE_C_COMPILER};PYTHONDONTWRITEBYTECODE=1")
+    "NCCL_SOCKET_IFNAME=lo;TUTTI_BUILD=${CMAKE_BINARY_DIR};TUTTI_SANITIZE=${TUTTI_SANITIZE};CC=${CMAKE_C_COMPILER};PYTHONDONTWRITEBYTECODE=1;TSAN_OPTIONS=atexit_sleep_ms=0")
 endfunction()
 
 # unit/ reaches into the modules, and api/ sees only what the shared library exports.

@@ -1,7 +1,6 @@
 """tutti bench --device cuda, on the simulated driver, whose device memory faults if the processor touches it."""
 
 import json
-import os
 import re
 import tempfile
 import unittest
@@ -11,7 +10,6 @@ from harness import BUILD, TUTTI, compile_c, run
 
 SIMULATED = BUILD / "tests" / "simulated"
 DROP_IN = BUILD / "lib" / "tutti" / "libnccl.so.2"
-os.environ.setdefault("TSAN_OPTIONS", "atexit_sleep_ms=0")  # or every job takes a second longer
 
 
 def bench(*arguments, driver=SIMULATED, **settings):

@@ -23,7 +23,6 @@ HEADER = (ROOT / "include/tutti/loader.h").read_text()
 REQUIRED = re.findall(r"REQUIRED\([^,]+, (\w+)", HEADER)
 OPTIONAL = re.findall(r"OPTIONAL\([^,]+, (\w+)", HEADER)
 SEARCHED = ["libnccl.so.2", "libnccl.so", "librccl.so.1", "librccl.so", "libtutti.so.0", "libtutti.so"]
-os.environ.setdefault("TSAN_OPTIONS", "atexit_sleep_ms=0")  # or every job takes a second longer
 
 
 def probe(*arguments, program=PROBE, **settings):

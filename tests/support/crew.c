@@ -20,11 +20,6 @@ int crew_variant;
 // Defined by support/heap.h, in the tests that include it.
 __attribute__((weak)) long heap_blocks(void);
 
-// ThreadSanitizer would otherwise sleep for a second as each rank exits.
-__attribute__((weak)) const char *__tsan_default_options(void) {  // NOLINT(bugprone-reserved-identifier)
-  return "atexit_sleep_ms=0";
-}
-
 void nap_us(int microseconds) {
   nanosleep(&(struct timespec){microseconds / 1000000, microseconds % 1000000 * 1000L}, NULL);
 }
