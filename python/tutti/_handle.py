@@ -74,6 +74,12 @@ class Handle:
         check(self._library.tuttiCommSetTimeout(self._live(), milliseconds))
         self.timeout = timeout
 
+    def check_health(self) -> None:
+        """Raises the stored error, for work on a CUDA stream, which has no other way to report one."""
+        state = self._ask("ncclCommGetAsyncError")
+        if state != IN_PROGRESS:
+            check(state)
+
     def last_call(self) -> CallInfo:
         with self._lock:
             return _library.describe_call(self._library.tuttiCommGetLastCall, self._live())
@@ -91,7 +97,7 @@ class Handle:
                     code = getattr(self._library, name)(*arguments, pointer, stream)
                 else:
                     code = self._run_group(calls, pointer, stream)
-                if code != SUCCESS:
+                if code != SUCCESS or self._interruption is not None:
                     self._conclude(code)
             finally:
                 self._is_calling = False
@@ -116,7 +122,7 @@ class Handle:
     ) -> Event:
         with self._lock:
             if stream not in self._streams:
-                self._streams = {other for other in self._streams if other._pending} | {stream}
+                self._streams = {other for other in self._streams if not other._drain(0)} | {stream}
             return stream._enqueue(lambda: self.run(calls, stream._handle.value), buffers, finish)
 
     def drain(self, timeout: float | None = None) -> bool:
@@ -159,7 +165,7 @@ class Handle:
 
     def _ask(self, name: str) -> int:
         value = c_int()
-        check(getattr(self._library, name)(self._pointer, value))
+        check(getattr(self._library, name)(self._live(), value))
         return value.value
 
     def _descend(self, make: Callable[[c_void_p], int]) -> int:

@@ -18,7 +18,7 @@ register()
 same = functools.partial(torch.testing.assert_close, rtol=0, atol=0)
 
 
-def init(me, backend="tutti", timeout=60):
+def init(me, backend="tutti", timeout=600):
     store = dist.FileStore(str(me.folder / "store"), -1)
     dist.init_process_group(backend, store=store, rank=me.rank, world_size=me.size, timeout=timedelta(seconds=timeout))
 

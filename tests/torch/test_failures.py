@@ -124,6 +124,17 @@ class Failures(unittest.TestCase):
         me.meet("done")
 
     @on_ranks(2)
+    def test_destroying_after_ctrl_c_does_not_wait_for_the_stuck_work(self, me):
+        if me.rank == 0:
+            signal_when_in("wait")
+            with self.assertRaises(KeyboardInterrupt):
+                try:
+                    dist.barrier(async_op=True).wait()
+                finally:
+                    dist.destroy_process_group()
+        me.meet("done")
+
+    @on_ranks(2)
     def test_abort_from_another_thread(self, me):
         if me.rank == 0:
             threading.Timer(0.1, dist.group.WORLD.abort).start()

@@ -377,23 +377,29 @@ class Cuda(unittest.TestCase):
     """With no GPU: host streams stand in for CUDA's, which shows only which stream each call is given."""
 
     @on_ranks(2)
-    def test_collectives_take_the_current_stream_and_transfers_their_own(self, me):
-        hosts = [tutti.Stream() for _ in range(3)]
-        current, *sides = [mock.Mock(cuda_stream=host._handle.value) for host in hosts]
-        cuda = mock.MagicMock(**{"current_stream.return_value": current, "Stream.side_effect": sides})
+    def test_collectives_take_the_current_stream_and_a_batch_is_one_group(self, me):
+        hosts, peer = [tutti.Stream(), tutti.Stream()], 1 - me.rank
+        current, side = [mock.Mock(cuda_stream=host._handle.value) for host in hosts]
+        cuda = mock.MagicMock(**{"current_stream.return_value": current, "Stream.return_value": side})
         tensor, sent, received = (torch.full((1 << 20,), value).as_subclass(PretendedCuda) for value in (1, me.rank, 9))
         with mock.patch("torch.cuda", cuda):
             if me.rank == 1:
                 me.expect("returned")
             dist.all_reduce(tensor)
-            works = dist.isend(sent, 1 - me.rank), dist.irecv(received, 1 - me.rank)
+            (work,) = dist.batch_isend_irecv(
+                [dist.P2POp(dist.isend, sent, peer), dist.P2POp(dist.irecv, received, peer)]
+            )
             me.post("returned")
-            for work, side in zip(works, sides):
-                work.wait()
-                side.wait_stream.assert_called_once_with(current)
-                current.wait_event.assert_called_with(side.record_event())
-        self.assertEqual([host.record().last_call().collective for host in hosts], ["AllReduce", "Send", "Recv"])
-        self.assertEqual((tensor.unique().item(), received.unique().item()), (2, 1 - me.rank))
+            work.wait()
+            side.wait_stream.assert_called_once_with(current)
+            current.wait_event.assert_called_with(side.record_event())
+            self.assertEqual([host.record().last_call().algorithm == "P2P" for host in hosts], [False, True])
+            self.assertEqual((tensor.unique().item(), received.unique().item()), (2, peer))
+
+            dist.all_reduce(tensor[: 1 + me.rank], async_op=True)
+            self.assertRaises(tutti.UsageError, hosts[0].synchronize)
+            me.meet("told")
+            self.assertRaisesRegex(dist.DistBackendError, "ranks disagree", dist.destroy_process_group)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """PyTorch's parallel training must reach the weights that one process does."""
 
+import random
+import time
 import unittest
 
 from groups import on_ranks
@@ -69,6 +71,19 @@ class Training(unittest.TestCase):
         model.register_comm_hook(None, default_hooks.allreduce_hook)
         self.check(model, me.rank, 2)
         self.check(DistributedDataParallel(make_model(me.rank, sparse=True)), me.rank, 2)
+
+    @on_ranks(3)
+    def test_ddp_with_a_hook_whose_callback_communicates(self, me):
+        def average_in_two_calls(_, bucket):
+            def again(future):
+                return dist.all_reduce(future.value()[0], dist.ReduceOp.MAX, async_op=True).get_future().wait()[0]
+
+            time.sleep(random.Random().random() / 500)  # so that the ranks meet the callbacks at different points
+            return dist.all_reduce(bucket.buffer(), dist.ReduceOp.AVG, async_op=True).get_future().then(again)
+
+        model = DistributedDataParallel(make_model(me.rank), bucket_cap_mb=1e-4)
+        model.register_comm_hook(None, average_in_two_calls)
+        self.check(model, me.rank, 3)
 
     @on_ranks(3)
     def test_fsdp2_and_its_checkpoint(self, me):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import sys
 from datetime import timedelta
 from typing import Any, Iterator
 
@@ -16,8 +17,8 @@ from .rendezvous import join, name_ranks
 from .transfers import Transfers
 from .work import translate
 
-# For a send that nobody waits for, when the group is destroyed.
-_LAST_TRANSFERS_S = 1.0
+# How long destroying a group waits for work that may never end.
+_GRACE_S = 1.0
 
 
 class Member:
@@ -70,9 +71,14 @@ class Member:
             raise dist.DistBackendError(f"{error}; {name_ranks(absent)} did not reach the barrier") from None
 
     def close(self) -> None:
+        """Waits for the collectives, unless an exception such as Ctrl-C's has led here."""
+        is_unwinding = sys.exc_info()[1] is not None or hasattr(sys, "last_value")
         try:
-            self.lane.handle.close()
-            self.transfers.handle.close(_LAST_TRANSFERS_S)
+            if not is_unwinding:
+                for lane in self._lanes():
+                    lane.check_device_work()
+            self.lane.handle.close(_GRACE_S if is_unwinding else None)
+            self.transfers.handle.close(_GRACE_S)
         finally:
             self.abort()
 
@@ -90,5 +96,8 @@ class Member:
         self._stop_watchers()
 
     def _stop_watchers(self) -> None:
-        for lane in (self.lane, *self.transfers.lanes.values()):
+        for lane in self._lanes():
             lane.watcher.stop()
+
+    def _lanes(self) -> list[Lane]:
+        return [self.lane, *self.transfers.lanes.values()]

@@ -14,8 +14,9 @@ from torch.autograd import profiler
 
 from .._library import Error
 from .member import Member
-from .plan import Plan
+from .plan import Plan, is_ordinary
 from .profiling import profile
+from .reductions import NATIVE
 from .work import Work, translate
 
 Method = Callable[..., Work]
@@ -54,7 +55,9 @@ def _collective(name: str, options: Any, *depths: int) -> Callable[[Callable[...
             is_async = arguments[-1].asyncOp and not c10d._allow_inflight_collective_as_graph_input()
             member = self._member
             try:
-                if not is_async:
+                if is_async:
+                    member.lane.watcher.finish_hooks()
+                else:
                     member.lane.drain()  # before any tensor is read
                 member.collectives += 1
                 return member.lane.run(make_plan(self, *arguments), is_async)
@@ -108,8 +111,28 @@ class Operations:
     def abort(self) -> None:
         self._member.abort()
 
+    def allreduce(self, *arguments: Any, **named: Any) -> Work:
+        """Planning would be a third of the time of a small blocking call on an ordinary tensor, so that skips it."""
+        if len(arguments) != 2 or named or profiler._is_profiler_enabled:
+            return self._allreduce(*arguments, **named)
+        tensors, opts = arguments
+        if type(opts) is not c10d.AllreduceOptions or opts.asyncOp or type(tensors) is not list or len(tensors) != 1:
+            return self._allreduce(tensors, opts)
+        tensor, member = tensors[0], self._member
+        native = NATIVE.get((tensor.dtype, opts.reduceOp.op.value))
+        if native is None or not is_ordinary(tensor):
+            return self._allreduce(tensors, opts)
+        member.lane.drain()
+        member.collectives += 1
+        address = tensor.data_ptr()
+        try:
+            member.lane.handle.run((("ncclAllReduce", (address, address, tensor.numel(), *native)),))
+        except Error as error:
+            raise translate(error) from None
+        return Work(tensors)
+
     @_collective("all_reduce", c10d.AllreduceOptions, 1)
-    def allreduce(self, tensors: Tensors, opts: Any) -> Plan:
+    def _allreduce(self, tensors: Tensors, opts: Any) -> Plan:
         tensor = _only(tensors)
         plan = Plan([tensor])
         if tensor.is_sparse:
@@ -256,16 +279,18 @@ class Operations:
         with self._member.roll_call():
             self.barrier(opts)
 
-    def send(self, tensors: Tensors, dstRank: int, tag: int) -> Work:
+    def send(self, tensors: Tensors, dstRank: int, tag: int) -> Work | None:
         return self._transfer("send", self._member.transfers.send, _only(tensors), dstRank, tag)
 
-    def recv(self, tensors: Tensors, srcRank: int, tag: int) -> Work:
+    def recv(self, tensors: Tensors, srcRank: int, tag: int) -> Work | None:
         return self._transfer("recv", self._member.transfers.recv, _only(tensors), srcRank, tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
         raise NotImplementedError("Tutti, like NCCL, cannot receive from any source; pass the sender's rank as src")
 
-    def _transfer(self, name: str, start: Method, tensor: Tensor, peer: int, tag: int) -> Work:
+    def _transfer(
+        self, name: str, start: Callable[..., Work | None], tensor: Tensor, peer: int, tag: int
+    ) -> Work | None:
         self._planner.check_rank("peer", peer)
         try:
             if profiler._is_profiler_enabled and peer != self._planner.rank:

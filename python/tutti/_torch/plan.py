@@ -20,6 +20,15 @@ def elements(tensor: Tensor, parts: int = 1) -> tuple[int, int]:
     return (tensor.nbytes // parts, DATATYPES["uint8"]) if code is None else (tensor.numel() // parts, code)
 
 
+def _is_flat(tensor: Tensor) -> bool:
+    """Whether its memory holds its values, in order."""
+    return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+
+
+def is_ordinary(tensor: Tensor) -> bool:
+    return type(tensor) is Tensor and tensor.is_cpu and tensor.layout is torch.strided and _is_flat(tensor)
+
+
 def _unwrap(tensor: Tensor) -> Tensor:
     """The result of a functional collective stands for a tensor; other wrappers have no memory of their own."""
     if hasattr(tensor, "trigger_wait"):
@@ -36,13 +45,24 @@ class Plan:
         self.result = result
         self.calls: list[Call] = []
         self.held: list[Tensor] = []  # whose memory the calls use
-        self.steps: list[Callable[[], object]] = []  # once they have ended
+        self.steps: list[Callable[[], object]] = []  # once they have ended, from last to first
         self.device: torch.device | None = None  # None for the CPU
+
+    @classmethod
+    def of_all(cls, plans: list[Plan]) -> Plan:
+        whole = cls([])
+        for plan in plans:
+            for tensor in plan.held:
+                whole.held.append(whole._admit(tensor))
+            whole.result += plan.result
+            whole.calls += plan.calls
+            whole.steps += plan.steps
+        return whole
 
     def read(self, tensor: Tensor) -> int:
         """The address of the tensor's values, in order."""
         tensor = self._admit(tensor)
-        if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+        if not _is_flat(tensor):
             tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
         self.held.append(tensor)
         return int(tensor.data_ptr())
@@ -50,19 +70,16 @@ class Plan:
     def write(self, tensor: Tensor) -> int:
         """An address whose contents end up in the tensor."""
         tensor = self._admit(tensor)
-        if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+        if not _is_flat(tensor):
             tensor = self.stand_in(tensor, tensor.dtype)
         self.held.append(tensor)
         return int(tensor.data_ptr())
 
     def between(self, source: Tensor, target: Tensor, lead: int = 0) -> tuple[int, int]:
         """Addresses to read and to write. They overlap only if the first is `lead` bytes after the second."""
-        if source is target:
-            source = self._admit(source)
-            if source.is_contiguous() and not source.is_conj() and not source.is_neg():
-                self.held.append(source)
-                address = source.data_ptr()
-                return address, address
+        if source is target and _is_flat(source := self._admit(source)):
+            self.held.append(source)
+            return source.data_ptr(), source.data_ptr()
         start, end = self.read(source), self.write(target)
         if start != end + lead and start < end + target.nbytes and end < start + source.nbytes:
             start = self.read(source.detach().clone())
@@ -75,7 +92,7 @@ class Plan:
         return scratch
 
     def copy(self, target: Tensor, source: Tensor) -> None:
-        """Copies at the end, before the steps that were added earlier, which may read the target."""
+        """Copies at the end."""
         target = self._admit(target)
         self.steps.append(
             lambda: target.copy_(source if source.shape == target.shape else source.reshape(target.shape))

@@ -7,7 +7,7 @@ joined by a mark such as "tutti:all_reduce DIRECT/LL" once the call has ended.
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Callable
+from typing import Any, Callable, Optional, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,6 +15,8 @@ from torch import Tensor
 from .._handle import Handle
 from .._library import CallInfo, UsageError
 from .work import QueuedWork, Work
+
+_Started = TypeVar("_Started", bound=Optional[Work])
 
 
 def _tensors_in(values: Any) -> list[Tensor]:
@@ -30,7 +32,7 @@ def _mark(name: str, describe: Callable[[], CallInfo]) -> None:
             pass
 
 
-def profile(operation: str, handle: Handle, arguments: tuple[Any, ...], run: Callable[[], Work]) -> Work:
+def profile(operation: str, handle: Handle, arguments: tuple[Any, ...], run: Callable[[], _Started]) -> _Started:
     name = f"tutti:{operation}"
     with torch._C._profiler._RecordFunctionFast(name, _tensors_in(arguments)):
         work = run()

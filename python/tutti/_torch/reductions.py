@@ -14,7 +14,8 @@ from .plan import TYPE_CODES, Plan, elements
 
 _NAMES = {ReduceOp.SUM: "sum", ReduceOp.PRODUCT: "prod", ReduceOp.MAX: "max", ReduceOp.MIN: "min", ReduceOp.AVG: "avg"}
 _BOOLEAN_NAMES = {**_NAMES, ReduceOp.BAND: "min", ReduceOp.BOR: "max"}
-_NATIVE = {
+# The library's datatype and operator, by PyTorch's.
+NATIVE = {
     **{(dtype, op.value): (code, OPERATORS[name]) for dtype, code in TYPE_CODES.items() for op, name in _NAMES.items()},
     **{
         (torch.bool, op.value): (DATATYPES["uint8"], OPERATORS[BOOLEAN_OPERATORS[name]])
@@ -32,7 +33,7 @@ def add_reduction(
 ) -> None:
     """`place` is the rank and the size. The target is None off the root."""
     kind, dtype = op.op, source.dtype
-    native = _NATIVE.get((dtype, kind.value))
+    native = NATIVE.get((dtype, kind.value))
     if native is not None:
         if target is None:
             plan.calls.append((function, (plan.read(source), None, source.numel(), *native, *root)))
@@ -67,5 +68,5 @@ def _add_fold(
         return
     operands = source.new_empty((size, target.numel()))
     plan.calls.append((function, (plan.read(source), plan.write(operands), *elements(target), *root)))
-    plan.copy(target, operands[0])
-    plan.steps.append(lambda: functools.reduce(lambda total, row: fold(total, row, out=total), operands.unbind()))
+    total = plan.stand_in(target, target.dtype).view(-1)
+    plan.steps.append(lambda: total.copy_(functools.reduce(fold, operands.unbind())))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections import deque
+from types import FrameType
 
 import torch
 import torch.distributed as dist
@@ -15,24 +16,22 @@ from .lanes import Lane
 from .plan import Plan, elements
 from .work import Work
 
+_CALLERS = ("send", "recv", "batch_isend_irecv")
+_MOST_FRAMES = 20  # room for those that __torch_function__ and the profiler add
 
-def _is_blocking() -> bool:
-    """Whether the caller is dist.send or dist.recv, which call isend or irecv and wait at once.
 
-    Such a call may stay on its thread, unless there is another, whose transfer it might keep from starting.
-    """
-    frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_globals.get("__package__") == __package__:
+def _find_caller() -> FrameType | None:
+    """Blocking and batched transfers reach a group as isend and irecv do. Only the stack tells them apart."""
+    frame: FrameType | None = sys._getframe(1)
+    for _ in range(_MOST_FRAMES):
+        if frame is None or (frame.f_globals is vars(dist.distributed_c10d) and frame.f_code.co_name in _CALLERS):
+            return frame
         frame = frame.f_back
-    caller = frame.f_back
-    return (
-        caller is not None
-        and caller.f_code.co_name in ("send", "recv")
-        and caller.f_globals is frame.f_globals is vars(dist.distributed_c10d)
-        and all(
-            thread.name == "tutti-futures" or thread is threading.current_thread() for thread in threading.enumerate()
-        )
-    )
+    return None
+
+
+def _is_only_thread() -> bool:
+    return all(other.name == "tutti-futures" or other is threading.current_thread() for other in threading.enumerate())
 
 
 def _check_tag(sent: int, expected: int, peer: int) -> None:
@@ -47,10 +46,11 @@ class Transfers:
     def __init__(self, handle: Handle) -> None:
         self.handle = handle
         self.lanes: dict[tuple[str, int], Lane] = {}
+        self._batch: tuple[object, list[Plan]] = None, []
         self._own_messages: deque[tuple[Tensor, int]] = deque()
         self._own_receives: deque[tuple[Tensor, list[tuple[Tensor, int]]]] = deque()
 
-    def send(self, tensor: Tensor, peer: int, tag: int) -> Work:
+    def send(self, tensor: Tensor, peer: int, tag: int) -> Work | None:
         if peer == self.handle.rank:
             self._own_messages.append((tensor.detach().clone(), tag))
             self._deliver()
@@ -60,7 +60,7 @@ class Transfers:
             plan.calls.append(("ncclSend", (plan.read(part), *elements(part), peer)))
         return self._run(plan, "send", peer)
 
-    def recv(self, tensor: Tensor, peer: int, tag: int) -> Work:
+    def recv(self, tensor: Tensor, peer: int, tag: int) -> Work | None:
         if peer == self.handle.rank:
             return self._recv_own(tensor, tag)
         plan = Plan([tensor])
@@ -76,11 +76,29 @@ class Transfers:
         """Goes before a message whose tag is not 0. Its odd size and type keep it from passing for a message."""
         return torch.full((3,), tag, dtype=torch.int64, device=tensor.device).view(torch.uint64)
 
-    def _run(self, plan: Plan, direction: str, peer: int) -> Work:
-        lane = self.lanes.get((direction, peer)) or self.lanes.setdefault(
-            (direction, peer), Lane(self.handle, is_for_transfers=True)
+    def _lane(self, kind: str, peer: int) -> Lane:
+        return self.lanes.get((kind, peer)) or self.lanes.setdefault(
+            (kind, peer), Lane(self.handle, is_for_transfers=True)
         )
-        return lane.run(plan, not (_is_blocking() and self.handle.drain(0)))
+
+    def _run(self, plan: Plan, direction: str, peer: int) -> Work | None:
+        caller = _find_caller()
+        is_in_batch = caller is not None and caller.f_code.co_name == "batch_isend_irecv"
+        if plan.device is None:
+            # A blocking call would keep another thread's transfer from starting.
+            blocks = caller is not None and not is_in_batch and _is_only_thread() and self.handle.drain(0)
+            return self._lane(direction, peer).run(plan, not blocks)
+        whole = self._add_to_batch(caller.f_locals["p2p_op_list"], plan) if caller and is_in_batch else plan
+        return None if whole is None else self._lane("cuda", 0).run(whole, True)
+
+    def _add_to_batch(self, operations: list[dist.P2POp], plan: Plan) -> Plan | None:
+        """Transfers of CUDA tensors run one after another unless they are one group, which starts with the last."""
+        plans = [*self._batch[1], plan] if self._batch[0] is operations else [plan]
+        if len(plans) < sum(op.tensor.is_cuda and op.group_peer != self.handle.rank for op in operations):
+            self._batch = operations, plans
+            return None
+        self._batch = None, []
+        return Plan.of_all(plans)
 
     def _recv_own(self, tensor: Tensor, tag: int) -> Work:
         slot: list[tuple[Tensor, int]] = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import queue
+import sys
 import threading
 from datetime import timedelta
 from typing import Any, Callable
@@ -12,17 +13,33 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._library import Error
+from .._handle import Handle
+from .._library import Error, Timeout
 from .._streams import Event
 
-_in_callback = threading.local()
+
+class _Callbacks(threading.local):
+    depth = 0
+
+
+_callbacks = _Callbacks()
 
 
 def translate(error: Error) -> Exception:
-    is_about_a_tag = "ranks disagree" in str(error) and "(count 3, u64, " in str(error)
-    hint = "; a transfer of 3 u64 carries a tag, so only one side may have given one" if is_about_a_tag else ""
-    failure: Exception = dist.DistBackendError(f"Tutti: {error}{hint}")
+    text = f"Tutti: {error}"
+    if isinstance(error, Timeout) and "TUTTI_" not in text:
+        text += "; the limit is the timeout of the process group"
+    elif "ranks disagree" in text and "(count 3, u64, " in text:
+        text += "; a transfer of 3 u64 carries a tag, so only one side may have given one"
+    failure: Exception = dist.DistBackendError(text)
     return failure
+
+
+def check_health(handle: Handle) -> None:
+    try:
+        handle.check_health()
+    except Error as error:
+        raise translate(error) from None
 
 
 class Work(dist.Work):
@@ -71,6 +88,7 @@ class QueuedWork(Work):
         super().__init__(result)
         self.event, self._watcher = event, watcher
         self._promises: list[Any] = []
+        self._turn: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         seconds = timeout.total_seconds() if timeout else 0
@@ -92,23 +110,28 @@ class QueuedWork(Work):
         future = promise.then(lambda _: _outcome(event, result))
         self._promises.append(promise)
         # A callback may wait for this future, on the very thread that would complete it.
-        if event._await(None if getattr(_in_callback, "depth", 0) else 0):
+        if event._await(None if _callbacks.depth else 0):
             self.keep_promises()
-        else:
-            self._watcher.watch(self)
-        # DDP would wait for the future in C++ when the backward pass ends, where Ctrl-C is not heard.
+            return future
         if torch._C._current_graph_task_id() != -1:
+            # DDP would wait for the future in C++ when the backward pass ends, where Ctrl-C is not heard.
             torch.autograd.Variable._execution_engine.queue_callback(self.wait)
+            caller = sys._getframe().f_back
+            if caller is not None and caller.f_code.co_name != "_engine_run_backward":
+                self._turn = threading.RLock()
+                self._watcher.hooked.append(self)
+        self._watcher.watch(self)
         return future
 
     def keep_promises(self) -> None:
-        while self._promises:
-            _in_callback.depth = getattr(_in_callback, "depth", 0) + 1
-            try:
-                with contextlib.suppress(IndexError):  # another thread came first
-                    self._promises.pop(0).set_result(None)
-            finally:
-                _in_callback.depth -= 1
+        with self._turn:
+            while self._promises:
+                _callbacks.depth += 1
+                try:
+                    with contextlib.suppress(IndexError):  # another thread came first
+                        self._promises.pop(0).set_result(None)
+                finally:
+                    _callbacks.depth -= 1
 
 
 def _outcome(event: Event, result: list[Tensor]) -> list[Tensor]:
@@ -126,6 +149,18 @@ class Watcher:
         self._works: queue.SimpleQueue[QueuedWork | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="tutti-futures", daemon=True)
         self._lock = threading.Lock()
+        self.hooked: list[QueuedWork] = []  # whose futures went to Python code in a backward pass
+
+    def finish_hooks(self) -> None:
+        """A DDP hook's callbacks may communicate, as PowerSGD's do, so they must end before the next call starts.
+
+        Otherwise the ranks would race to different orders, and calls of one size would be mixed up unnoticed.
+        """
+        while self.hooked and not _callbacks.depth:
+            work = self.hooked[0]
+            work.event._await(None)
+            work.keep_promises()
+            self.hooked = self.hooked[1:]
 
     def watch(self, work: QueuedWork) -> None:
         with self._lock:
@@ -150,11 +185,12 @@ class Watcher:
 class DeviceWork(Work):
     """An operation on a CUDA stream. Waiting orders the current stream after it, and does not hold up the host."""
 
-    def __init__(self, result: list[Tensor], stream: Any, finish: Callable[[], None] | None) -> None:
+    def __init__(self, result: list[Tensor], handle: Handle, stream: Any, finish: Callable[[], None] | None) -> None:
         super().__init__(result, finish)
-        self._device, self._event = stream.device, stream.record_event()
+        self._handle, self._device, self._event = handle, stream.device, stream.record_event()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
+        check_health(self._handle)
         torch.cuda.current_stream(self._device).wait_event(self._event)
         finish, self._check = self._check, None
         if finish is not None:
@@ -162,4 +198,4 @@ class DeviceWork(Work):
         return True
 
     def is_completed(self) -> bool:
-        return bool(self._event.query()) and self.wait()
+        return bool(self._event.query())
