@@ -17,7 +17,7 @@ static struct setting merge(struct setting a, struct setting b) {
 }
 
 void reading_add(struct reading *reading, const struct measurement *measurement) {
-  if (!(measurement->time_us > 0 && measurement->time_us <= 1e15)) {
+  if (!(measurement->time_us >= 1e-6 && measurement->time_us <= 1e15)) {
     sheet_complain(&reading->sheet, NOTE_BAD_TIME, "row skipped: its time is %g", measurement->time_us);
   } else if (reading->out->count < MAX_MEASUREMENTS) {
     measurements_append(reading->out, measurement);

@@ -45,7 +45,7 @@ struct run {
 };
 #define NEW_RUN ((struct run){NO_LABELS, NO_ASSIGNMENTS, .line = 0})
 
-// Skips a time that is not positive, with a note.
+// Skips a time that no clock could have measured, with a note.
 void reading_add(struct reading *reading, const struct measurement *measurement);
 
 // Completes the rows added since the last call.

@@ -54,12 +54,14 @@ static void drop_disturbed_halves(const struct samples *samples, double *spreads
     for (size_t i = 0; i < count; i++) apart += spreads[i] > limits[size];
     pairs += count;
   }
-  for (size_t i = 0; i < rows * samples->size_count && (double)apart <= most_share * (double)pairs; i++) {
-    struct sample *sample = &samples->items[i];
-    if (sample->count != 2 || sample->spread <= limits[i % samples->size_count]) continue;
-    sample->times += sample->times[1] < sample->times[0];
-    sample->count = 1;
-    summarise(sample);
+  for (size_t size = 0; size < samples->size_count && (double)apart <= most_share * (double)pairs; size++) {
+    for (size_t row = 0; row < rows; row++) {
+      struct sample *sample = &samples->items[row * samples->size_count + size];
+      if (sample->count != 2 || sample->spread <= limits[size]) continue;
+      sample->times += sample->times[1] < sample->times[0];
+      sample->count = 1;
+      summarise(sample);
+    }
   }
   free(limits);
 }

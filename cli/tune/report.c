@@ -54,6 +54,18 @@ static bool has_lone_gain(const struct tuning *tuning, const struct grid *grid) 
   return false;
 }
 
+// At most sizes that have a setting ahead of the default.
+static bool is_noisy(const struct grid *grid) {
+  const double high = 0.1;
+  int balance = 0;
+  for (size_t size = 0; size < grid->size_count; size++) {
+    double gain;
+    size_t best = find_best(grid, size, &gain);
+    if (best < grid->setting_count) balance += grid_cell(grid, best, size)->error > high ? 1 : -1;
+  }
+  return balance > 0;
+}
+
 char *report_verdict(const struct tuning *tuning, const struct grid *grid) {
   double sum = 0, best_sum = 0, worst = 0, best, sizes = (double)grid->size_count;
   size_t rules = 0;
@@ -90,8 +102,8 @@ char *report_model_verdict(const struct tuning *tuning, const struct grid *grid)
 }
 
 void report_find_warnings(const struct tuning *tuning, const char *out[MAX_WARNINGS + 1]) {
-  bool has_lone = false, forces_ll128 = false, is_partial = false, lacks_repeats = false, has_types = false,
-       is_unverified = false, is_verified = tuning->dropped > 0;
+  bool has_noise = false, has_lone = false, forces_ll128 = false, is_partial = false, lacks_repeats = false,
+       has_types = false, is_unverified = false, is_verified = tuning->dropped > 0;
   for (size_t i = 0; i < tuning->ranges.count; i++) {
     const struct range *range = &tuning->ranges.items[i];
     forces_ll128 |= range_setting(range).protocol == TUTTI_PROTO_LL128;
@@ -102,6 +114,7 @@ void report_find_warnings(const struct tuning *tuning, const char *out[MAX_WARNI
     const struct grid *grid = &tuning->grids.items[i];
     lacks_repeats |= !grid->has_repeats;
     has_types |= grid->has_several_types;
+    has_noise |= is_noisy(grid);
     has_lone |= has_lone_gain(tuning, grid);
     for (size_t setting = 0; tuning->qualities != NULL && setting < grid->setting_count; setting++)
       forces_ll128 |= grid->settings[setting].protocol == TUTTI_PROTO_LL128;
@@ -115,6 +128,9 @@ void report_find_warnings(const struct tuning *tuning, const char *out[MAX_WARNI
   if (lacks_repeats && !is_verified)
     *out++ = "Without repeats, the noise is judged from neighbouring sizes, and a run that was slow throughout cannot "
              "be told from a slow setting. Repeat the runs, or use --verify.";
+  if (has_noise)
+    *out++ =
+        "The noise is above 10%, so only large gains can be seen. Measure on a quieter machine, or with more repeats.";
   if (has_lone)
     *out++ = "A large gain at a single size has no rule, since one timing may be an outlier. Repeat the runs.";
   if (has_types)

@@ -21,7 +21,7 @@ void report_page(FILE *page, const struct tuning *tuning);
 // For both reports: a sentence on one grid, to be freed, and the warnings that apply, up to a NULL.
 char *report_verdict(const struct tuning *tuning, const struct grid *grid);
 char *report_model_verdict(const struct tuning *tuning, const struct grid *grid);  // NULL without a model
-enum { MAX_WARNINGS = 6 };
+enum { MAX_WARNINGS = 7 };
 void report_find_warnings(const struct tuning *tuning, const char *out[MAX_WARNINGS + 1]);
 
 // A row of the table of gains, as text.

@@ -197,6 +197,7 @@ class Sheets(Results):
             return self.read(lines, status=status).cells("time_us")
 
         self.assertEqual(times("\uff11\uff12.5"), ["12.5"])
+        self.assertEqual(times("1e-305", "7"), ["7"])
         self.assertEqual(times("1,234", "12,5"), ["1.234", "12.5"])
         self.assertEqual(times("1.234", "12,5"), ["1234", "12.5"])
         self.assertEqual(times("1,234", "12.5", "1,234.5", separator=","), ["1234", "12.5", "1234.5"])

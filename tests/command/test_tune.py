@@ -120,6 +120,10 @@ class Rules(Tune):
         self.tune(row.replace(",ll,", ",ll128,") for row in rows)
         self.assertIn("LL128 is unsafe", self.done.stderr)
 
+    def test_high_noise_comes_with_a_warning(self):
+        self.tune(sweep(1, Noise(0.3)))
+        self.assertIn("only large gains can be seen", self.done.stderr)
+
     def test_refusals_leave_the_old_file(self):
         rows = sweep(1, Noise(), GAIN)
         cases = [
