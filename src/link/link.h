@@ -28,6 +28,11 @@ static inline char *link_slot(struct link *link, const struct frame *frame, bool
   return link->is_tcp || frame->protocol != PROTOCOL_SIMPLE ? NULL : shm_slot(&link->shm, answering);
 }
 
+// After link_slot has given memory: how to write it, or NULL if it is in this processor's cache.
+static inline struct pace *link_slot_pace(struct link *link, const struct frame *frame) {
+  return frame->bytes >= PACE_LEAST_BYTES && !shm_slot_is_warm(&link->shm) ? &link->shm.slot_pace : NULL;
+}
+
 // `payload` is the link's slot or any other memory, which is free again on return.
 static inline unsigned link_send(struct link *link, const struct frame *frame, const char *payload) {
   struct fabric *fabric = link->fabric;
@@ -47,6 +52,9 @@ static inline unsigned link_send(struct link *link, const struct frame *frame, c
 static inline bool link_takes_loans(const struct link *link) {
   return !link->is_tcp && fabric_has_borrowers(link->fabric);
 }
+
+// How to write a result that is then lent.
+static inline struct pace *link_loan_pace(struct link *link) { return &link->shm.loan_pace; }
 
 // In place of link_send. The memory must stay as it is until link_poll_loans is ready, or the fabric recalls its loans.
 static inline unsigned link_lend(struct link *link, const struct frame *frame, const struct loan *loan) {

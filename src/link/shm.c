@@ -25,6 +25,7 @@ static void accept_receipt(struct shm_link *link, uint64_t receipt) {
     link->free_slots[0] = (uint8_t)__builtin_ctz(returned);
     link->free_count++;
   }
+  link->warm_slots &= (uint8_t) ~(given ^ link->seen_given);
   link->seen_given = given;
 }
 
@@ -79,6 +80,8 @@ char *shm_slot(struct shm_link *link, bool answering) {
   }
   return link->out_slots + slot_offset(link, next_slot(link));
 }
+
+bool shm_slot_is_warm(const struct shm_link *link) { return link->warm_slots >> next_slot(link) & 1; }
 
 // Quicker than a call to memcpy for a cell's worth or less.
 static inline void copy_short(char *to, const char *from, size_t bytes) {
@@ -236,6 +239,7 @@ static enum readiness try_receive(struct shm_link *link, const struct frame *fra
   if (frame->protocol == PROTOCOL_SIMPLE) {
     link->read_slot = word >> SLOT_SHIFT & SLOT_MASK;
     if (word & IS_LOAN) return borrow(link, header, frame->bytes);
+    link->warm_slots |= (uint8_t)(link->is_pair << link->read_slot);
     payload = link->in_slots + slot_offset(link, link->read_slot);
   } else if (frame->protocol == PROTOCOL_LL128) {
     if (!read_cells(link, link->in->ll128[body], LL128_CELL_BYTES, payload, frame->bytes)) return LINK_BLOCKED;

@@ -12,6 +12,7 @@
 // are released by the reader and acquired by the writer, so memory is fully read before it is written again.
 #pragma once
 #include "link/frame.h"
+#include "link/pace.h"
 #include "link/presence.h"
 #include "link/view.h"
 
@@ -49,7 +50,8 @@ struct shm_link {
   size_t receipt_stride;
   uint64_t sent, acknowledged;
   uint64_t last_loan;  // the value of `sent` after it
-  int laggard;         // the reader in the way, as an index of `peers`
+  struct pace slot_pace, loan_pace;
+  int laggard;  // the reader in the way, as an index of `peers`
 
   struct ring *in;
   char *in_slots;
@@ -63,10 +65,12 @@ struct shm_link {
 
   // A pair's slots: the free ones, last read on top, and a bit for each that flips when it is given away.
   uint8_t free_slots[SLOTS_PER_WRITER], free_count, read_slot, given, seen_given;
+  uint8_t warm_slots;  // a bit for each that this side has read since the peer last had it
 };
 
 enum readiness shm_poll_send(struct shm_link *link, const struct frame *frame);
 char *shm_slot(struct shm_link *link, bool answering);
+bool shm_slot_is_warm(const struct shm_link *link);
 void shm_send(struct shm_link *link, const struct frame *frame, const char *payload);
 void shm_lend(struct shm_link *link, const struct frame *frame, const struct loan *loan);
 

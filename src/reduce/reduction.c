@@ -78,7 +78,8 @@ void reduction_fold(const struct reduction *reduction, const struct fold *fold) 
   bool adjusts = (fold->raw >= 0 && reduction->scale != NULL) || (fold->finishes && reduction->divisor != 0);
   if (fold->count == 1 && !adjusts) {
     if (fold->sent != NULL && fold->sent != fold->inputs[0]) {
-      reduction->kernels->copy(fold->sent, fold->inputs[0], fold->bytes);
+      const struct kernels *kernels = reduction->kernels;
+      (fold->streams_sent ? kernels->copy_streaming : kernels->copy)(fold->sent, fold->inputs[0], fold->bytes);
     }
     keep(reduction, fold, 0, fold->inputs[0], fold->bytes);
     return;

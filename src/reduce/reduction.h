@@ -26,11 +26,12 @@ void reduction_init(struct reduction *out, const struct kernels *kernels, enum d
 struct fold {
   const char **inputs;
   int count;
-  int raw;         // the input to scale, or -1
-  bool finishes;   // the result is final, so divide it
-  bool streaming;  // write `kept` past the cache
-  char *sent;      // where a peer will read the result, or NULL
-  char *kept;      // where this rank keeps it, or NULL
+  int raw;            // the input to scale, or -1
+  bool finishes;      // the result is final, so divide it
+  bool streaming;     // write `kept` past the cache
+  bool streams_sent;  // the same for `sent`, in a plain copy. The caller finishes the streaming
+  char *sent;         // where a peer will read the result, or NULL
+  char *kept;         // where this rank keeps it, or NULL
   size_t bytes;
 };
 
