@@ -18,12 +18,15 @@ EXPORT ncclResult_t tuttiCommSetTimeout(ncclComm_t comm, int64_t timeoutMs) {
   return RESULT(set_timeout(comm, timeoutMs));
 }
 
-static enum status set_check(struct comm *comm, int (*check)(void *), void *context) {
+static enum status set_check(ncclComm_t handle, int (*check)(void *), void *context) {
+  struct comm *comm;
+  TRY(api_hold(handle, HOLD_DRIVING, &comm));
   comm->patience.is_interrupted = check;
   comm->patience.context = context;
+  handle_release(handle, HOLD_DRIVING);
   return STATUS_OK;
 }
 
-EXPORT ncclResult_t tuttiCommSetInterruptCheck(ncclComm_t handle, int (*check)(void *context), void *context) {
-  return RESULT(WITH_COMM(handle, HOLD_DRIVING, set_check(comm, check, context)));
+EXPORT ncclResult_t tuttiCommSetInterruptCheck(ncclComm_t comm, int (*check)(void *context), void *context) {
+  return RESULT(set_check(comm, check, context));
 }
