@@ -3,16 +3,19 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli/command.h"
 
-static void *or_exit(void *memory) {
+void *or_exit(void *memory) {
   if (memory != NULL) return memory;
   complain("out of memory");
   exit(EXIT_FAILURE);
 }
 
 void *allocate(size_t count, size_t item_bytes) { return or_exit(calloc(count + 1, item_bytes)); }
+
+void *copy_or_exit(const void *original, size_t bytes) { return memcpy(or_exit(malloc(bytes)), original, bytes); }
 
 void *make_room(void *items, size_t count, size_t item_bytes) {
   if (items != NULL && (count & (count - 1)) != 0) return items;

@@ -4,6 +4,9 @@
 
 #include "base/status.h"
 
+__attribute__((returns_nonnull)) void *or_exit(void *memory);
+__attribute__((returns_nonnull)) void *copy_or_exit(const void *original, size_t bytes);
+
 // Zero-filled.
 void *allocate(size_t count, size_t item_bytes);
 

@@ -1,8 +1,10 @@
 #include "cli/trace/charts.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include "base/arithmetic.h"
 #include "cli/chart/chart.h"
-#include "cli/trace/memory.h"
+#include "cli/memory.h"
 
 enum { MOST_BARS = 14, MOST_LINES = 8, MOST_CHARTS = 8, LABEL_BYTES = 200 };
 

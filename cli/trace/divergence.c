@@ -3,7 +3,9 @@
 #include <inttypes.h>
 #include <stdarg.h>
 
-#include "cli/trace/memory.h"
+#include <stdlib.h>
+#include <string.h>
+#include "cli/memory.h"
 
 enum { MOST_SIDES = 8, MOST_RANGES = 12 };
 
@@ -116,6 +118,6 @@ void divergence_note(struct divergence *divergence, enum gravity gravity, int64_
 
 void divergence_end(struct divergence *divergence, struct findings *findings) {
   if (divergence->gravity == GRAVITY_NONE) return;
-  findings->incidents = grow_or_exit(findings->incidents, findings->incident_count, sizeof *findings->incidents);
+  findings->incidents = make_room(findings->incidents, findings->incident_count, sizeof *findings->incidents);
   findings->incidents[findings->incident_count++] = divergence->incident;
 }

@@ -2,9 +2,11 @@
 
 #include <stdarg.h>
 
+#include <stdlib.h>
+#include <string.h>
 #include "base/arithmetic.h"
 #include "cli/chart/chart.h"
-#include "cli/trace/memory.h"
+#include "cli/memory.h"
 
 enum { MOST_COLUMNS = 16, LINE_COLUMNS = 110 };
 
@@ -56,7 +58,7 @@ void document_cell(struct document *document, const char *format, ...) {
   va_start(arguments, format);
   if (vasprintf(&text, format, arguments) < 0) text = NULL;
   va_end(arguments);
-  document->cells = grow_or_exit(document->cells, document->cell_count, sizeof text);
+  document->cells = make_room(document->cells, document->cell_count, sizeof text);
   document->cells[document->cell_count++] = or_exit(text);
 }
 

@@ -5,8 +5,10 @@
 #include <search.h>
 #include <sys/stat.h>
 
+#include <stdlib.h>
+#include <string.h>
+#include "cli/memory.h"
 #include "cli/trace/log_file.h"
-#include "cli/trace/memory.h"
 
 #define ORDER_BY(a, b) \
   if ((a) != (b)) return (a) < (b) ? -1 : 1
@@ -41,7 +43,7 @@ static enum status read_file(struct trace_inputs *inputs, const char *path, bool
     struct rank_file file = {path, .window = can_reopen ? NULL : window};
     status = rank_file_begin(window, &file.heading);
     if (status == STATUS_OK) {
-      inputs->files = grow_or_exit(inputs->files, inputs->count, sizeof file);
+      inputs->files = make_room(inputs->files, inputs->count, sizeof file);
       inputs->files[inputs->count++] = file;
       if (!can_reopen) return STATUS_OK;
     }

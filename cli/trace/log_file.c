@@ -4,9 +4,11 @@
 #include <inttypes.h>
 #include <search.h>
 
+#include <stdlib.h>
+#include <string.h>
 #include "base/hash.h"
+#include "cli/memory.h"
 #include "cli/trace/collectives.h"
-#include "cli/trace/memory.h"
 #include "cli/trace/words.h"
 #include "cli/tuning_line.h"
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "cli/command.h"
-#include "cli/trace/memory.h"
+#include "cli/memory.h"
 #include "cli/trace/words.h"
 
 // A killed job of thousands of ranks has as many warnings, but every error is shown.

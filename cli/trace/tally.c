@@ -2,9 +2,11 @@
 
 #include <search.h>
 
+#include <stdlib.h>
+#include <string.h>
 #include "base/arithmetic.h"
+#include "cli/memory.h"
 #include "cli/trace/collectives.h"
-#include "cli/trace/memory.h"
 
 enum { MOST_ROWS = 20000 };
 
@@ -31,7 +33,7 @@ void tally_add(struct tally *tally, const struct tally_row *call) {
     found = tfind(call = &other, &tally->tree, compare_kinds);
   }
   if (found == NULL) {
-    tally->rows = grow_or_exit(tally->rows, tally->count, sizeof(struct tally_row *));
+    tally->rows = make_room(tally->rows, tally->count, sizeof(struct tally_row *));
     tally->rows[tally->count] = copy_or_exit(call, sizeof *call);
     or_exit(tsearch(tally->rows[tally->count++], &tally->tree, compare_kinds));
     return;

@@ -2,7 +2,9 @@
 
 #include <math.h>
 
-#include "cli/trace/memory.h"
+#include <stdlib.h>
+#include <string.h>
+#include "cli/memory.h"
 #include "cli/trace/words.h"
 
 void timing_begin(struct timing_sheet *sheet, const struct roster *roster, struct findings *findings) {
@@ -119,6 +121,6 @@ void timing_end(struct timing_sheet *sheet) {
     arrivals->latecomers[arrivals->listed++] = sheet->latecomers[i];
   free(sheet->latecomers);
   if (arrivals->calls == 0) return;
-  findings->arrivals = grow_or_exit(findings->arrivals, findings->arrival_count, sizeof *arrivals);
+  findings->arrivals = make_room(findings->arrivals, findings->arrival_count, sizeof *arrivals);
   findings->arrivals[findings->arrival_count++] = *arrivals;
 }

@@ -3,7 +3,9 @@
 #include <inttypes.h>
 #include <search.h>
 
-#include "cli/trace/memory.h"
+#include <stdlib.h>
+#include <string.h>
+#include "cli/memory.h"
 
 enum { MOST_HALVES = 1 << 17 };
 

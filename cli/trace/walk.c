@@ -2,7 +2,8 @@
 
 #include <inttypes.h>
 
-#include "cli/trace/memory.h"
+#include <stdlib.h>
+#include "cli/memory.h"
 #include "cli/trace/timeline.h"
 #include "cli/trace/timing.h"
 #include "cli/trace/transfers.h"

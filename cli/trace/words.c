@@ -2,7 +2,8 @@
 
 #include <search.h>
 
-#include "cli/trace/memory.h"
+#include <string.h>
+#include "cli/memory.h"
 
 enum { MOST_WORDS = 1 << 14, WORD_BYTES = 160 };
 
