@@ -75,6 +75,8 @@ void backlog_fail(struct backlog *backlog, enum status status) {
     struct task *first = backlog->queues[queue].first;
     backlog->queues[queue].first = NULL;
     for (struct task *task = first; task != NULL; task = task->next_in_queue) {
+      // Leaving offers tasks, which must not be chained to one that has been given back.
+      backlog->ready = NULL;
       leave_stream(task, status);
       backlog_give_back(task);
     }

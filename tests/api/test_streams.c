@@ -206,7 +206,11 @@ static void interrupted(struct rank *self) {
     cudaStream_t stream = new_stream();
     int value = 0;
     pthread_t thread;
-    for (int i = 0; i < 3; i++) CHECK_OK(sum(&value, 1, self->comm, stream));
+    // As each call is failed, its stream reaches one in another queue.
+    CHECK_OK(sum(&value, 1, self->comm, stream));
+    for (int i = 0; i < 2; i++) CHECK_OK(ncclSend(&value, 1, ncclInt, 1, self->comm, stream));
+    CHECK_OK(ncclRecv(&value, 1, ncclInt, 1, self->comm, stream));
+    CHECK_OK(sum(&value, 1, self->comm, stream));
     if (crew_variant == BY_TIMEOUT) {
       CHECK_FAILS(tuttiStreamSynchronize(stream), ncclTimeout, "rank 0 has waited");
     } else {
