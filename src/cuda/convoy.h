@@ -24,7 +24,7 @@ struct crossing {
 
   // If it is its dock's first, whose stream carries them all:
   size_t dock_least_room, dock_queues, dock_room_used;
-  bool has_sends, has_others;
+  bool uses_side_stream;
 
   // If it leads its queue, how far that has been launched:
   struct crossing *current;

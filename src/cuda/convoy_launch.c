@@ -3,12 +3,9 @@
 // copies of every byte that the segment needs.
 #include "cuda/convoy.h"
 
-// A receive may wait for a peer that first wants the whole of a send, so the two cannot share a stream.
-static bool uses_side_stream(const struct crossing *lead) { return lead->has_sends && lead->has_others; }
-
 static CUstream carrier_of(const struct crossing *crossing) {
   const struct crossing *lead = crossing->dock->lead;
-  return crossing->is_send && uses_side_stream(lead) ? dock_station(lead->dock)->side_stream : lead->stream;
+  return crossing->is_send && lead->uses_side_stream ? dock_station(lead->dock)->side_stream : lead->stream;
 }
 
 static enum status make_wait(const struct station *station, CUstream waiting, CUstream awaited) {
@@ -26,7 +23,7 @@ static enum status gather_streams(struct crossing *first, struct cuda_visit *vis
     if (crossing->stream != lead->stream) TRY(make_wait(station, lead->stream, crossing->stream));
   }
   for (const struct crossing *lead = first; lead != NULL; lead = lead->next) {
-    if (!uses_side_stream(lead)) continue;
+    if (!lead->uses_side_stream) continue;
     TRY(cuda_enter(visit, lead->context));
     TRY(make_wait(dock_station(lead->dock), dock_station(lead->dock)->side_stream, lead->stream));
   }
@@ -116,7 +113,7 @@ static enum status launch_steps(struct crossing *first, struct cuda_visit *visit
 static enum status mark_last_use(const struct crossing *lead, struct cuda_visit *visit) {
   const struct station *station = dock_station(lead->dock);
   TRY(cuda_enter(visit, lead->context));
-  if (uses_side_stream(lead)) TRY(make_wait(station, lead->stream, station->side_stream));
+  if (lead->uses_side_stream) TRY(make_wait(station, lead->stream, station->side_stream));
   return CUDA(cuEventRecord, station->event, lead->stream);
 }
 

@@ -45,8 +45,18 @@ static enum status line_up(struct crossing *crossing) {
   lead->dock_least_room += least_room - head->least_room;
   head->least_room = least_room;
   lead->dock_queues += crossing->leads_queue;
-  *(crossing->is_send ? &lead->has_sends : &lead->has_others) = true;
   return STATUS_OK;
+}
+
+// A receive may wait for a peer that first wants the whole of a send, even of another communicator, so the two cannot
+// share a stream.
+static void set_sends_aside(struct crossing *first) {
+  bool only_sends = true;
+  for (const struct crossing *crossing = first; crossing != NULL; crossing = crossing->next)
+    only_sends &= crossing->is_send;
+  for (const struct crossing *crossing = first; crossing != NULL; crossing = crossing->next) {
+    if (crossing->is_send && !only_sends) crossing->dock->lead->uses_side_stream = true;
+  }
 }
 
 // Each queue gets the least that it needs, and an equal share of the rest.
@@ -63,6 +73,7 @@ static void share_out(struct crossing *head) {
 static enum status plan(struct crossing *first, struct cuda_visit *visit) {
   for (struct crossing *crossing = first; crossing != NULL; crossing = crossing->next) TRY(check(crossing, visit));
   for (struct crossing *crossing = first; crossing != NULL; crossing = crossing->next) TRY(line_up(crossing));
+  set_sends_aside(first);
   for (struct crossing *crossing = first; crossing != NULL; crossing = crossing->next) {
     if (crossing != crossing->dock->lead) continue;
     TRY(cuda_enter(visit, crossing->context));

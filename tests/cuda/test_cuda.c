@@ -47,6 +47,8 @@ static void every_collective(struct rank *self) {
     trial.count = 3;
     gpu_trial_run((struct gpu_trial){trial, DEVICE, DEVICE, .bench = &bench, .comm = self->comm});
   }
+  // Ranks that are threads must not free memory while another has calls to make.
+  CHECK_OK(ncclAllReduce(&seed, &seed, 1, ncclUint64, ncclMax, self->comm, TUTTI_NO_STREAM));
   leave(self, &bench);
 }
 
@@ -145,23 +147,28 @@ static void expect(const struct workbench *bench, size_t offset, size_t bytes, i
 static void answered_send(struct rank *self) {
   struct workbench bench;
   join(self, &bench, 2 * (size_t)LARGE);
+  ncclComm_t split = NULL;
+  if (*(const bool *)self->context) CHECK_OK(ncclCommSplit(self->comm, 0, 0, &split, NULL));
+  ncclComm_t back = split != NULL ? split : self->comm;
   char *message = bench.memory[DEVICE], *answer = message + LARGE;
   fill(&bench, 0, 2 * (size_t)LARGE, self->rank == 0 ? 7 : 0);
   if (self->rank == 0) {
     CHECK_OK(ncclGroupStart());
-    CHECK_OK(ncclRecv(answer, LARGE, ncclChar, 1, self->comm, bench.stream));
+    CHECK_OK(ncclRecv(answer, LARGE, ncclChar, 1, back, bench.stream));
     CHECK_OK(ncclSend(message, LARGE, ncclChar, 1, self->comm, bench.stream));
     CHECK_OK(ncclGroupEnd());
   } else {
     CHECK_OK(ncclRecv(answer, LARGE, ncclChar, 0, self->comm, bench.stream));
-    CHECK_OK(ncclSend(answer, LARGE, ncclChar, 0, self->comm, bench.stream));
+    CHECK_OK(ncclSend(answer, LARGE, ncclChar, 0, back, bench.stream));
   }
   expect(&bench, LARGE, LARGE, 7);
+  CHECK_OK(ncclCommDestroy(split));
   leave(self, &bench);
 }
 
 TEST(a_receive_does_not_hold_up_a_send_of_its_group) {
-  run_on_gpu((struct job){2, answered_send, .settings = SETTINGS_OF(SMALL_STAGING)});
+  for (int comms = 1; comms <= 2; comms++)
+    run_on_gpu((struct job){2, answered_send, &(bool){comms == 2}, .settings = SETTINGS_OF(SMALL_STAGING)});
 }
 
 // Nobody waits between the calls, which come on two streams, read each other's results and share the staging.
