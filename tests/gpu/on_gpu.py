@@ -1,7 +1,6 @@
 """The checks that need a real GPU. docs/cuda.md lists them."""
 
 import argparse
-import ctypes.util
 import functools
 import importlib.util
 import json
@@ -40,12 +39,15 @@ def card():
 
 def find_nccl():
     if options.nccl or options.simulated:
-        return options.nccl or LIBRARIES / "tutti" / "libnccl.so.2"
+        return Path(options.nccl).absolute() if options.nccl else LIBRARIES / "tutti" / "libnccl.so.2"
     packages = importlib.util.find_spec("nvidia")
     for folder in packages.submodule_search_locations if packages else []:
         for found in Path(folder).glob("nccl/lib/libnccl.so.2"):
             return found
-    return ctypes.util.find_library("nccl")
+    # Under tutti run a bare name would find the drop-in, so the answer must be a path.
+    question = "import ctypes; ctypes.CDLL('libnccl.so.2'); print(open('/proc/self/maps').read())"
+    mapped = subprocess.run([sys.executable, "-c", question], capture_output=True, text=True).stdout.split()
+    return next((word for word in mapped if "/libnccl.so" in word), None)
 
 
 def bench(*arguments, library=None, **settings):
@@ -56,7 +58,10 @@ def bench(*arguments, library=None, **settings):
     with tempfile.NamedTemporaryFile() as report:
         everything = {**SETTINGS, "CUDA_VISIBLE_DEVICES": "0", **settings}
         run(TUTTI, "run", "-n", 2, "--", *command, "--json", report.name, timeout=40, **everything)
-        return json.loads(Path(report.name).read_text())["results"]
+        results = json.loads(Path(report.name).read_text())["results"]
+    if library is not None and not options.simulated:
+        assert not any(result["algorithm"] for result in results), f"{library} is Tutti, not NVIDIA's library"
+    return results
 
 
 def traced_calls(folder):
