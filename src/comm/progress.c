@@ -88,7 +88,9 @@ static bool advance(struct backlog *backlog) {
   }
   enum status status = engine_is_idle(&comm->engine) ? fault_check(&comm->member->halted) : STATUS_OK;
   if (status != STATUS_OK) {
-    report(backlog, FAIL(status, "rank %d cannot start its queued calls: %s", comm->rank, status_message()));
+    const struct task *next = backlog->starting;
+    const char *calls = next != NULL ? collective_traits[next->op.collective].name : "its queued calls";
+    report(backlog, FAIL(status, "rank %d cannot start %s: %s", comm->rank, calls, status_message()));
     return true;
   }
   bool moved = false;

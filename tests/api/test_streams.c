@@ -169,7 +169,10 @@ static void death(struct rank *self) {
   crew_meet(0, self->ranks);
   if (self->rank == 1) crew_die(1);
   CHECK_FAILS(tuttiEventWait(bad, -1), ncclRemoteError, named(1, ""));
-  CHECK_FAILS(tuttiStreamSynchronize(stream), ncclRemoteError, "call 2, AllReduce");
+  // The death may come before the progress thread has started the call, which then has no number.
+  CHECK_FAILS(tuttiStreamSynchronize(stream), ncclRemoteError, "AllReduce");
+  CHECK(strstr(ncclGetLastError(NULL), "call 2, AllReduce") ||
+        strstr(ncclGetLastError(NULL), "cannot start AllReduce"));
   CHECK_OK(tuttiEventWait(good, 0));
   CHECK(await_error(self->comm) == ncclRemoteError);
   // What came after the failure has not run, and its communicator says so.
