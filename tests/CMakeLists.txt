@@ -10,8 +10,12 @@ target_include_directories(test_support PUBLIC . .. ../include)
 target_compile_definitions(test_support PUBLIC BUILD_DIR="${CMAKE_BINARY_DIR}")
 target_link_libraries(test_support PUBLIC ${CMOCKA} Threads::Threads m)
 
-# ThreadSanitizer would otherwise pause for a second at the end of every process that has threads.
 function(tutti_test name)
+  # These take minutes under ThreadSanitizer, and what they test has one thread.
+  if(TUTTI_SANITIZE STREQUAL "thread" AND name MATCHES "^test_(schedules|results|tune|sweep|plugin)$")
+    return()
+  endif()
+  # Without atexit_sleep_ms, it would pause for a second at the end of every process that has threads.
   add_test(NAME ${name} COMMAND ${ARGN})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT
     "NCCL_SOCKET_IFNAME=lo;TUTTI_BUILD=${CMAKE_BINARY_DIR};TUTTI_SANITIZE=${TUTTI_SANITIZE};CC=${CMAKE_C_COMPILER};PYTHONDONTWRITEBYTECODE=1;TSAN_OPTIONS=atexit_sleep_ms=0")
