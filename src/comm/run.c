@@ -36,33 +36,53 @@ static bool is_registered(struct comm *comm, const struct call *call, size_t byt
   return true;
 }
 
-static enum status find_plan(struct comm *comm, const struct call *call, int grouped, struct plan *plan, float *cost) {
+// Both ends of a transfer must reach one choice, so they ask one question.
+static struct question question_of(const struct call *call) {
+  return (struct question){call->collective == COLLECTIVE_RECV ? COLLECTIVE_SEND : call->collective,
+                           call->count * datatype_traits[call->type].bytes, call->wishes};
+}
+
+static __attribute__((noinline)) void plan_copy(const struct call *call, struct plan *plan) {
+  struct choice copy = {SCHEDULE_COPY, PROTOCOL_SIMPLE, 1, MAX_CHUNK_BYTES, .chooser = "model"};
+  *plan = make_plan(call, call->count * datatype_traits[call->type].bytes, &copy);
+}
+
+static __attribute__((noinline)) enum status ask_model(struct comm *comm, const struct call *call,
+                                                       struct cached_plan *out) {
+  struct question question = question_of(call);
+  TRY(chooser_list_options(&comm->chooser, &question, &out->options));
+  out->plan = make_plan(call, question.bytes, &out->options.best);
+  return STATUS_OK;
+}
+
+// Its answer is never cached, since it may count calls.
+static __attribute__((noinline)) void ask_plugin(struct comm *comm, const struct call *call, int grouped,
+                                                 const struct options *options, struct plan *plan, float *cost) {
+  struct question question = question_of(call);
+  struct choice choice =
+      chooser_ask_plugin(&comm->chooser, &question, options, grouped, is_registered(comm, call, question.bytes));
+  *plan = make_plan(call, question.bytes, &choice);
+  *cost = choice.cost;
+}
+
+static inline enum status find_plan(struct comm *comm, const struct call *call, int grouped, struct plan *plan,
+                                    float *cost) {
   if (call_is_to_self(call, comm->rank)) {
-    struct choice copy = {SCHEDULE_COPY, PROTOCOL_SIMPLE, 1, MAX_CHUNK_BYTES, .chooser = "model"};
-    *plan = make_plan(call, call->count * datatype_traits[call->type].bytes, &copy);
+    plan_copy(call, plan);
     return STATUS_OK;
   }
-  // Both ends of a transfer must reach one choice, so they ask one question.
-  enum collective asked = call->collective == COLLECTIVE_RECV ? COLLECTIVE_SEND : call->collective;
-  struct question question = {asked, call->count * datatype_traits[call->type].bytes, call->wishes};
   uint64_t key = call->count << 8 | call->collective << 4 | call->type;
   struct cached_plan *cached = &comm->plans[(key * UINT64_C(0x9e3779b97f4a7c15) >> 32) % CACHED_PLANS];
   bool has_wishes = call->wishes.cells != 0 || call->wishes.fewest_channels != 0 || call->wishes.most_channels != 0;
   if (cached->key != key + 1 || has_wishes) {
     cached->key = 0;
-    TRY(chooser_list_options(&comm->chooser, &question, &cached->options));
-    cached->plan = make_plan(call, question.bytes, &cached->options.best);
+    TRY(ask_model(comm, call, cached));
     cached->key = has_wishes ? 0 : key + 1;
   }
   *plan = cached->plan;
   *cost = call->count > 0 ? cached->options.best.cost : 0;
-  // The plugin's answer is never cached, since it may count calls.
-  if (call->count > 0 && chooser_has_plugin_for(&comm->chooser, call->collective)) {
-    struct choice choice = chooser_ask_plugin(&comm->chooser, &question, &cached->options, grouped,
-                                              is_registered(comm, call, question.bytes));
-    *plan = make_plan(call, question.bytes, &choice);
-    *cost = choice.cost;
-  }
+  if (chooser_has_plugin_for(&comm->chooser, call->collective) && call->count > 0)
+    ask_plugin(comm, call, grouped, &cached->options, plan, cost);
   return STATUS_OK;
 }
 

@@ -17,9 +17,10 @@ enum status engine_create(const struct engine_setup *setup, struct engine *out) 
                          .positions = calloc(ranks, sizeof(int)),
                          .transfers = calloc(2 * ranks, sizeof(uint64_t)),
                          .staging = calloc(1, setup->shape.hosts > 1 ? TCP_FRAME_BYTES : LL128_FRAME_BYTES),
-                         .sources = calloc(ranks + 1, sizeof(struct link *)),
+                         .leg.sources = calloc(ranks + 1, sizeof(struct link *)),
+                         .leg.pieces = calloc(ranks + 1, sizeof(struct piece)),
                          .inputs = calloc(ranks + 1, sizeof(char *))};
-  if (!out->positions || !out->transfers || !out->staging || !out->sources || !out->inputs) {
+  if (!out->positions || !out->transfers || !out->staging || !out->leg.sources || !out->leg.pieces || !out->inputs) {
     return FAIL_NO_MEMORY("the engine");
   }
   bool is_reordered = false;
@@ -42,8 +43,10 @@ void engine_destroy(struct engine *engine) {
   free(engine->transfers);
   free(engine->staging);
   free(engine->scratch);
-  free(engine->sources);
+  free(engine->leg.sources);
+  free(engine->leg.pieces);
   free(engine->inputs);
+  itineraries_destroy(&engine->itineraries);
 }
 
 static void generate(const struct engine *engine, const struct op *op, int root, struct cached_program *out) {
@@ -106,13 +109,10 @@ static enum status choose_program(struct engine *engine, struct op *op) {
   const struct collective_traits *traits = &collective_traits[op->collective];
   size_t ranks = (size_t)engine->setup.shape.ranks;
   op->has_parts = collective_has_parts(op->collective);
-  op->buffers[BUFFER_INPUT] = (char *)op->input;
-  op->buffers[BUFFER_OUTPUT] = op->output;
   op->pitches[BUFFER_INPUT] = extent_is_all(traits->input) ? op->plan.bytes : 0;
   op->pitches[BUFFER_OUTPUT] = extent_is_all(traits->output) ? op->plan.bytes : 0;
   op->streaming = op->plan.bytes * (extent_is_all(traits->output) ? ranks : 1) >= engine->setup.streaming_bytes &&
                   op->input != op->output && !(*cached)->rereads_output;
-  lending_prepare(op, engine->setup.shape.ranks);
   return STATUS_OK;
 }
 
@@ -159,7 +159,7 @@ static enum status place_cursors(struct engine *engine, struct op *op) {
       own[i].round = own[i].arrived = 0;
       own[i].offset = offset;
       own[i].end = channel == plan->channels - 1 ? plan->bytes : offset + plan->share_bytes;
-      own[i].scratch = scratch_bytes > 0 ? engine->scratch + (size_t)channel * scratch_bytes : NULL;
+      own[i].scratch_offset = (size_t)channel * scratch_bytes;
       own[i].after = stage->after == NO_STAGE ? NULL : &own[stage->after];
       own[i].blocker = NULL;
       begin_tile(op, &own[i]);
@@ -167,6 +167,31 @@ static enum status place_cursors(struct engine *engine, struct op *op) {
     op->cursor_count += program->stage_count;
   }
   op->cursors_left = op->cursor_count;
+  return STATUS_OK;
+}
+
+static __attribute__((noinline)) enum status lay_out(struct engine *engine, struct op *op) {
+  TRY(choose_program(engine, op));
+  TRY(place_cursors(engine, op));
+  return itinerary_make(&engine->itineraries, engine->setup.fabric, op, &op->itinerary);
+}
+
+static inline enum status set_out(struct engine *engine, struct op *op) {
+  if (op->late_factor != NULL)
+    memcpy(&op->reduction.factor, op->late_factor, datatype_traits[op->reduction.type].bytes);
+  op->itinerary = itinerary_find(&engine->itineraries, op);
+  if (op->itinerary == NULL) TRY(lay_out(engine, op));
+  if (op->itinerary != NULL) {
+    op->itinerary->users++;
+    op->cursor_count = op->cursors_left = 1;
+    op->cursors->leg = op->itinerary->legs;
+    op->cursors->arrived = 0;
+    op->cursors->blocker = NULL;
+  }
+  op->buffers[BUFFER_INPUT] = (char *)op->input;
+  op->buffers[BUFFER_OUTPUT] = op->output;
+  op->buffers[BUFFER_SCRATCH] = engine->scratch;
+  lending_prepare(op, engine->setup.shape.ranks);
   return STATUS_OK;
 }
 
@@ -183,12 +208,7 @@ static enum status begin(struct engine *engine, struct op *op) {
   op->streaming = op->may_lend = op->is_done = false;
   op->lending = NULL;
   op->framings = 0;
-  if (op->plan.channels > 0) {
-    if (op->late_factor != NULL)
-      memcpy(&op->reduction.factor, op->late_factor, datatype_traits[op->reduction.type].bytes);
-    TRY(choose_program(engine, op));
-    TRY(place_cursors(engine, op));
-  }
+  if (op->plan.channels > 0) TRY(set_out(engine, op));
   if (engine_is_observed(engine)) observer_op_began(engine, op);
   return STATUS_OK;
 }
@@ -210,31 +230,53 @@ enum status engine_start(struct engine *engine, struct op *op) {
   return STATUS_OK;
 }
 
+static inline bool is_still_blocked(const struct cursor *cursor) {
+  return cursor->blocker != NULL && !cursor->blocked_sending && link_is_quiet(cursor->blocker);
+}
+
+static inline void end_cursor(const struct engine *engine, struct op *op, struct cursor *cursor) {
+  cursor->step = NULL;
+  op->cursors_left--;
+  if (engine_is_observed(engine)) observer_cursor_ended(engine, op, cursor);
+}
+
 // Stops at the end of a tile, so that the other cursors get their turn.
 static enum status advance_cursor(struct engine *engine, struct op *op, struct cursor *cursor, bool *moved) {
   const struct cursor *after = cursor->after;
   if (cursor->step == NULL || (after != NULL && after->step != NULL && after->offset <= cursor->offset))
     return STATUS_OK;
+  if (is_still_blocked(cursor)) return STATUS_OK;
   if (op->window != NULL && !op->window->show_tile(op->window, op, cursor->offset)) return STATUS_OK;
   const struct step *end = &op->program->steps[cursor->stage->first_step + cursor->stage->steps];
-  while (cursor->step < end) {
-    bool ran = false;
-    TRY(step_try(engine, op, cursor, &ran, moved));
-    if (!ran) return STATUS_OK;
-    *moved = true;
-    cursor->arrived = 0;
-    if (++cursor->round < cursor->step->rounds) continue;
-    cursor->round = 0;
-    cursor->step++;
+  for (; cursor->step < end; cursor_pass_round(cursor)) {
+    if (cursor->blocker == NULL || engine->resolved != cursor)
+      TRY(leg_resolve(engine->setup.fabric, op, cursor, &engine->leg));
+    engine->resolved = cursor;
+    cursor->leg = &engine->leg;
+    TRY(step_run_legs(engine, op, cursor, &engine->leg + 1, moved));
+    if (cursor->blocker != NULL) return STATUS_OK;
   }
   cursor->offset += cursor->length;
   if (cursor->offset < cursor->end) {
     begin_tile(op, cursor);
   } else {
-    cursor->step = NULL;
-    op->cursors_left--;
-    if (engine_is_observed(engine)) observer_cursor_ended(engine, op, cursor);
+    end_cursor(engine, op, cursor);
   }
+  return STATUS_OK;
+}
+
+static __attribute__((noinline)) enum status advance_cursors(struct engine *engine, struct op *op, bool *moved) {
+  for (int i = 0; i < op->cursor_count; i++) TRY(advance_cursor(engine, op, &op->cursors[i], moved));
+  return STATUS_OK;
+}
+
+static inline enum status follow_itinerary(struct engine *engine, struct op *op, bool *moved) {
+  struct cursor *cursor = op->cursors;
+  if (is_still_blocked(cursor)) return STATUS_OK;
+  TRY(step_run_legs(engine, op, cursor, op->itinerary->end, moved));
+  if (cursor->blocker != NULL) return STATUS_OK;
+  op->itinerary->users--;
+  end_cursor(engine, op, cursor);
   return STATUS_OK;
 }
 
@@ -260,8 +302,8 @@ enum status engine_advance(struct engine *engine, bool *moved) {
   if (engine->setup.fabric->unflushed != NULL) *moved |= fabric_flush(engine->setup.fabric);
 
   for (struct op **at = &engine->running, *op; (op = *at) != NULL;) {
-    for (int i = 0; i < op->cursor_count; i++) {
-      status = advance_cursor(engine, op, &op->cursors[i], moved);
+    if (op->cursors_left > 0) {
+      status = op->itinerary != NULL ? follow_itinerary(engine, op, moved) : advance_cursors(engine, op, moved);
       if (status != STATUS_OK) return give_up(engine, op, status);
     }
     if (!is_done(engine, op)) {

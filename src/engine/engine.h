@@ -3,8 +3,7 @@
 #pragma once
 #include "base/fault.h"
 #include "base/journal.h"
-#include "engine/op.h"
-#include "link/fabric.h"
+#include "engine/itinerary.h"
 
 // Called at least every 100 ms while the engine is stuck, and with 0 when it moves again. May raise the engine's fault.
 typedef void stall_fn(void *context, int64_t stuck_ns);
@@ -34,6 +33,7 @@ struct engine {
   struct op *running;
   const struct op *failed;  // that was running, or about to, when the engine failed
   int64_t failing_since_ns;
+  const struct cursor *resolved;  // for which `leg` was last filled in
 
   // Owned:
   int *positions;                                           // the inverse of `by_host`; NULL if that changes nothing
@@ -41,8 +41,9 @@ struct engine {
   uint64_t *transfers;                                      // sends, then receives, by peer
   char *staging, *scratch;
   size_t scratch_bytes;
-  struct link **sources;  // of the step being run
+  struct leg leg;  // for ops that have no itinerary
   const char **inputs;
+  struct itineraries itineraries;
 };
 
 // On failure, the engine must still be destroyed. Destroying accepts a zeroed one.

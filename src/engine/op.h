@@ -31,11 +31,18 @@ struct cursor {
   int arrived;                   // how many of the step's inputs are known to be there
   size_t offset, end;            // of the tile and of the channel's share, within the plan's bytes
   size_t length, chunk, packed;  // the tile's extent there, one of its blocks, and all of them
-  char *scratch;
+  size_t scratch_offset;
+  const struct leg *leg;  // under an itinerary, this alone is the place
   const struct cursor *after;
   struct link *blocker;  // as of the last attempt
   bool blocked_sending, deserted;
 };
+
+static inline void cursor_pass_round(struct cursor *cursor) {
+  if (++cursor->round < cursor->step->rounds) return;
+  cursor->round = 0;
+  cursor->step++;
+}
 
 static inline bool cursor_is_blocked(struct cursor *cursor, struct link *link, enum readiness readiness, bool sending) {
   if (readiness == LINK_READY) return false;
@@ -77,6 +84,7 @@ struct op {
   // Set by the engine:
   uint64_t number;  // among the communicator's collectives, or the transfers to or from this peer
   struct signature signature;
+  struct itinerary *itinerary;  // or NULL
   const struct program *program;
   const int *ranks;  // from the program's numbering to the caller's; NULL if they are the same
   char *buffers[BUFFERS];

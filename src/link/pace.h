@@ -1,6 +1,7 @@
-// Whether a sender writes what its readers will fetch through the cache or past it. Taking a line back from a reader that shares no cache
-// with the sender costs over twice as much as going through memory, and between neighbours it is the reverse. Threads
-// and virtual processors move, so the sender keeps timing both ways. Readers cannot tell the difference.
+// Whether a sender writes what its readers will fetch through the cache or past it. Taking a line back from a reader
+// that shares no cache with the sender costs over twice as much as going through memory, and between neighbours it is
+// the reverse. Threads and virtual processors move, so the sender keeps timing both ways. Readers cannot tell the
+// difference.
 #pragma once
 #include <stdbool.h>
 

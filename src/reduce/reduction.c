@@ -73,6 +73,11 @@ static void fold_strip(const struct reduction *reduction, const struct fold *fol
   keep(reduction, fold, at, result, bytes);
 }
 
+static __attribute__((noinline)) void fold_in_strips(const struct reduction *reduction, const struct fold *fold) {
+  for (size_t at = 0; at < fold->bytes; at += STRIP_BYTES)
+    fold_strip(reduction, fold, at, min_size(STRIP_BYTES, fold->bytes - at));
+}
+
 void reduction_fold(const struct reduction *reduction, const struct fold *fold) {
   if (fold->bytes == 0) return;
   bool adjusts = (fold->raw >= 0 && reduction->scale != NULL) || (fold->finishes && reduction->divisor != 0);
@@ -88,9 +93,7 @@ void reduction_fold(const struct reduction *reduction, const struct fold *fold) 
   if (fold->count == 2 && !adjusts && (fold->kept == NULL || (fold->sent == NULL && !fold->streaming))) {
     reduction->combine(fold->kept != NULL ? fold->kept : fold->sent, fold->inputs[0], fold->inputs[1], fold->bytes);
   } else {
-    for (size_t at = 0; at < fold->bytes; at += STRIP_BYTES) {
-      fold_strip(reduction, fold, at, min_size(STRIP_BYTES, fold->bytes - at));
-    }
+    fold_in_strips(reduction, fold);
   }
   float_mode_leave(mode);
 }

@@ -109,6 +109,43 @@ TEST(seeded_random_calls) {
                         .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1")});
 }
 
+// There are more shapes than the engine keeps itineraries for, and each comes back with other buffers and operators.
+static void recurring_shapes(struct rank *self) {
+  uint64_t seed = 5;
+  for (int i = 0; i < (IS_SANITIZED ? 300 : 1500); i++) {
+    struct trial trial = trial_random(&seed, self->ranks, 0);
+    trial.type = i % 2 ? ncclFloat : ncclInt8;
+    trial.count = (size_t)3 << 6 * random_below(&seed, 3);
+    trial_run(self->comm, &trial);
+  }
+}
+
+// So many run at once that some want the same place for their itineraries.
+static void transfers_of_many_shapes(struct rank *self) {
+  enum { RANKS = 8, MOST = 64 };
+  for (int round = 0; round < MOST - 2 * RANKS; round++) {
+    int in[RANKS][MOST], out[RANKS][MOST] = {0};
+    CHECK_OK(ncclGroupStart());
+    for (int peer = 0; peer < RANKS; peer++) {
+      for (int i = 0; i < MOST; i++) in[peer][i] = 1 + i + MOST * (peer + RANKS * self->rank);
+      size_t count = (size_t)round + (size_t)(self->rank + peer);
+      CHECK_OK(ncclRecv(out[peer], count, ncclInt, peer, self->comm, NULL));
+      CHECK_OK(ncclSend(in[peer], count, ncclInt, peer, self->comm, NULL));
+    }
+    CHECK_OK(ncclGroupEnd());
+    for (int peer = 0; peer < RANKS; peer++) {
+      for (int i = 0; i < MOST; i++)
+        CHECK(out[peer][i] == (i < round + self->rank + peer ? 1 + i + MOST * (self->rank + RANKS * peer) : 0));
+    }
+  }
+}
+
+TEST(small_calls_that_recur) {
+  run_job(&(struct job){2, recurring_shapes, .as_threads = false});
+  run_job(&(struct job){4, recurring_shapes, .hosts = "abab"});
+  run_job(&(struct job){8, transfers_of_many_shapes, .as_threads = true});
+}
+
 // Large enough to be written past the cache, and to fill TCP's buffers.
 static void large_calls(struct rank *self) {
   for (enum pattern_kind kind = 0; kind <= SCATTER; kind++) {
@@ -187,6 +224,7 @@ int main(void) {
       cmocka_unit_test(each_algorithm_and_protocol_across_hosts),
       cmocka_unit_test(each_type_and_operator),
       cmocka_unit_test(seeded_random_calls),
+      cmocka_unit_test(small_calls_that_recur),
       cmocka_unit_test(large_buffers),
       cmocka_unit_test(every_rank_gets_the_same_bits),
       cmocka_unit_test(count_above_2_to_the_31),

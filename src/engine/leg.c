@@ -1,0 +1,84 @@
+#include "engine/leg.h"
+
+// Where a block starts when the tile's blocks lie end to end. The last ones may be short or empty.
+static size_t packed_offset(const struct cursor *cursor, int block) {
+  return min_size((size_t)block * cursor->chunk, cursor->packed);
+}
+
+static size_t offset_in(const struct op *op, const struct cursor *cursor, enum buffer buffer, int block) {
+  if (buffer == BUFFER_NONE) return 0;
+  if (buffer == BUFFER_SCRATCH) return cursor->scratch_offset + packed_offset(cursor, block);
+  return cursor->offset +
+         (op->has_parts ? (size_t)op_rank(op, block) * op->pitches[buffer] : packed_offset(cursor, block));
+}
+
+static void cut_pieces(const struct op *op, const struct cursor *cursor, struct leg *leg) {
+  const struct step *step = cursor->step;
+  size_t done = 0;
+  leg->piece_count = 0;
+  for (int index = 0, blocks; index < step->blocks; index += blocks) {
+    int block = step_block(cursor->stage, step, cursor->round, index);
+    int before_wrap = cursor->stage->first_block + cursor->stage->block_count - block;
+    blocks = op->has_parts ? 1 : min_int(step->blocks - index, before_wrap);
+    size_t packed = packed_offset(cursor, block), bytes = packed_offset(cursor, block + blocks) - packed;
+    leg->pieces[leg->piece_count++] =
+        (struct piece){bytes, offset_in(op, cursor, step->src, block), offset_in(op, cursor, step->dst, block),
+                       step->from.whole_tile ? packed : done, step->to.whole_tile ? packed : done};
+    done += bytes;
+  }
+  leg->in_bytes = step->from.whole_tile ? cursor->packed : done;
+  leg->out_bytes = step->to.whole_tile ? cursor->packed : done;
+}
+
+static int peer_at(const struct op *op, const struct cursor *cursor, const struct peers *peers, int index) {
+  return op_rank(op, step_peer(cursor->step, peers, index, cursor->round));
+}
+
+static enum status find_sources(struct fabric *fabric, const struct op *op, const struct cursor *cursor,
+                                struct leg *leg) {
+  const struct step *step = cursor->step;
+  int count = step->from.count, own = -1;
+  for (int i = 0; i < count; i++) {
+    int peer = peer_at(op, cursor, &step->from, i);
+    if (peer == fabric->rank) {
+      own = i;
+    } else {
+      TRY(fabric_link(fabric, cursor->lane, step->from.medium, peer, &leg->sources[i]));
+    }
+  }
+  if (own < 0 && step->src != BUFFER_NONE) own = count++;
+  if (own >= 0) leg->sources[own] = NULL;
+  leg->source_count = count;
+  leg->raw = step->src == BUFFER_INPUT ? own : -1;
+  return STATUS_OK;
+}
+
+static enum status find_targets(struct fabric *fabric, const struct op *op, const struct cursor *cursor,
+                                struct leg *leg) {
+  const struct peers *to = &cursor->step->to;
+  leg->target_count = to->count;
+  for (int i = 0; i < to->count; i++) {
+    int peer = to->medium == MEDIUM_BOARD ? fabric->rank : peer_at(op, cursor, to, i);
+    TRY(fabric_link(fabric, cursor->lane, to->medium, peer, &leg->targets[i]));
+  }
+  return STATUS_OK;
+}
+
+enum status leg_resolve(struct fabric *fabric, const struct op *op, const struct cursor *cursor, struct leg *leg) {
+  const struct step *step = cursor->step;
+  cut_pieces(op, cursor, leg);
+  TRY(find_sources(fabric, op, cursor, leg));
+  TRY(find_targets(fabric, op, cursor, leg));
+  bool is_one_piece = leg->piece_count == 1;
+  leg->src = step->src;
+  leg->dst = step->dst;
+  leg->finishes = step->finishes;
+  leg->receives = step->from.count > 0;
+  leg->is_plain_receive = step->from.count == 1 && step->src == BUFFER_NONE && !step->from.whole_tile && is_one_piece;
+  leg->answers = false;
+  for (int i = 0; i < min_int(leg->source_count, 2) && leg->target_count > 0; i++)
+    leg->answers |= leg->sources[i] == leg->targets[0];
+  leg->is_flat = is_one_piece && leg->pieces->bytes == leg->out_bytes;
+  leg->src_is_like_frame = step->to.whole_tile ? !op->has_parts : is_one_piece;
+  return STATUS_OK;
+}
