@@ -7,6 +7,10 @@ else()
   list(FILTER sources EXCLUDE REGEX "/avx(2|512)\\.c$")
 endif()
 
+# A short loop that straddles two cache lines runs a quarter slower.
+set(kernels reduce/avx2.c reduce/avx512.c reduce/neon.c)
+set_property(SOURCE ${kernels} APPEND PROPERTY COMPILE_OPTIONS -falign-loops=64)
+
 # A small call crosses five folders, which only link-time optimisation can inline into each other.
 include(CheckIPOSupported)
 check_ipo_supported(RESULT has_lto)
@@ -15,6 +19,8 @@ if(has_lto AND CMAKE_C_COMPILER_ID STREQUAL "GNU" AND NOT TUTTI_SANITIZE)
   # It would make the weak ncclX aliases strong.
   file(GLOB exports api/*.c)
   set_source_files_properties(${exports} PROPERTIES COMPILE_OPTIONS -fno-lto)
+  # It would also drop the kernels' requests for unrolling.
+  set_property(SOURCE ${kernels} APPEND PROPERTY COMPILE_OPTIONS -fno-lto)
 endif()
 
 add_library(tutti_objects OBJECT ${sources})
