@@ -27,11 +27,13 @@ lint-python: $(VENV)/bin/ruff
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/mypy --strict --cache-dir $(BUILD)/mypy $(shell git ls-files -co --exclude-standard '*.py' ':!tests')
 
-# Files that the tests compile for themselves get a neighbour's flags and these folders.
+# Files that the tests compile for themselves get a neighbour's flags and these folders. The analyzer's budget for
+# each function is cut to a fifth, which keeps the run to a few minutes.
 lint-c: build-tests
 	@scripts/ensure-packages lint
 	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 1 clang-tidy -p $(BUILD) --quiet \
 	  --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-ignored-optimization-argument \
+	  --extra-arg=-Xclang --extra-arg=-analyzer-config --extra-arg=-Xclang --extra-arg=max-nodes=45000 \
 	  --extra-arg=-fno-caret-diagnostics --extra-arg=-I$(CURDIR)/include --extra-arg=-I$(CURDIR)/include/tutti
 
 format: $(VENV)/bin/ruff

@@ -74,7 +74,7 @@ static void trace(struct tuner *tuner, void *context) {
   out->init_result = child_start_tuner(tuner, out->release, options->ranks, options->nodes, &cluster);
   notebook->is_deciding = true;
   for (enum collective collective = 0; out->init_result == 0 && collective < TUNED_COLLECTIVES; collective++) {
-    out->probe = (struct probe){collective, 0, options->pipe_ops, options->is_registered, options->features};
+    out->probe = (struct probe){0, collective, options->pipe_ops, options->is_registered, options->features};
     trace_collective(out, tuner, &cluster);
   }
   notebook->is_deciding = false;

@@ -31,8 +31,8 @@ enum finding {
 extern const char *const finding_texts[FINDINGS];
 
 struct probe {
-  enum collective collective;
   size_t bytes;
+  enum collective collective;
   int pipe_ops;
   bool is_registered;
   unsigned features;

@@ -56,8 +56,12 @@ static enum status get_last_call(const struct comm *comm, tuttiCallInfo_t *info)
   return STATUS_OK;
 }
 
-EXPORT ncclResult_t tuttiCommGetLastCall(ncclComm_t handle, tuttiCallInfo_t *info) {
-  return RESULT(WITH_COMM(handle, HOLD_DRIVING, get_last_call(comm, info)));
+static enum status hold_for_last_call(ncclComm_t handle, tuttiCallInfo_t *info) {
+  return WITH_COMM(handle, HOLD_DRIVING, get_last_call(comm, info));
+}
+
+EXPORT ncclResult_t tuttiCommGetLastCall(ncclComm_t comm, tuttiCallInfo_t *info) {
+  return RESULT(hold_for_last_call(comm, info));
 }
 
 static enum status check_is_live(const struct comm *comm) {

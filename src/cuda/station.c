@@ -55,14 +55,15 @@ static enum status create(CUcontext context, size_t staging_bytes, int queues, s
   struct station *station = malloc(sizeof *station);
   if (station == NULL) return FAIL_NO_MEMORY("staging for CUDA");
   *station = (struct station){context, .staging_bytes = round_up(staging_bytes, LARGEST_PAGE_BYTES), .queues = queues};
-  struct failure failure;
-  failure_save(&failure, equip(station));
-  if (failure.status == STATUS_OK) {
+  enum status status = equip(station);
+  if (status == STATUS_OK) {
     *out = station;
-  } else {
-    destroy(station);
+    return STATUS_OK;
   }
-  return failure_restore(&failure);
+  struct failure failure;
+  failure_save(&failure, status);
+  destroy(station);
+  return FAIL(status, "%s", failure.message);
 }
 
 // The driver is never called under the lock, so the list is taken whole and put back.

@@ -51,7 +51,7 @@ static void close_heap(void) {
 }
 
 // A limit on addresses is better spent on what the program really uses, and one on files would raise SIGXFSZ.
-static bool is_unlimited(int resource) {
+static bool is_unlimited(unsigned resource) {
   struct rlimit limit;
   return getrlimit(resource, &limit) == 0 && limit.rlim_cur == RLIM_INFINITY;
 }

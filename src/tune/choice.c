@@ -157,8 +157,8 @@ struct choice chooser_ask_plugin(struct chooser *chooser, const struct question 
   if (cell == NO_CELL) return fall_back(chooser, options, cause);
 
   struct choice choice = choice_in(chooser, question, options, cell);
-  bool has_spoken =
-      call.channels > 0 || call.algorithm != NO_ANSWER || memcmp(costs, options->costs, sizeof costs) != 0;
+  bool has_spoken = call.channels > 0 || call.algorithm != NO_ANSWER;
+  for (int i = 0; i < CELLS; i++) has_spoken |= costs[i] != options->costs[i];
   choice.cost = call.algorithm != NO_ANSWER ? 0 : costs[cell];
   if (call.channels > 0) choice.channels = min_int(call.channels, most_channels(chooser, question));
   call.algorithm = cell / PROTOCOLS;

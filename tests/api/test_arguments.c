@@ -154,7 +154,7 @@ static void call_configs(struct rank *self) {
   config.algSelection = "tree";
   INVALID(ncclAllGatherConfig(&value, all, 1, ncclInt, self->comm, NULL, &config), "algSelection");
   config.forceAlgSelection = 0;
-  for (int kind = 0; kind < TRIAL_KINDS; kind++)
+  for (enum pattern_kind kind = 0; kind <= SCATTER; kind++)
     trial_run(self->comm, &(struct trial){kind, 300, ncclInt, .config = &config});
   config = fresh;
   config.maxCTAs = 0;

@@ -66,7 +66,8 @@ static void reduce_once(const struct rank *self, int round, uint64_t *seed, char
 }
 
 static void reduce_in_many_ways(struct rank *self) {
-  char *memory = malloc((size_t)(self->ranks + 2) * MOST_COUNT * sizeof(double));
+  size_t bytes_each = MOST_COUNT * sizeof(double);
+  char *memory = malloc((size_t)(self->ranks + 2) * bytes_each);
   uint64_t seed = (uint64_t)crew_variant;
   for (int round = 0; round < 2 * 6 * 7; round++) reduce_once(self, round + crew_variant * 84, &seed, memory);
   free(memory);
@@ -128,7 +129,7 @@ TEST(ranks_that_differ_in_the_mode_fail_at_init) {
 // The variant decides the order in which the ranks arrive.
 static void print_digest(struct rank *self) {
   static float values[MOST_COUNT];
-  uint64_t digest = 0, seed = (uint64_t)(crew_variant * 100 + self->rank);
+  uint64_t digest = 0, seed = (uint64_t)crew_variant * 100 + (uint64_t)self->rank;
   for (size_t count = 1; count < MOST_COUNT; count *= 4) {
     for (size_t i = 0; i < count; i++) element_store(ncclFloat32, values, i, value_of(ncclFloat32, self->rank, i));
     nap_us(random_below(&seed, 2000));

@@ -7,7 +7,7 @@ enum { ODD_RANK = 2, GUARD = 4096, UNTOUCHED = 0x5a };
 
 struct call {
   enum kind kind;
-  size_t count;
+  unsigned count;
   ncclDataType_t type;  // of four bytes
   ncclRedOp_t op;
   int root;

@@ -27,7 +27,7 @@ enum { MOST_BYTES = 32 << 20 };
 static char input[MOST_BYTES], output[MOST_BYTES];
 
 static void call_everything(const struct rank *self, size_t bytes) {
-  for (int kind = 0; kind <= SEND_RECV; kind++) {
+  for (enum pattern_kind kind = 0; kind <= SEND_RECV; kind++) {
     struct pattern pattern = {kind, bytes / 4 / (size_t)self->ranks, ncclFloat, .rank = self->rank,
                               .ranks = self->ranks};
     CHECK_OK(pattern_call(&pattern, input, output, ncclAvg, self->comm, NULL, NULL));

@@ -13,8 +13,8 @@ enum { VICTIM = 1, DESCRIPTOR_LIMIT = 64, MOST_ROUNDS = 500 };
 
 struct life {
   struct rank *self;
-  int round;
   ncclComm_t comm, child;
+  int round;
   ncclResult_t result;
   int sum, received;
 };

@@ -5,12 +5,13 @@
 
 int main(void) {
   ncclComm_t comms[2];
-  int local = getenv("RANK") == NULL ? 2 : 1, failures = 0;
+  const char *rank_text = getenv("RANK"), *ranks_text = getenv("WORLD_SIZE");
+  int local = rank_text == NULL || ranks_text == NULL ? 2 : 1, failures = 0;
   float values[2] = {1, 1};
   if (local == 1) {
     ncclUniqueId id;
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    int ranks = (int)strtol(getenv("WORLD_SIZE"), NULL, 10), rank = (int)strtol(getenv("RANK"), NULL, 10);
+    int ranks = (int)strtol(ranks_text, NULL, 10), rank = (int)strtol(rank_text, NULL, 10);
     if (ncclGetUniqueId(&id) != ncclSuccess || ncclCommInitRankConfig(comms, ranks, id, rank, &config) != ncclSuccess)
       return 3;
   } else if (ncclCommInitAll(comms, local, NULL) != ncclSuccess) {

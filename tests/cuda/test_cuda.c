@@ -69,8 +69,9 @@ static void random_calls(struct rank *self) {
   if (!has_gpu) CHECK_OK(ncclCommInitRank(&self->comm, self->ranks, self->id, self->rank));
   uint64_t shared_seed = (uint64_t)self->ranks, own_seed = (uint64_t)self->rank;
   for (int round = 0; round < 120; round++) {
-    struct trial trial = round % 3 == 0 ? large_trial(round / 3 % TRIAL_KINDS, self->ranks, &shared_seed)
-                                        : trial_random(&shared_seed, self->ranks, PART_BYTES / 8 / (size_t)self->ranks);
+    struct trial trial = round % 3 == 0
+                             ? large_trial((enum pattern_kind)(round / 3 % TRIAL_KINDS), self->ranks, &shared_seed)
+                             : trial_random(&shared_seed, self->ranks, PART_BYTES / 8 / (size_t)self->ranks);
     ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
     config.algSelection = selections[random_below(&shared_seed, sizeof selections / sizeof *selections)];
     config.forceAlgSelection = 0;

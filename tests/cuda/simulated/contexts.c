@@ -18,7 +18,10 @@ static _Thread_local struct {
   unsigned capture_mode;
 } thread;
 
-int simulated_setting(const char *name, int fallback) { return getenv(name) != NULL ? atoi(getenv(name)) : fallback; }
+int simulated_setting(const char *name, int fallback) {
+  const char *value = getenv(name);
+  return value != NULL ? atoi(value) : fallback;
+}
 
 _Noreturn void simulated_abort(const char *cause) {
   fprintf(stderr, "simulated CUDA: %s\n", cause);
