@@ -26,8 +26,7 @@ static inline struct signature itinerary_key(const struct op *op) {
 }
 
 static inline struct itinerary **itinerary_slot(struct itineraries *kept, struct signature key) {
-  const uint64_t spread = UINT64_C(0x9e3779b97f4a7c15);
-  return &kept->slots[(key.what * spread + key.how) * spread >> (64 - ITINERARY_BITS)];
+  return &kept->slots[(key.what + (key.how << 16)) * UINT64_C(0x9e3779b97f4a7c15) >> (64 - ITINERARY_BITS)];
 }
 
 // NULL if there is none.

@@ -30,7 +30,7 @@ MUST_USE enum status doorbell_open(struct doorbell *out);
 void doorbell_drain(const struct doorbell *doorbell);
 
 // Rings the bell named `token`, using the socket of `own`. Safe from any thread.
-void doorbell_ring(const struct doorbell *own, uint64_t token);
+__attribute__((noinline)) void doorbell_ring(const struct doorbell *own, uint64_t token);
 
 static inline bool presence_is_gone(const struct presence *presence) {
   return atomic_load_explicit(&presence->gone, memory_order_acquire);

@@ -216,7 +216,7 @@ bool shm_is_quiet(const struct shm_link *link) {
   return !is_next(link, word) && !presence_is_gone(link->peers);
 }
 
-static enum readiness borrow(struct shm_link *link, const struct header *header, size_t bytes) {
+static __attribute__((noinline)) enum readiness borrow(struct shm_link *link, const struct header *header, size_t bytes) {
   struct loan loan;
   memcpy(&loan, header->payload, sizeof loan);
   if (view_find(&link->view, &loan, bytes) == NULL &&
