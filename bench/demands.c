@@ -9,10 +9,11 @@
 #include "sched/verify.h"
 
 // The most that the links' buffers can come to. Pages count only once they are touched, so small calls need far less.
-static double buffer_mebibytes(const struct demands *demands) {
+static double buffer_mebibytes(const struct demands *demands, int neighbours) {
   const size_t buffers_per_socket = 3;  // one to receive into, and two for what the kernel has yet to take
-  size_t bytes = demands->remote_links * buffers_per_socket * TCP_FRAME_BYTES +
-                 (demands->local_links * PAIR_FRAME_BYTES + demands->boards * BOARD_FRAME_BYTES) * SLOTS_PER_WRITER;
+  size_t bytes =
+      demands->remote_links * buffers_per_socket * TCP_FRAME_BYTES +
+      (demands->local_links * pair_frame_bytes(neighbours) + demands->boards * BOARD_FRAME_BYTES) * SLOTS_PER_WRITER;
   return (double)bytes / (1 << 20);
 }
 
@@ -27,7 +28,7 @@ static bool prove(enum schedule schedule, enum collective collective, const stru
          collective_traits[collective].name, shape->ranks);
   if (status == STATUS_OK) {
     printf(" %6zu %7zu %5zu %6zu %10.1f\n", demands.steps, demands.remote_links, demands.local_links, demands.boards,
-           buffer_mebibytes(&demands));
+           buffer_mebibytes(&demands, shape_largest_host(shape)));
   } else {
     printf(" FAILED: %s\n", status_message());
   }

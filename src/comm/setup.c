@@ -67,7 +67,8 @@ static enum status start_engine(struct comm *comm, struct arena *arena) {
       {comm->ranks, hosts->count, hosts->starts}, hosts->worst_crowding, .tcp_frame_bytes = TCP_FRAME_BYTES};
   for (enum protocol protocol = 0; protocol < PROTOCOLS; protocol++) {
     for (enum medium medium = 0; medium < MEDIA; medium++)
-      topology.shared_frame_bytes[medium][protocol] = shared_frame_bytes(medium, protocol);
+      topology.shared_frame_bytes[medium][protocol] =
+          shared_frame_bytes(medium, protocol, shape_largest_host(&topology.shape));
   }
   model_init(&comm->chooser.model, &topology);
   comm->queue_tails = calloc((size_t)queue_count(comm->ranks), sizeof(struct op *));

@@ -3,7 +3,7 @@
 void lending_examine_buffers(struct op *op, int ranks) {
   // A send that fits the link does not wait for its receiver, and programs rely on that.
   bool must_not_wait =
-      op->collective == COLLECTIVE_SEND && op->plan.bytes <= (size_t)SLOTS_PER_WRITER * PAIR_FRAME_BYTES;
+      op->collective == COLLECTIVE_SEND && op->plan.bytes <= (size_t)SLOTS_PER_WRITER * LEAST_PAIR_FRAME_BYTES;
   if (ranks == 1 || must_not_wait || op->plan.protocol != PROTOCOL_SIMPLE || op->window != NULL ||
       !schedule_keeps_what_it_sends(op->plan.schedule, op->collective, op->input == op->output))
     return;

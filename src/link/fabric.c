@@ -12,7 +12,10 @@ enum { BOARD_BYTES = RING_BYTES + SLOTS_PER_WRITER * BOARD_FRAME_BYTES };
 
 static size_t pages(size_t bytes) { return round_up(bytes, ARENA_PAGE_BYTES); }
 static size_t presence_bytes(size_t count) { return pages(count * sizeof(struct presence)); }
-static size_t pair_bytes(void) { return pages((size_t)2 * (RING_BYTES + SLOTS_PER_WRITER * PAIR_FRAME_BYTES)); }
+
+static size_t pair_bytes(size_t count) {
+  return pages(2 * (RING_BYTES + SLOTS_PER_WRITER * pair_frame_bytes((int)count)));
+}
 
 // Each reader of boards has a row of receipts, which only it writes.
 static size_t receipts_per_row(size_t count) { return round_up(count, 2 * CACHE_LINE_BYTES / sizeof(uint64_t)); }
@@ -23,7 +26,7 @@ static size_t boards_bytes(size_t count) {
 static size_t boards_offset(size_t count, size_t lane) { return presence_bytes(count) + lane * boards_bytes(count); }
 
 static size_t pair_offset(size_t count, size_t low, size_t high, size_t lane) {
-  return boards_offset(count, POINT_TO_POINT_LANE) + ((high * (high - 1) / 2 + low) * LANES + lane) * pair_bytes();
+  return boards_offset(count, POINT_TO_POINT_LANE) + ((high * (high - 1) / 2 + low) * LANES + lane) * pair_bytes(count);
 }
 
 size_t fabric_arena_bytes(int neighbours) {
@@ -102,11 +105,11 @@ void fabric_destroy(struct fabric *fabric) {
 
 static enum status place_pair(struct fabric *fabric, int lane, int index, struct shm_link *link) {
   size_t side = fabric->own_index > index, low = (size_t)min_int(fabric->own_index, index);
-  size_t high = (size_t)max_int(fabric->own_index, index);
+  size_t high = (size_t)max_int(fabric->own_index, index), count = (size_t)fabric->neighbours.count;
   char *base;
-  TRY(arena_map(fabric->arena, pair_offset((size_t)fabric->neighbours.count, low, high, (size_t)lane), pair_bytes(),
-                &base));
+  TRY(arena_map(fabric->arena, pair_offset(count, low, high, (size_t)lane), pair_bytes(count), &base));
   link->is_pair = true;
+  link->slot_bytes = pair_frame_bytes(fabric->neighbours.count);
   link->out = (struct ring *)(void *)(base + side * RING_BYTES);
   link->in = (struct ring *)(void *)(base + (1 - side) * RING_BYTES);
   link->out_slots = link->in_slots = base + (size_t)2 * RING_BYTES;
@@ -126,6 +129,7 @@ static enum status place_board(struct fabric *fabric, int lane, int index, struc
   _Atomic uint64_t *receipts = (_Atomic uint64_t *)(void *)(base + count * BOARD_BYTES) + index;
   link->out = link->in = (struct ring *)(void *)board;
   link->out_slots = link->in_slots = board + RING_BYTES;
+  link->slot_bytes = BOARD_FRAME_BYTES;
   link->receipts = receipts;
   link->receipt_stride = receipts_per_row(count);
   link->own_receipt = receipts + (size_t)fabric->own_index * link->receipt_stride;

@@ -38,12 +38,20 @@ enum {
   STAMPED_CELLS = 64,
   LL_FRAME_BYTES = INLINE_BYTES + STAMPED_CELLS * (LL_CELL_BYTES - STAMP_BYTES),
   LL128_FRAME_BYTES = STAMPED_CELLS * (LL128_CELL_BYTES - STAMP_BYTES),
-  PAIR_FRAME_BYTES = 32 << 10,
+  LEAST_PAIR_FRAME_BYTES = 32 << 10,
+  MOST_PAIR_FRAME_BYTES = 128 << 10,
   BOARD_FRAME_BYTES = 256 << 10,
   TCP_FRAME_BYTES = 512 << 10,
 };
 
-static inline size_t shared_frame_bytes(enum medium medium, enum protocol protocol) {
-  if (protocol == PROTOCOL_SIMPLE) return medium == MEDIUM_BOARD ? BOARD_FRAME_BYTES : PAIR_FRAME_BYTES;
+// Longer frames are faster, so a host with few ranks gets them, within the memory that a rank's pairs take among eight.
+static inline size_t pair_frame_bytes(int neighbours) {
+  size_t bytes = MOST_PAIR_FRAME_BYTES, least = LEAST_PAIR_FRAME_BYTES;
+  while (bytes > least && bytes * (size_t)(neighbours - 1) > least * (8 - 1)) bytes /= 2;
+  return bytes;
+}
+
+static inline size_t shared_frame_bytes(enum medium medium, enum protocol protocol, int neighbours) {
+  if (protocol == PROTOCOL_SIMPLE) return medium == MEDIUM_BOARD ? BOARD_FRAME_BYTES : pair_frame_bytes(neighbours);
   return protocol == PROTOCOL_LL ? LL_FRAME_BYTES : LL128_FRAME_BYTES;
 }

@@ -68,9 +68,7 @@ static unsigned next_slot(const struct shm_link *link) {
   return link->is_pair ? link->free_slots[link->free_count - 1] : (unsigned)(link->sent % SLOTS_PER_WRITER);
 }
 
-static size_t slot_offset(const struct shm_link *link, unsigned slot) {
-  return (size_t)slot * (link->is_pair ? PAIR_FRAME_BYTES : BOARD_FRAME_BYTES);
-}
+static size_t slot_offset(const struct shm_link *link, unsigned slot) { return slot * link->slot_bytes; }
 
 char *shm_slot(struct shm_link *link, bool answering) {
   if (answering && link->is_pair) {
@@ -216,7 +214,8 @@ bool shm_is_quiet(const struct shm_link *link) {
   return !is_next(link, word) && !presence_is_gone(link->peers);
 }
 
-static __attribute__((noinline)) enum readiness borrow(struct shm_link *link, const struct header *header, size_t bytes) {
+static __attribute__((noinline)) enum readiness borrow(struct shm_link *link, const struct header *header,
+                                                       size_t bytes) {
   struct loan loan;
   memcpy(&loan, header->payload, sizeof loan);
   if (view_find(&link->view, &loan, bytes) == NULL &&

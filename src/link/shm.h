@@ -43,6 +43,7 @@ struct shm_link {
   const struct doorbell *doorbell;
   struct presence *peers;  // the other end; for a board's writer, the whole host
   int readers, own_index;  // of `peers`; own_index is -1 unless the writer is among them
+  size_t slot_bytes;
 
   struct ring *out;
   char *out_slots;

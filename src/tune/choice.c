@@ -67,7 +67,8 @@ static struct choice choice_in(const struct chooser *chooser, const struct quest
   int fewest = max_int(chooser->preferences.fewest_channels, question->wishes.fewest_channels);
   int wanted = model_channels(&chooser->model, question->collective, choice.schedule, question->bytes);
   choice.channels = min_int(max_int(wanted, fewest), most_channels(chooser, question));
-  choice.chunk_bytes = model_chunk_bytes(&chooser->model, question->collective, choice.schedule, choice.protocol);
+  choice.chunk_bytes =
+      model_chunk_bytes(&chooser->model, question->collective, choice.schedule, choice.protocol, question->bytes);
   return choice;
 }
 

@@ -10,6 +10,8 @@ static const float FRAME_NS[ROUTES] = {25, 28, 2500};
 static const float IN_NS[ROUTES] = {0.05F, 0.05F, 0.12F}, OUT_NS[ROUTES] = {0.03F, 0.07F, 0.15F}, PRIVATE_NS = 0.02F;
 static const float STAMPING[PROTOCOLS] = {3.0F, 2.6F, 1};  // the price per byte of a protocol, over Simple's
 
+enum { PIPELINED_FRAMES = 8, LEAST_PIPELINED_FRAME_BYTES = 32 << 10 };
+
 static float max_float(float a, float b) { return a > b ? a : b; }
 
 static void count_side(const struct request *request, const struct step *step, const struct peers *peers,
@@ -103,12 +105,16 @@ void model_init(struct model *out, const struct topology *topology) {
 }
 
 size_t model_chunk_bytes(const struct model *model, enum collective collective, enum schedule schedule,
-                         enum protocol protocol) {
-  const struct footprint *footprint = &model->workloads[collective][schedule].footprint;
+                         enum protocol protocol, size_t bytes) {
+  const struct workload *load = &model->workloads[collective][schedule];
+  const struct footprint *footprint = &load->footprint;
   size_t chunk = MAX_CHUNK_BYTES;
   for (int medium = 0; medium < MEDIA; medium++) {
     bool is_tcp = !model->shares_memory || (medium == MEDIUM_PAIR && footprint->pairs_are_remote);
     size_t frame = is_tcp ? model->topology.tcp_frame_bytes : model->topology.shared_frame_bytes[medium][protocol];
+    // A reader with a processor of its own works beside the writer, once it has its first frame.
+    if (!is_tcp && load->is_pipelined && model->topology.crowding == 1)
+      frame = min_size(frame, max_size(bytes / PIPELINED_FRAMES, LEAST_PIPELINED_FRAME_BYTES));
     if (footprint->widest[medium] > 0) chunk = min_size(chunk, frame / (size_t)footprint->widest[medium]);
   }
   return chunk - chunk % (chunk >= 16 * (size_t)CACHE_LINE_BYTES && protocol == PROTOCOL_SIMPLE ? CACHE_LINE_BYTES
@@ -118,7 +124,7 @@ size_t model_chunk_bytes(const struct model *model, enum collective collective, 
 float model_cost(const struct model *model, enum collective collective, enum schedule schedule, enum protocol protocol,
                  size_t bytes) {
   const struct workload *load = &model->workloads[collective][schedule];
-  size_t chunk = load->is_served ? model_chunk_bytes(model, collective, schedule, protocol) : 0;
+  size_t chunk = load->is_served ? model_chunk_bytes(model, collective, schedule, protocol, bytes) : 0;
   if (chunk == 0) return -1;
   float blocks = (float)load->footprint.blocks, crowding = (float)model->topology.crowding;
   float total = (float)bytes * (collective_has_parts(collective) ? blocks : 1);

@@ -31,9 +31,10 @@ struct model {
 
 void model_init(struct model *out, const struct topology *topology);
 
-// The largest block with which every message fits a frame. 0 if there are too many ranks for the protocol.
+// The block for a count of `bytes`, with which every message fits a frame. 0 if there are too many ranks for the
+// protocol.
 size_t model_chunk_bytes(const struct model *model, enum collective collective, enum schedule schedule,
-                         enum protocol protocol);
+                         enum protocol protocol, size_t bytes);
 
 // In microseconds, for a count of `bytes`. Negative if the schedule cannot run.
 float model_cost(const struct model *model, enum collective collective, enum schedule schedule, enum protocol protocol,

@@ -40,13 +40,13 @@ static struct link *link_of(int rank, enum medium medium, int peer) {
 static struct frame frame_for(int writer, uint64_t number, uint64_t *payload) {
   uint64_t seed = number * RANKS + (uint64_t)writer;
   struct frame frame = {{number, seed}, .protocol = (enum protocol)random_below(&seed, PROTOCOLS)};
-  frame.bytes = (size_t)random_below(&seed, (int)shared_frame_bytes(MEDIUM_PAIR, frame.protocol) + 1);
+  frame.bytes = (size_t)random_below(&seed, (int)shared_frame_bytes(MEDIUM_PAIR, frame.protocol, RANKS) + 1);
   frame.bytes >>= random_below(&seed, 10);
   for (size_t i = 0; i <= frame.bytes / 8; i++) payload[i] = number + (seed + i) % 20;
   return frame;
 }
 
-static uint64_t payload[PAIR_FRAME_BYTES / 8 + 1];
+static uint64_t payload[MOST_PAIR_FRAME_BYTES / 8 + 1];
 
 static bool try_send(struct link *link, int writer, uint64_t *sent) {
   struct frame frame = frame_for(writer, *sent, payload);
