@@ -25,6 +25,7 @@ enum {
   TRIAL_ROUNDS = 2,  // which every choice gets, so that one interruption drops none
   BLOCK_US = 1000,
   STREAMING_BYTES = 1 << 20,  // from here on, what is far behind does not catch up
+  FILLING_BYTES = 8 << 20,    // from here on, one call touches every page of the links
 };
 static const double BEHIND = 1.5, FAR_BEHIND = 2.5;
 
@@ -74,7 +75,7 @@ static void warm_up(struct choice *choice, const struct cell *cell, size_t bytes
     require(strcmp(ran.chooser, "setting") == 0 && strcmp(ran.algorithm, choice->algorithm) == 0,
             "a forced choice did not run");
   }
-  if (bytes < STREAMING_BYTES) us = time_choice(choice, cell, 8);
+  if (bytes < FILLING_BYTES) us = time_choice(choice, cell, 8);
   choice->turns = turns_for(us);
 }
 
