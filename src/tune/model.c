@@ -2,20 +2,31 @@
 
 #include "base/signature.h"
 
-// Nanoseconds, and nanoseconds per byte: round figures from `tutti bench` under each forced choice, at 2 to 8 ranks on
-// two cores of an AMD EPYC. Only their ratios decide anything.
+// Nanoseconds, and nanoseconds per byte: round figures fitted to `make bench-model`, at 2 to 8 ranks on two cores of
+// an AMD EPYC. Only their ratios decide anything.
 static const float CALL_NS = 60, TURN_NS = 1500;  // a turn on a shared processor
-static const float HOP_NS[PROTOCOLS] = {130, 170, 260}, TCP_HOP_NS = 6000;
-static const float FRAME_NS[ROUTES] = {25, 28, 2500};
-static const float IN_NS[ROUTES] = {0.05F, 0.05F, 0.12F}, OUT_NS[ROUTES] = {0.03F, 0.07F, 0.15F}, PRIVATE_NS = 0.02F;
+static const float HOP_NS[PROTOCOLS] = {130, 200, 300}, TCP_HOP_NS = 6000;
+static const float FRAME_NS[ROUTES] = {15, 20, 2500};
+static const float IN_NS[ROUTES] = {0.05F, 0.05F, 0.12F}, OUT_NS[ROUTES] = {0.05F, 0.05F, 0.15F};
+static const float ANSWER_NS = 0.02F, PRIVATE_NS = 0.02F;
 static const float STAMPING[PROTOCOLS] = {3.0F, 2.6F, 1};  // the price per byte of a protocol, over Simple's
+// On shared processors, a turn between tiles also refills the cache, and a rank with several hops to make idles for a
+// share of its work behind a peer that is not running.
+static const float TURNS_PER_REFILL = 2, STALLED_SHARE = 0.3F;
 
-enum { PIPELINED_FRAMES = 8, LEAST_PIPELINED_FRAME_BYTES = 32 << 10 };
+enum { SAMPLED_RANKS = 8, PIPELINED_FRAMES = 8, LEAST_PIPELINED_FRAME_BYTES = 32 << 10 };
 
+static float min_float(float a, float b) { return a < b ? a : b; }
 static float max_float(float a, float b) { return a > b ? a : b; }
 
+// In frames, and in shares of a tile.
+struct traffic {
+  float frames[ROUTES], blocks_in[ROUTES], blocks_out[ROUTES];
+  float blocks_private;  // read or written in the rank's own memory
+};
+
 static void count_side(const struct request *request, const struct step *step, const struct peers *peers,
-                       int tile_blocks, struct workload *load) {
+                       int tile_blocks, struct traffic *traffic) {
   bool is_out = peers == &step->to;
   int host = shape_host_of(&request->shape, request->rank);
   // Rounds with a fixed peer are all alike.
@@ -26,29 +37,59 @@ static void count_side(const struct request *request, const struct step *step, c
       if (peer == request->rank && !is_out) continue;
       bool is_local = peer >= request->shape.starts[host] && peer < request->shape.starts[host + 1];
       enum route route = peers->medium == MEDIUM_BOARD ? ROUTE_BOARD : is_local ? ROUTE_PAIR : ROUTE_TCP;
-      load->frames[route] += (float)weight;
-      (is_out ? load->blocks_out : load->blocks_in)[route] += (float)weight * (float)step->blocks / (float)tile_blocks;
+      traffic->frames[route] += (float)weight;
+      (is_out ? traffic->blocks_out : traffic->blocks_in)[route] +=
+          (float)weight * (float)step->blocks / (float)tile_blocks;
     }
   }
 }
 
-static void count_rank(enum schedule schedule, const struct request *request, struct workload *most) {
-  struct program program;
-  schedule_generate(schedule, request, &program);
-  struct workload load = {0};
-  int blocks = program.footprint.blocks;
-  for (const struct step *step = program.steps; step < program.steps + program.step_count; step++) {
-    count_side(request, step, &step->from, blocks, &load);
-    count_side(request, step, &step->to, blocks, &load);
-    int buffers = (step->src != BUFFER_NONE) + (step->dst != BUFFER_NONE);
-    load.blocks_private += (float)buffers * (float)step->rounds * (float)step->blocks / (float)blocks;
-  }
-  most->footprint = program.footprint;
-  most->blocks_private = max_float(most->blocks_private, load.blocks_private);
+static struct effort price(const struct traffic *traffic) {
+  // An answer goes into the slot that has just been read, which the rank's cache already holds.
+  float answers = min_float(traffic->blocks_in[ROUTE_PAIR], traffic->blocks_out[ROUTE_PAIR]);
+  float route_ns[ROUTES] = {[ROUTE_PAIR] = answers * (ANSWER_NS - OUT_NS[ROUTE_PAIR])};
+  struct effort effort = {0};
   for (int route = 0; route < ROUTES; route++) {
-    most->frames[route] = max_float(most->frames[route], load.frames[route]);
-    most->blocks_in[route] = max_float(most->blocks_in[route], load.blocks_in[route]);
-    most->blocks_out[route] = max_float(most->blocks_out[route], load.blocks_out[route]);
+    effort.per_tile += traffic->frames[route] * FRAME_NS[route];
+    route_ns[route] += traffic->blocks_in[route] * IN_NS[route] + traffic->blocks_out[route] * OUT_NS[route];
+  }
+  for (int protocol = 0; protocol < PROTOCOLS; protocol++) {
+    effort.per_byte[protocol] = traffic->blocks_private * PRIVATE_NS + route_ns[ROUTE_TCP] +
+                                (route_ns[ROUTE_PAIR] + route_ns[ROUTE_BOARD]) * STAMPING[protocol];
+  }
+  return effort;
+}
+
+static struct effort effort_of(const struct request *request, const struct program *program) {
+  struct traffic traffic = {0};
+  int blocks = program->footprint.blocks;
+  for (const struct step *step = program->steps; step < program->steps + program->step_count; step++) {
+    count_side(request, step, &step->from, blocks, &traffic);
+    count_side(request, step, &step->to, blocks, &traffic);
+    int buffers = (step->src != BUFFER_NONE) + (step->dst != BUFFER_NONE);
+    traffic.blocks_private += (float)buffers * (float)step->rounds * (float)step->blocks / (float)blocks;
+  }
+  return price(&traffic);
+}
+
+static void count_efforts(enum schedule schedule, enum collective collective, const struct shape *shape,
+                          struct workload *load) {
+  // The first ranks stand for all. They hold a root and every kind of tree node, but not always a host's ends.
+  int first = min_int(shape->ranks, SAMPLED_RANKS), ends[] = {shape->starts[1] - 1, shape->starts[1], shape->ranks - 1};
+  for (int i = 0; i < first + (int)COUNT_OF(ends); i++) {
+    struct request request = {collective, *shape, i < first ? i : ends[i - first], 0};
+    if (request.rank >= shape->ranks) continue;
+    struct program program;
+    schedule_generate(schedule, &request, &program);
+    load->footprint = program.footprint;
+    struct effort effort = effort_of(&request, &program);
+    float weight = i < first ? 1 / (float)first : 0;
+    load->busiest.per_tile = max_float(load->busiest.per_tile, effort.per_tile);
+    load->mean.per_tile += weight * effort.per_tile;
+    for (int protocol = 0; protocol < PROTOCOLS; protocol++) {
+      load->busiest.per_byte[protocol] = max_float(load->busiest.per_byte[protocol], effort.per_byte[protocol]);
+      load->mean.per_byte[protocol] += weight * effort.per_byte[protocol];
+    }
   }
 }
 
@@ -90,15 +131,11 @@ static void count_hops(enum schedule schedule, enum collective collective, const
 void model_init(struct model *out, const struct topology *topology) {
   const struct shape *shape = &topology->shape;
   *out = (struct model){.topology = *topology, .shares_memory = shape->hosts < shape->ranks};
-  // A root, both kinds of tree node, and both ends of a host.
-  int samples[] = {0, 1, 2, shape->starts[1] - 1, shape->starts[1], shape->ranks - 1};
   for (enum collective collective = 0; collective < COLLECTIVES; collective++) {
     for (enum schedule schedule = 0; schedule < SCHEDULES; schedule++) {
       struct workload *load = &out->workloads[collective][schedule];
       load->is_served = schedule_serves(schedule, collective, shape);
-      for (size_t i = 0; load->is_served && i < COUNT_OF(samples); i++) {
-        if (samples[i] < shape->ranks) count_rank(schedule, &(struct request){collective, *shape, samples[i], 0}, load);
-      }
+      if (load->is_served) count_efforts(schedule, collective, shape, load);
       if (load->is_served && shape->ranks > 1) count_hops(schedule, collective, shape, load);
     }
   }
@@ -130,21 +167,20 @@ float model_cost(const struct model *model, enum collective collective, enum sch
   float total = (float)bytes * (collective_has_parts(collective) ? blocks : 1);
   float tiles = max_float(1, total / ((float)chunk * blocks));
 
-  float frame_ns = 0, byte_ns = load->blocks_private * PRIVATE_NS;
-  for (int route = 0; route < ROUTES; route++) {
-    frame_ns += load->frames[route] * FRAME_NS[route];
-    byte_ns += (load->blocks_in[route] * IN_NS[route] + load->blocks_out[route] * OUT_NS[route]) *
-               (route == ROUTE_TCP ? 1 : STAMPING[protocol]);
-  }
-  float work_ns = crowding * (tiles * frame_ns + total * byte_ns);
+  // Ranks that share a processor fill each other's idle time, so there the sum of their work counts too.
+  float busiest_ns = tiles * load->busiest.per_tile + total * load->busiest.per_byte[protocol];
+  float work_ns =
+      max_float(busiest_ns, crowding * (tiles * load->mean.per_tile + total * load->mean.per_byte[protocol]));
   float turn_ns = crowding > 1 ? crowding * TURN_NS : 0, hops = load->local_hops + load->remote_hops;
   float wait_ns = load->local_hops * HOP_NS[protocol] + load->remote_hops * TCP_HOP_NS + hops * turn_ns;
+  float refill_ns = TURNS_PER_REFILL * turn_ns;
   if (load->is_pipelined) {
     // It pays its depth once, but must fill, and on shared processors each link's worth of tiles costs a turn.
-    wait_ns += max_float(hops - 1, 0) * work_ns / tiles / crowding + (tiles - 1) * turn_ns / 2;
+    wait_ns += max_float(hops - 1, 0) * busiest_ns / tiles + (tiles - 1) * refill_ns;
   } else {
     // Once frames are large, most of a hop hides behind the copying; a turn does not.
-    wait_ns += (tiles - 1) * (hops * turn_ns + 0.2F * (wait_ns - hops * turn_ns));
+    wait_ns += (tiles - 1) * (hops * refill_ns + 0.2F * (wait_ns - hops * turn_ns));
+    if (crowding > 1) wait_ns += STALLED_SHARE * (1 - 1 / max_float(hops, 1)) * work_ns;
   }
   // Where TCP carries everything, the protocols are one and the same; Simple stands for it.
   float tie_break_ns = !model->shares_memory && protocol != PROTOCOL_SIMPLE ? work_ns / 1000 : 0;
@@ -168,7 +204,7 @@ void model_describe(tuttiTunerConstants *out) {
   for (int generation = 0; generation < 4; generation++) {
     for (int nodes = 0; nodes < 3; nodes++) {
       enum route route = nodes == 0 ? ROUTE_PAIR : ROUTE_TCP;
-      double simple = 1 / (IN_NS[route] + OUT_NS[route]),
+      double simple = 1 / (IN_NS[route] + (nodes == 0 ? ANSWER_NS : OUT_NS[route])),
              ll128 = nodes == 0 ? simple / STAMPING[PROTOCOL_LL128] : simple;
       out->llMaxBws[generation][nodes] = nodes == 0 ? simple / STAMPING[PROTOCOL_LL] : simple;
       out->perChMaxRingLL128Bws[generation][nodes] = out->perChMaxTreeLL128Bws[generation][nodes] = ll128;

@@ -12,13 +12,16 @@ struct topology {
 
 enum route { ROUTE_PAIR = MEDIUM_PAIR, ROUTE_BOARD = MEDIUM_BOARD, ROUTE_TCP, ROUTES };
 
-// What one tile asks of the busiest rank, counted from its program.
+// What one tile asks of a rank, in nanoseconds, counted from its program.
+struct effort {
+  float per_tile;
+  float per_byte[PROTOCOLS];
+};
+
 struct workload {
   bool is_served;
   struct footprint footprint;
-  float frames[ROUTES];
-  float blocks_in[ROUTES], blocks_out[ROUTES];
-  float blocks_private;           // read or written in the rank's own memory
+  struct effort busiest, mean;
   float local_hops, remote_hops;  // on the critical path
   bool is_pipelined;              // a tile need not wait for the one before it to come back
 };

@@ -27,6 +27,12 @@ def counted(links):
     return "+".join(used) or "TCP", "+".join(["SHM"] * bool(used) + ["TCP"] * bool(tcp))
 
 
+def doubling_partners(rank, ranks):
+    core = 1 << ranks.bit_length() - 1
+    within = {rank ^ 1 << bit for bit in range(ranks.bit_length() - 1)} if rank < core else set()
+    return {peer for peer in within | {rank ^ core} if peer < ranks}
+
+
 def algorithm_by_links(opened, hosts):
     """Tells an AllReduce's algorithm from nothing but the links that each rank has opened."""
     ranks = len(opened)
@@ -35,7 +41,8 @@ def algorithm_by_links(opened, hosts):
         return "DIRECT" if len(set(hosts)) == 1 else "HIER"
     if all(each == {1, ranks - 1} for each in distances):
         return "RING"
-    return "HALVING" if all(each == distances[0] for each in distances) else "TREE"
+    doubles = all({peer for _, _, peer in links} == doubling_partners(rank, ranks) for rank, links in enumerate(opened))
+    return "HALVING" if doubles or all(each == distances[0] for each in distances) else "TREE"
 
 
 class Agreement(TracingTest):
