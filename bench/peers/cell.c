@@ -132,7 +132,10 @@ struct cell cell_create(const char *name, size_t bytes) {
   bool has_parts = work->result == OWN_PART_OF_SUM || work->result == FIRST_PARTS || work->result == OWN_PARTS;
   size_t parts = has_parts ? (size_t)job.ranks : 1, part = (bytes - 1) / (parts * sizeof(float)) + 1;
   void *(*allocate)(size_t) = work->traits & FROM_LIBRARY ? library_allocate : malloc;
-  float *in = allocate((work->result == FIRST_PARTS ? 1 : parts) * part * sizeof(float));
+  // Without the gap, malloc puts the output 16 bytes past the input's place in a page. On Zen 3 that slows glibc's
+  // memcpy 16 times, and with it every peer.
+  const size_t gap_bytes = 1040;
+  float *in = allocate((work->result == FIRST_PARTS ? 1 : parts) * part * sizeof(float) + gap_bytes);
   float *out =
       work->traits & IN_PLACE ? in : allocate((work->result == OWN_PART_OF_SUM ? 1 : parts) * part * sizeof(float));
   require(in != NULL && out != NULL, "out of memory");
