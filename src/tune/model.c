@@ -6,8 +6,8 @@
 // an AMD EPYC. Only their ratios decide anything.
 static const float CALL_NS = 60, TURN_NS = 1500;  // a turn on a shared processor
 static const float HOP_NS[PROTOCOLS] = {130, 200, 300}, TCP_HOP_NS = 6000;
-static const float FRAME_NS[ROUTES] = {15, 20, 2500};
-static const float IN_NS[ROUTES] = {0.05F, 0.05F, 0.12F}, OUT_NS[ROUTES] = {0.05F, 0.05F, 0.15F};
+static const float FRAME_NS[ROUTES] = {15, 65, 2500};
+static const float IN_NS[ROUTES] = {0.05F, 0.05F, 0.12F}, OUT_NS[ROUTES] = {0.05F, 0.049F, 0.15F};
 static const float ANSWER_NS = 0.02F, PRIVATE_NS = 0.02F;
 static const float STAMPING[PROTOCOLS] = {3.0F, 2.6F, 1};  // the price per byte of a protocol, over Simple's
 // On shared processors, a turn between tiles also refills the cache, and a rank with several hops to make idles for a
