@@ -63,7 +63,8 @@ static enum status create(CUcontext context, size_t staging_bytes, int queues, s
   struct failure failure;
   failure_save(&failure, status);
   destroy(station);
-  return FAIL(status, "%s", failure.message);
+  TRY(failure_restore(&failure));
+  return status;  // the same, but clang's analyzer cannot see that
 }
 
 // The driver is never called under the lock, so the list is taken whole and put back.
