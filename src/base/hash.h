@@ -16,6 +16,9 @@ static inline uint64_t hash_mix(uint64_t state, uint64_t value) {
   return x ^ (x >> 32);
 }
 
+// A place in a small cache of 2^bits entries, for one multiplication.
+static inline size_t hash_slot(uint64_t key, int bits) { return key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - bits); }
+
 // SipHash-2-4, which serves as a message authentication code.
 uint64_t hash_keyed(const struct secret *key, const void *data, size_t bytes);
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/hash.h"
 #include "engine/wait.h"
 
 static struct plan make_plan(const struct call *call, size_t bytes, const struct choice *choice) {
@@ -72,7 +73,7 @@ static inline enum status find_plan(struct comm *comm, const struct call *call, 
     return STATUS_OK;
   }
   uint64_t key = call->count << 8 | call->collective << 4 | call->type;
-  struct cached_plan *cached = &comm->plans[(key * UINT64_C(0x9e3779b97f4a7c15) >> 32) % CACHED_PLANS];
+  struct cached_plan *cached = &comm->plans[hash_slot(key, CACHED_PLAN_BITS)];
   bool has_wishes = call->wishes.cells != 0 || call->wishes.fewest_channels != 0 || call->wishes.most_channels != 0;
   if (cached->key != key + 1 || has_wishes) {
     cached->key = 0;

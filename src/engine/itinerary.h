@@ -1,5 +1,6 @@
 // The legs of a small call, kept so that later calls of its shape need not work them out again.
 #pragma once
+#include "base/hash.h"
 #include "engine/leg.h"
 
 enum { ITINERARY_BITS = 6, ITINERARY_LEGS = 16, ITINERARY_SOURCES = 80, ITINERARY_PIECES = 32 };
@@ -26,7 +27,7 @@ static inline struct signature itinerary_key(const struct op *op) {
 }
 
 static inline struct itinerary **itinerary_slot(struct itineraries *kept, struct signature key) {
-  return &kept->slots[(key.what + (key.how << 16)) * UINT64_C(0x9e3779b97f4a7c15) >> (64 - ITINERARY_BITS)];
+  return &kept->slots[hash_slot(key.what + (key.how << 16), ITINERARY_BITS)];
 }
 
 // NULL if there is none.

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/hash.h"
 #include "base/vocabulary.h"
 
 // Longer names are cut. Escaping makes one at most six times as long, and an event has at most six.
@@ -108,8 +109,8 @@ static char *put_kind(const struct event_writer *writer, char *at, const struct 
 
 static char *put_known_kind(struct event_writer *writer, char *at, const struct trace_record *record) {
   const struct trace_call *call = &record->call;
-  uint64_t hash = (call->bytes ^ (uintptr_t)call->collective << 20 ^ (uint64_t)call->root << 44) * 0x9e3779b97f4a7c15U;
-  struct event_kind *kind = &writer->kinds[(hash >> 58) % KNOWN_KINDS];
+  uint64_t key = call->bytes ^ (uintptr_t)call->collective << 20 ^ (uint64_t)call->root << 44;
+  struct event_kind *kind = &writer->kinds[hash_slot(key, KNOWN_KIND_BITS)];
   if (memcmp(&kind->call, call, sizeof *call) == 0 && kind->protocol == record->outcome.protocol &&
       kind->transport == record->outcome.transport)
     return mempcpy(at, kind->text, kind->bytes);

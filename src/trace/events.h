@@ -2,7 +2,7 @@
 #pragma once
 #include "trace/record.h"
 
-enum { EVENT_BYTES = 8192, KNOWN_KINDS = 64 };
+enum { EVENT_BYTES = 8192, KNOWN_KIND_BITS = 6 };
 
 // Most of an event's text is the same for every call of its kind.
 struct event_kind {
@@ -15,7 +15,7 @@ struct event_kind {
 struct event_writer {
   int pid;
   uint64_t comm;
-  struct event_kind kinds[KNOWN_KINDS];
+  struct event_kind kinds[1 << KNOWN_KIND_BITS];
 };
 
 // Each writes at most EVENT_BYTES at `at`, and returns their end. The beginning sets up a zeroed writer.
