@@ -65,10 +65,10 @@ static enum status start_engine(struct comm *comm, struct arena *arena) {
   member_attach(comm->member, comm->fabric);
   struct topology topology = {
       {comm->ranks, hosts->count, hosts->starts}, hosts->worst_crowding, .tcp_frame_bytes = TCP_FRAME_BYTES};
+  int most_neighbours = shape_largest_host(&topology.shape);  // whose frames are the shortest
   for (enum protocol protocol = 0; protocol < PROTOCOLS; protocol++) {
     for (enum medium medium = 0; medium < MEDIA; medium++)
-      topology.shared_frame_bytes[medium][protocol] =
-          shared_frame_bytes(medium, protocol, shape_largest_host(&topology.shape));
+      topology.shared_frame_bytes[medium][protocol] = shared_frame_bytes(medium, protocol, most_neighbours);
   }
   model_init(&comm->chooser.model, &topology);
   comm->queue_tails = calloc((size_t)queue_count(comm->ranks), sizeof(struct op *));

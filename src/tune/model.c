@@ -7,6 +7,7 @@
 static const float CALL_NS = 60, TURN_NS = 1500;  // a turn on a shared processor
 static const float HOP_NS[PROTOCOLS] = {130, 200, 300}, TCP_HOP_NS = 6000;
 static const float FRAME_NS[ROUTES] = {15, 65, 2500};
+// A board is a shade cheaper to write than a pair, so that it takes over long one-way messages.
 static const float IN_NS[ROUTES] = {0.05F, 0.05F, 0.12F}, OUT_NS[ROUTES] = {0.05F, 0.049F, 0.15F};
 static const float ANSWER_NS = 0.02F, PRIVATE_NS = 0.02F;
 static const float STAMPING[PROTOCOLS] = {3.0F, 2.6F, 1};  // the price per byte of a protocol, over Simple's
@@ -78,7 +79,7 @@ static void count_efforts(enum schedule schedule, enum collective collective, co
   int first = min_int(shape->ranks, SAMPLED_RANKS), ends[] = {shape->starts[1] - 1, shape->starts[1], shape->ranks - 1};
   for (int i = 0; i < first + (int)COUNT_OF(ends); i++) {
     struct request request = {collective, *shape, i < first ? i : ends[i - first], 0};
-    if (request.rank >= shape->ranks) continue;
+    if (request.rank >= shape->ranks || (i >= first && request.rank < first)) continue;
     struct program program;
     schedule_generate(schedule, &request, &program);
     load->footprint = program.footprint;
