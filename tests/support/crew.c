@@ -79,6 +79,7 @@ const char *named(int rank, const char *rest) {
   static _Thread_local char text[512];
   char host[64] = "";
   gethostname(host, sizeof host - 1);
+  AWAIT(stage->pids[rank] != 0);  // the rank may not have started yet
   snprintf(text, sizeof text, "rank %d (host %.*s, pid %d)%s", rank, (int)strcspn(host, "."), host, stage->pids[rank],
            rest);
   return text;
