@@ -39,6 +39,7 @@ set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 
 add_subdirectory(src)
+add_subdirectory(fake_gpus)
 add_subdirectory(loader)
 add_subdirectory(plugins)
 if(TUTTI_COMMAND)

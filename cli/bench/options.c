@@ -10,7 +10,7 @@
 #include "cli/bench/bench.h"
 #include "cli/bench/workspace.h"
 #include "cli/command.h"
-#include "cli/launch.h"
+#include "cli/launch/launch.h"
 
 const char *const kind_names[] = {"broadcast", "reduce", "all_gather", "reduce_scatter", "all_reduce",
                                   "alltoall",  "gather", "scatter",    "sendrecv"};

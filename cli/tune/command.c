@@ -6,7 +6,7 @@
 #include <math.h>
 #include <unistd.h>
 
-#include "cli/launch.h"
+#include "cli/launch/launch.h"
 #include "cli/memory.h"
 #include "cli/results/input.h"
 #include "cli/sweep/folder.h"

@@ -55,11 +55,23 @@ static bool has_started_us(const struct launcher *launcher) {
          !(launcher->is_slurm && is_batch_script());
 }
 
+static const struct launcher *find_launcher(const struct launcher *first) {
+  while (first < launchers + COUNT_OF(launchers) && !has_started_us(first)) first++;
+  return first < launchers + COUNT_OF(launchers) ? first : NULL;
+}
+
+static const struct launcher *find_innermost(void) {
+  const char *ranks = variable("WORLD_SIZE");
+  bool may_be_outer = variable(LAUNCH_SOLE_RANK) != NULL && ranks != NULL && strcmp(ranks, "1") == 0;
+  const struct launcher *inner = may_be_outer ? find_launcher(launchers + 1) : NULL;
+  return inner != NULL ? inner : find_launcher(launchers);
+}
+
 enum status launch_read(struct launch *out) {
   conf_files_load();
   *out = (struct launch){0};
-  for (const struct launcher *launcher = launchers; launcher < launchers + COUNT_OF(launchers); launcher++) {
-    if (!has_started_us(launcher)) continue;
+  const struct launcher *launcher = find_innermost();
+  if (launcher != NULL) {
     out->launcher = launcher->name;
     out->is_slurm_step = launcher->is_slurm;
     int local_ranks = 1;

@@ -11,6 +11,10 @@ struct launch {
   bool is_all_local, is_slurm_step;
 };
 
+// Set by `tutti run` with one rank, when no other launcher is around it. Its RANK and WORLD_SIZE then give way to a
+// launcher that the rank starts, such as mpirun.
+#define LAUNCH_SOLE_RANK "TUTTI_RUN_SOLE_RANK"
+
 // Fails if the variables are malformed or incomplete.
 MUST_USE enum status launch_read(struct launch *out);
 

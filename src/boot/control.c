@@ -128,7 +128,9 @@ static void control_ended(struct member *member, const struct connection *connec
 static void lose_root(struct member *member, const struct connection *connection, enum status status) {
   status_describe(HERE, 0, "cannot reach the root: %s", status_message());
   if (status == STATUS_REMOTE) {
-    status_describe(HERE, 0, "%s; the process at %s that made the unique id, usually rank 0, may have died or given up",
+    status_describe(HERE, 0,
+                    "%s; the process at %s that made the unique id, usually rank 0, may have died or given up, or the "
+                    "id has been used already, and each communicator needs a new one",
                     status_message(), address_format(&connection->dial.contact.address).text);
   }
   member_fail_locked(member, status);

@@ -4,9 +4,11 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "base/interface.h"
 #include "base/settings.h"
 #include "base/socket.h"
+#include "boot/broker.h"
 #include "boot/connection.h"
 #include "boot/exchange.h"
 
@@ -26,6 +28,7 @@ enum status job_id_fix(const char *address, const char *origin, uint64_t job, st
 }
 
 enum status job_id_create(struct job_id *out) {
+  if (broker_make_id(out)) return STATUS_OK;
   const char *fixed = setting_text(SETTING_NCCL_COMM_ID);
   if (fixed != NULL) return job_id_fix(fixed, "NCCL_COMM_ID", 0, out);
   struct interface interface;
@@ -160,7 +163,7 @@ static enum status look_for_rival(struct member *member, struct job_id id, enum 
   return FAIL(status, "%s; NCCL_COMM_ID=host:port chooses where rank 0 listens", status_message());
 }
 
-enum status join_by_ids(struct member *member, int rank, int ranks, const struct job_id *ids, int id_count) {
+static enum status join_at_roots(struct member *member, int rank, int ranks, const struct job_id *ids, int id_count) {
   if (ids->is_fixed) id_count = 1;
   struct interface interface;
   uint64_t token;
@@ -174,6 +177,16 @@ enum status join_by_ids(struct member *member, int rank, int ranks, const struct
   service_lock();
   status = meet(member, ids, id_count);
   service_unlock();
+  return status;
+}
+
+enum status join_by_ids(struct member *member, int rank, int ranks, const struct job_id *ids, int id_count) {
+  if (!ids->is_brokered) return join_at_roots(member, rank, ranks, ids, id_count);
+  struct job_id root;
+  int connection;
+  enum status status = broker_find_root(member, rank, ranks, ids, &root, &connection);
+  if (status == STATUS_OK) status = join_at_roots(member, rank, ranks, &root, 1);
+  descriptor_close(&connection);
   return status;
 }
 

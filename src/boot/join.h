@@ -4,7 +4,7 @@
 #include "boot/member.h"
 #include "boot/root.h"
 
-// Follows NCCL_COMM_ID if it is set, and otherwise starts a root on the chosen interface.
+// Under `tutti run`, see boot/broker.h. Elsewhere it follows NCCL_COMM_ID, or starts a root on the chosen interface.
 MUST_USE enum status job_id_create(struct job_id *out);
 
 // The id that every process makes from the same `host:port` and TUTTI_SECRET. `origin` is the variable that

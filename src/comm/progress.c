@@ -158,6 +158,7 @@ static bool exchange_news(struct worker *worker) {
   }
   bool is_needed = worker->backlogs > 0;
   lock_drop(LOCK_PROGRESS);
+  cuda_notify_streams();
   return is_needed;
 }
 

@@ -15,12 +15,23 @@ struct search {
   bool is_found;
 };
 
+static bool is_named(const struct dl_phdr_info *object, const char *prefix) {
+  const char *slash = strrchr(object->dlpi_name, '/');
+  return strncmp(slash != NULL ? slash + 1 : object->dlpi_name, prefix, strlen(prefix)) == 0;
+}
+
+static int is_runtime(struct dl_phdr_info *object, size_t size, void *unused) {
+  (void)size, (void)unused;
+  return is_named(object, "libcudart");
+}
+
+bool cuda_runtime_is_loaded(void) { return dl_iterate_phdr(is_runtime, NULL) != 0; }
+
 static int look_at_object(struct dl_phdr_info *object, size_t size, void *context) {
   (void)size;
   struct search *search = context;
-  const char *slash = strrchr(object->dlpi_name, '/');
   search->loads = object->dlpi_adds;
-  search->is_found = strncmp(slash != NULL ? slash + 1 : object->dlpi_name, "libcuda.so", strlen("libcuda.so")) == 0;
+  search->is_found = is_named(object, "libcuda.so");
   return search->is_found || search->loads == search->loads_searched;
 }
 
@@ -34,7 +45,16 @@ static void *find_loaded_driver(void) {
   return library;
 }
 
+static void bind_simulation(void *library, struct cuda_driver *out) {
+  const char *missing = NULL;
+  bool (*is_host_accessible)(void);
+  cuda_bind_symbol(library, "simulated_is_host_accessible", (void *)&is_host_accessible, &missing);
+  cuda_bind_symbol(library, "simulated_advance", (void *)&out->advance_streams, &missing);
+  out->is_host_accessible = missing == NULL && is_host_accessible();
+}
+
 static void examine(void *library, struct cuda_driver *out) {
+  bind_simulation(library, out);
   const char *missing = cuda_bind(library, &out->functions);
   int version = 0;
   bool answers = out->functions.cuDriverGetVersion != NULL && out->functions.cuPointerGetAttributes != NULL &&
@@ -48,7 +68,8 @@ static void examine(void *library, struct cuda_driver *out) {
   if (mode == CUDA_MODE_STUB) {
     snprintf(text, bytes, "host mode, since " CUDA_LIBRARY " is a stub and no driver");
   } else if (mode == CUDA_MODE_USABLE) {
-    snprintf(text, bytes, "driver for CUDA %d.%d", major, minor);
+    snprintf(text, bytes, "driver for CUDA %d.%d%s", major, minor,
+             out->advance_streams != NULL ? ", simulated by Tutti: the GPUs are fake" : "");
   } else {
     snprintf(text, bytes, "host mode, since the driver for CUDA %d.%d is too old: it needs %s", major, minor,
              version < OLDEST_VERSION ? "CUDA 11.7" : missing);
@@ -65,6 +86,8 @@ enum cuda_mode cuda_search(int64_t now_ns) {
     lock_take(LOCK_CUDA);
     if (atomic_load_explicit(&cuda_driver.mode, memory_order_relaxed) == CUDA_MODE_ABSENT) {
       cuda_driver.functions = found.functions;
+      cuda_driver.is_host_accessible = found.is_host_accessible;
+      cuda_driver.advance_streams = found.advance_streams;
       memcpy(cuda_driver.description, found.description, sizeof found.description);
       atomic_store_explicit(&cuda_driver.mode, found.mode, memory_order_release);
     }

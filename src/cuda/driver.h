@@ -15,6 +15,10 @@ struct cuda_driver {
   _Atomic int64_t last_search_ns;  // by the coarse clock
   struct cuda_functions functions;
   char description[160];
+
+  // Only Tutti's simulated driver has these.
+  bool is_host_accessible;        // its device memory needs no staging
+  void (*advance_streams)(void);  // it has no hardware to watch the counters
 };
 extern struct cuda_driver cuda_driver;
 
@@ -28,6 +32,16 @@ static inline enum cuda_mode cuda_mode(void) {
   if (now_ns != atomic_load_explicit(&cuda_driver.last_search_ns, memory_order_acquire)) return cuda_search(now_ns);
   return atomic_load_explicit(&cuda_driver.mode, memory_order_acquire);
 }
+
+// Call after writing a counter for which a stream may be waiting, and hold no lock.
+static inline void cuda_notify_streams(void) {
+  if (atomic_load_explicit(&cuda_driver.mode, memory_order_acquire) == CUDA_MODE_USABLE &&
+      cuda_driver.advance_streams != NULL)
+    cuda_driver.advance_streams();
+}
+
+// Whether the process has a shared CUDA runtime, with or without a driver.
+bool cuda_runtime_is_loaded(void);
 
 // The mode in words.
 const char *cuda_describe(void);

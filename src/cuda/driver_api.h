@@ -100,6 +100,9 @@ enum { CUDA_CONSTANTS(CUDA_CONSTANT) };
 // NULL, the legacy stream and the per-thread stream, which all stand for a stream of the current context.
 enum { CUDA_DEFAULT_STREAMS = 3 };
 
+// The most devices that the simulated driver gives a process.
+enum { MAX_FAKE_GPUS = 128 };
+
 #define CUDA_FIELD(name, version, ...) unsigned (*name)(__VA_ARGS__);  // NOLINT(bugprone-macro-parentheses)
 struct cuda_functions {
   CUDA_LIBRARY_FUNCTIONS(CUDA_FIELD)

@@ -6,7 +6,9 @@
 enum memory_kind { MEMORY_PAGEABLE, MEMORY_PINNED, MEMORY_MANAGED, MEMORY_DEVICE };
 
 // The processor may not touch managed memory while the GPU is busy, on some systems.
-static inline bool memory_needs_staging(enum memory_kind kind) { return kind >= MEMORY_MANAGED; }
+static inline bool memory_needs_staging(enum memory_kind kind) {
+  return kind >= MEMORY_MANAGED && !cuda_driver.is_host_accessible;
+}
 
 // Where a call's memory lies. What it does not use counts as pageable.
 struct placement {

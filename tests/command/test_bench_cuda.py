@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness import BUILD, TUTTI, compile_c, run
 
-SIMULATED = BUILD / "tests" / "simulated"
+SIMULATED = BUILD / "lib" / "tutti" / "fake-gpus"
 DROP_IN = BUILD / "lib" / "tutti" / "libnccl.so.2"
 
 

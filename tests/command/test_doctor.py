@@ -30,7 +30,7 @@ def rows(report):
 
 class Cuda(ProcessTest):
     def test_says_which_driver_there_is(self):
-        folder = str(BUILD / "tests" / "simulated")
+        folder = str(BUILD / "lib" / "tutti" / "fake-gpus")
         for version, verdict in {"12040": "driver for CUDA 12.4", "11020": "too old", "0": "a stub"}.items():
             with self.subTest(version):
                 report = run(TUTTI, "doctor", LD_LIBRARY_PATH=folder, SIMULATED_CUDA_VERSION=version).stdout

@@ -5,15 +5,17 @@
 #if __has_include(<cuda.h>)
 #include <cuda.h>
 
-#include "cuda/driver_api.h"
+#include "fake_gpus/driver/simulated.h"
 
 #define SAME_VALUE(name, value) _Static_assert((name) == (value), #name);
 CUDA_CONSTANTS(SAME_VALUE)
+CUDA_RUNTIME_CONSTANTS(SAME_VALUE)
 
 #define SAME_TYPE(name, version, ...) \
   _Static_assert(__builtin_types_compatible_p(__typeof__(name), unsigned(__VA_ARGS__)), #name);
 CUDA_LIBRARY_FUNCTIONS(SAME_TYPE)
 CUDA_PROGRAM_FUNCTIONS(SAME_TYPE)
+CUDA_RUNTIME_FUNCTIONS(SAME_TYPE)
 
 static int differs(const char *ours, const char *theirs) {
   if (strcmp(ours, theirs) == 0) return 0;
@@ -28,6 +30,7 @@ int main(void) {
   int faults = (uintptr_t)CU_STREAM_LEGACY != 1 || (uintptr_t)CU_STREAM_PER_THREAD != CUDA_DEFAULT_STREAMS - 1;
   CUDA_LIBRARY_FUNCTIONS(SAME_SYMBOL)
   CUDA_PROGRAM_FUNCTIONS(SAME_SYMBOL)
+  CUDA_RUNTIME_FUNCTIONS(SAME_SYMBOL)
   printf("%d differences from the cuda.h of version %d\n", faults, CUDA_VERSION);
   return faults == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -15,7 +15,7 @@ void gpu_check(const char *file, int line, const char *call, unsigned error) {
 }
 
 static void load(void) {
-  void *library = dlopen(gpu_is_real ? CUDA_LIBRARY : BUILD_DIR "/tests/simulated/" CUDA_LIBRARY, RTLD_NOW);
+  void *library = dlopen(gpu_is_real ? CUDA_LIBRARY : BUILD_DIR "/lib/tutti/fake-gpus/" CUDA_LIBRARY, RTLD_NOW);
   CHECK(library != NULL && cuda_bind_for_program(library, &cuda) == NULL);
   const char *missing = NULL;
   cuda_bind_symbol(library, "simulated_fail_call", &simulation.fail_call, &missing);

@@ -6,7 +6,7 @@
 extern bool gpu_is_real;
 extern struct cuda_program_functions cuda;
 
-// The simulation's controls; see simulated/simulated.h.
+// The simulation's controls; see fake_gpus/driver/simulated.h.
 extern struct simulation {
   int (*fail_call)(int calls);
   void (*crash)(void);

@@ -24,7 +24,7 @@ options, unittest_arguments = parser.parse_known_args()
 # Ranks that are threads need a hardware queue for each stream. The rest keeps NCCL on loopback.
 SETTINGS = {"CUDA_DEVICE_MAX_CONNECTIONS": "32", "NCCL_IB_DISABLE": "1", "NCCL_NET": "Socket", "NCCL_RAS_ENABLE": "0"}
 if options.simulated:
-    SETTINGS["LD_LIBRARY_PATH"] = str(BUILD / "tests" / "simulated")
+    SETTINGS["LD_LIBRARY_PATH"] = str(BUILD / "lib" / "tutti" / "fake-gpus")
 
 
 @functools.cache

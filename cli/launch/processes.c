@@ -1,0 +1,74 @@
+#include "cli/launch/processes.h"
+
+#include <glob.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+enum { MOST_KILL_ROUNDS = 200 };
+
+// The command's name, in parentheses, may hold any character. A zombie counts while it has other threads.
+static bool read_process(const char *path, struct process *out) {
+  char line[512], state;
+  int threads;
+  FILE *file = fopen(path, "re");
+  if (file == NULL) return false;
+  line[fread(line, 1, sizeof line - 1, file)] = '\0';
+  fclose(file);
+  const char *rest = strrchr(line, ')');
+  *out = (struct process){.pid = atoi(line)};
+  return rest != NULL &&
+         sscanf(rest, ") %c %d %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %d", &state, &out->parent,
+                &threads) == 3 &&
+         (state != 'Z' || threads > 1);
+}
+
+// Moves the children of `parent` among those from `found` on to that place, and returns the place after them.
+static size_t gather_children(struct process *all, size_t count, size_t found, pid_t parent) {
+  for (size_t i = found; i < count; i++) {
+    if (all[i].parent != parent) continue;
+    struct process child = all[i];
+    all[i] = all[found];
+    all[found++] = child;
+  }
+  return found;
+}
+
+size_t processes_list(struct process **out) {
+  *out = NULL;
+  struct process self;
+  glob_t files;
+  // The numbers in a /proc of another namespace would name strangers.
+  if (!read_process("/proc/self/stat", &self) || self.pid != getpid() ||
+      glob("/proc/[0-9]*/stat", GLOB_NOSORT, NULL, &files) != 0) {
+    return 0;
+  }
+  struct process *all = *out = calloc(files.gl_pathc, sizeof *all);
+  size_t count = 0;
+  for (size_t i = 0; all != NULL && i < files.gl_pathc; i++) count += read_process(files.gl_pathv[i], &all[count]);
+  globfree(&files);
+  size_t found = gather_children(all, count, 0, self.pid);
+  for (size_t i = 0; i < found; i++) {
+    size_t before = found;
+    found = gather_children(all, count, found, all[i].pid);
+    all[i].has_children = found > before;
+  }
+  return found;
+}
+
+size_t processes_signal(int signal) {
+  struct process *processes;
+  size_t count = processes_list(&processes), signalled = 0;
+  for (size_t i = 0; i < count; i++) signalled += kill(processes[i].pid, signal) == 0;
+  free(processes);
+  return signalled;
+}
+
+void processes_kill(void) {
+  for (int round = 0; round < MOST_KILL_ROUNDS && processes_signal(SIGKILL) > 0; round++)
+    clock_sleep(10 * MILLISECOND_NS);
+}
