@@ -16,7 +16,7 @@ static const char help[] =
     "Each gets RANK, LOCAL_RANK, WORLD_SIZE, LOCAL_WORLD_SIZE, NCCL_COMM_ID and TUTTI_SECRET, so it can\n"
     "call tuttiCommInitFromEnv, or ncclGetUniqueId on every rank and then ncclCommInitRank.\n"
     "Signals are passed on. When a rank fails the others are stopped, and its status is the exit status.\n"
-    "With --fake-gpus and no -n there is one rank, which under mpirun or srun keeps its place in that job.\n"
+    "With --fake-gpus and no -n, PROGRAM runs once and gets none of these, so it can be or join any launcher.\n"
     "\n"
     "  -n, --ranks N      how many ranks to start\n"
     "      --fake-gpus N  give each process N CUDA devices in host memory; they run no kernels\n"
@@ -55,7 +55,7 @@ int command_run(int argc, char **argv) {
   }
   if (job.ranks == 0 && job.fake_gpus == 0) return usage_error("say how many ranks to start, as in -n 4");
   struct launch outer;
-  if (job.ranks == 0 && (launch_read(&outer) != STATUS_OK || outer.launcher == NULL)) job.ranks = 1;
+  if (job.ranks == 0 && launch_read(&outer) == STATUS_OK && outer.launcher == NULL) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
   if (optind == argc) return usage_error("name the program to run");
   job.command = argv + optind;
   return launch_local_job(&job);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/arithmetic.h"
+#include "base/launcher.h"
 #include "base/settings.h"
 #include "cli/command.h"
 #include "cuda/driver_api.h"
@@ -38,7 +39,8 @@ bool workspace_load_cuda(const char *advice) {
 static int local_rank(void) {
   static const char *const names[] = {"LOCAL_RANK",      "RANK",          "OMPI_COMM_WORLD_LOCAL_RANK",
                                       "MPI_LOCALRANKID", "SLURM_LOCALID", "PMI_RANK"};
-  for (size_t i = 0; i < COUNT_OF(names); i++) {
+  // The first two may be those of a `tutti run` around the launcher.
+  for (size_t i = launch_is_sole_rank() ? 2 : 0; i < COUNT_OF(names); i++) {
     const char *text = getenv(names[i]);
     long long rank;
     if (text != NULL && parse_integer(text, 10, &rank) && rank >= 0 && rank <= INT_MAX) return (int)rank;

@@ -5,10 +5,11 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
+#include "base/launcher.h"
 #include "base/settings.h"
 
 // clang-format off
-static const char *const plugin_names[] = {"NCCL_TUNER_CONFIG_FILE", "TUTTI_TUNER_MODEL"};
+static const char *const plugin_names[] = {"NCCL_TUNER_CONFIG_FILE", "TUTTI_TUNER_MODEL", "TUTTI_FAKE_GPUS", "TUTTI_FAKE_GPUS_STRICT", LAUNCH_SOLE_RANK};
 
 // Build systems and container images set the first five, and PyTorch reads the others.
 static const char *const foreign_names[] = {

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/address.h"
 #include "base/conf_file.h"
 #include "base/log.h"
 #include "cli/doctor/names.h"
@@ -23,6 +24,8 @@ static enum status check_filter(enum setting setting, enum filter_kind kind) {
 static enum status check(enum setting setting) {
   if (setting_traits[setting].kind == SETTING_IS_INTEGER) return setting_integer(setting, &(int){0});
   if (setting_traits[setting].kind == SETTING_IS_SECONDS) return setting_duration(setting, &(int64_t){0});
+  if (setting == SETTING_NCCL_SOCKET_FAMILY && address_wanted_family() == AF_UNSPEC)
+    return FAIL(STATUS_USAGE, "%s is neither AF_INET nor AF_INET6", QUOTE(NCCL_SOCKET_FAMILY));
   if (setting == SETTING_NCCL_ALGO) return check_filter(setting, FILTER_ALGORITHMS);
   return setting == SETTING_NCCL_PROTO ? check_filter(setting, FILTER_PROTOCOLS) : STATUS_OK;
 }

@@ -252,7 +252,8 @@ static void watch_held(struct client *client, const struct census *census, int64
     client->state = CLIENT_HELD;
     client->request.timeout_ns = NEVER_NS;
   } else if (waited_ns >= client->request.warning_ns && !client->is_warned_of_delay) {
-    reply(client, describe_absent(STATUS_IN_PROGRESS, "init is still waiting", client), NULL);
+    enum status status = describe_absent(STATUS_IN_PROGRESS, "init is still waiting", client);
+    reply(client, FAIL(status, "%s" GROUPED_INIT_HINT, status_message()), NULL);
     client->is_warned_of_delay = true;
   } else if (census->is_every_job_rank && !census->is_one_communicator && !client->is_warned_of_mismatch &&
              now_ns - census->latest_ns >= MISMATCH_WARNING_NS) {

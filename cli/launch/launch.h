@@ -7,7 +7,7 @@
 enum { MAX_LOCAL_RANKS = 4096 };
 
 struct local_job {
-  int ranks;             // 0 for one process that keeps the place that another launcher has given it
+  int ranks;             // 0 for one process that is told of no job
   char *const *command;  // or, if that is NULL, a function that returns the exit status
   int (*function)(const void *argument);
   const void *argument;

@@ -72,8 +72,7 @@ enum status config_read(const ncclConfig_t *config, struct comm_config *out) {
     if (own.version >= NCCL_VERSION(2, 27, 0) && own.commName != NULL)
       snprintf(out->name, sizeof out->name, "%s", own.commName);
   }
-  int blocking;
-  TRY(setting_integer(SETTING_NCCL_COMM_BLOCKING, &blocking));
+  int blocking = setting_nccl_integer(SETTING_NCCL_COMM_BLOCKING);
   if (blocking >= 0) out->is_non_blocking = blocking == 0;
   return STATUS_OK;
 }

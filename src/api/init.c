@@ -79,8 +79,7 @@ static enum status make_private_id(struct job_id *id, ncclUniqueId *out) {
 static enum status check_devices(int ndev, const int *devlist) {
   if (ndev < 1 || ndev > MAX_RANKS)
     return FAIL(STATUS_ARGUMENT, "ndev is %d, and must be from 1 to %d", ndev, MAX_RANKS);
-  int may_repeat;
-  TRY(setting_integer(SETTING_NCCL_MULTI_RANK_GPU_ENABLE, &may_repeat));
+  int may_repeat = setting_nccl_integer(SETTING_NCCL_MULTI_RANK_GPU_ENABLE);
   for (int i = 0; devlist != NULL && i < ndev; i++) {
     if (devlist[i] < 0) return FAIL(STATUS_ARGUMENT, "devlist[%d] is %d, and must not be negative", i, devlist[i]);
     for (int earlier = 0; earlier < i && !may_repeat; earlier++) {

@@ -3,8 +3,10 @@
 #include <netdb.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/settings.h"
 
 union address address_from(const struct sockaddr *address) {
@@ -39,12 +41,13 @@ bool address_same_network(const union address *a, const union address *b, const 
   return a->v6.sin6_scope_id == b->v6.sin6_scope_id;
 }
 
-enum status address_wanted_family(int *out) {
+int address_wanted_family(void) {
   const char *text = setting_text(SETTING_NCCL_SOCKET_FAMILY);
-  *out = text == NULL ? AF_UNSPEC : strcmp(text, "AF_INET") == 0 ? AF_INET : AF_INET6;
-  if (*out == AF_INET6 && strcmp(text, "AF_INET6") != 0)
-    return FAIL(STATUS_USAGE, "%s is neither AF_INET nor AF_INET6", QUOTE(NCCL_SOCKET_FAMILY));
-  return STATUS_OK;
+  if (text == NULL) return AF_UNSPEC;
+  int family = strcmp(text, "AF_INET") == 0 ? AF_INET : strcmp(text, "AF_INET6") == 0 ? AF_INET6 : AF_UNSPEC;
+  if (family == AF_UNSPEC)
+    NOTICE("%s is neither AF_INET nor AF_INET6; as in NCCL, it is ignored", QUOTE(NCCL_SOCKET_FAMILY));
+  return family;
 }
 
 struct endpoint {
@@ -66,12 +69,24 @@ static bool split(const char *text, struct endpoint *out) {
 
 bool address_is_well_formed(const char *text) { return split(text, &(struct endpoint){0}); }
 
+// NCCL takes the first entry of a list, and the digits with which its port begins. A missing port is -1, and only the
+// low 16 bits count.
+bool address_read_as_nccl_does(const char *text, char *out, size_t size) {
+  text += strspn(text, ",");
+  size_t length = text[0] == '[' ? strcspn(text, "]") + 1 : strcspn(text, ":,");
+  if (length > strlen(text)) return false;
+  const char *port = text + length;
+  bool has_port = text[0] == '[' || (port[0] == ':' && strcspn(port + 1, ":,") > 0);
+  long number = !has_port ? -1 : port[0] != '\0' ? strtol(port + 1, NULL, 10) : 0;
+  snprintf(out, size, "%.*s:%u", (int)length, text, (uint16_t)number);
+  return address_is_well_formed(out);
+}
+
 enum status address_parse(const char *text, union address *out) {
   struct endpoint endpoint;
-  int family;
+  int family = address_wanted_family();
   if (!split(text, &endpoint))
     return FAIL(STATUS_ARGUMENT, "expected ipv4:port, hostname:port or [ipv6]:port, with a port from 1 to 65535");
-  TRY(address_wanted_family(&family));
   struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_family = endpoint.is_bracketed ? AF_INET6 : AF_UNSPEC};
   struct addrinfo *found;
   int error = getaddrinfo(endpoint.host, NULL, &hints, &found);

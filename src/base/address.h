@@ -23,8 +23,11 @@ MUST_USE enum status address_parse(const char *text, union address *out);
 // Whether the text has one of those forms, whatever its name resolves to.
 bool address_is_well_formed(const char *text);
 
-// From NCCL_SOCKET_FAMILY; AF_UNSPEC for either.
-MUST_USE enum status address_wanted_family(int *out);
+// From NCCL_SOCKET_FAMILY; AF_UNSPEC for either. A malformed value gets a warning, and is ignored.
+int address_wanted_family(void);
+
+// Writes the `host:port` that NCCL makes of a malformed NCCL_COMM_ID, or returns false if it makes none that can work.
+bool address_read_as_nccl_does(const char *text, char *out, size_t size);
 
 // Leaves out a port of 0.
 struct address_text address_format(const union address *address);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
+#include "base/log.h"
 #include "base/settings.h"
 
 static bool is_usable(const struct ifaddrs *one, int wanted) {
@@ -16,8 +17,7 @@ static bool is_usable(const struct ifaddrs *one, int wanted) {
 
 enum status interfaces_list(struct interfaces *out) {
   *out = (struct interfaces){0};
-  int wanted;
-  TRY(address_wanted_family(&wanted));
+  int wanted = address_wanted_family();
   struct ifaddrs *all;
   if (getifaddrs(&all) != 0) return FAIL_ERRNO("cannot list the network interfaces");
   size_t entries = 1;
@@ -78,6 +78,23 @@ static struct interfaces_text describe(const struct interfaces *all) {
   return out;
 }
 
+// NCCL ignores a filter of one character, and lets one without names allow everything. Here one letter that begins an
+// interface's name is still a prefix.
+static const char *read_filter(const struct interfaces *all) {
+  const char *filter = setting_text(SETTING_NCCL_SOCKET_IFNAME);
+  if (filter == NULL || apply(&(struct rule){.filter = filter}, all, NULL, &(struct interface){0})) return filter;
+  if (strlen(filter) == 1) {
+    NOTICE("%s is too short for a name; as in NCCL, it is ignored", QUOTE(NCCL_SOCKET_IFNAME));
+    return NULL;
+  }
+  for (const char *entry = filter + (filter[0] == '='); *entry != '\0'; entry += strcspn(entry, ",")) {
+    entry += strspn(entry, ",");
+    if (*entry != '\0' && *entry != ':') return filter;
+  }
+  NOTICE("%s names no interface; as in NCCL, it allows them all", QUOTE(NCCL_SOCKET_IFNAME));
+  return "^";
+}
+
 // The interface carries data as well, so the order is that of NCCL's socket transport and not of its bootstrap.
 enum status interfaces_choose(const struct interfaces *all, const union address *root, struct interface *out) {
   static const struct rule local = {"^", ROOTS_SUBNET, "the root is on loopback"};
@@ -89,7 +106,7 @@ enum status interfaces_choose(const struct interfaces *all, const union address 
       {"docker", ANY_ADDRESS, "there is nothing better than docker's bridge"},
       {"lo", ANY_ADDRESS, "there is nothing better than loopback"},
       {"virbr", ANY_ADDRESS, "there is nothing else"}};
-  const char *filter = setting_text(SETTING_NCCL_SOCKET_IFNAME);
+  const char *filter = read_filter(all);
   const struct rule named[] = {{filter, ROOTS_SUBNET, "NCCL_SOCKET_IFNAME allows it, and it is on the root's subnet"},
                                {filter, ROUTABLE, "it is the first that NCCL_SOCKET_IFNAME allows"},
                                {filter, ANY_ADDRESS, "NCCL_SOCKET_IFNAME allows only link-local addresses"}};
@@ -97,7 +114,7 @@ enum status interfaces_choose(const struct interfaces *all, const union address 
   for (size_t i = 0; i < (filter != NULL ? COUNT_OF(named) : COUNT_OF(defaults)); i++) {
     if (apply(filter != NULL ? &named[i] : &defaults[i], all, root, out)) return STATUS_OK;
   }
-  const char *family = setting_text(SETTING_NCCL_SOCKET_FAMILY);
+  const char *family = address_wanted_family() != AF_UNSPEC ? setting_text(SETTING_NCCL_SOCKET_FAMILY) : NULL;
   if (filter != NULL) {
     return FAIL(STATUS_USAGE, "%s matches no running interface%s%s (found: %s)", QUOTE(NCCL_SOCKET_IFNAME),
                 family != NULL ? " with NCCL_SOCKET_FAMILY=" : "", family != NULL ? family : "", describe(all).text);
@@ -120,6 +137,12 @@ static bool spells_loopback(const char *text) {
 }
 
 enum status interface_resolve_root(const char *text, const char *origin, union address *out, bool *is_own_name) {
+  char repaired[300];
+  if (strcmp(origin, "NCCL_COMM_ID") == 0 && !address_is_well_formed(text) &&
+      address_read_as_nccl_does(text, repaired, sizeof repaired)) {
+    NOTICE("%s is not host:port; as in NCCL, it counts as %s", setting_quote(origin).text, repaired);
+    text = repaired;
+  }
   enum status status = address_parse(text, out);
   if (status != STATUS_OK) return FAIL(status, "%s: %s", setting_quote(origin).text, status_message());
   *is_own_name = address_is_loopback(out) && !spells_loopback(text);

@@ -60,10 +60,13 @@ static const struct launcher *find_launcher(const struct launcher *first) {
   return first < launchers + COUNT_OF(launchers) ? first : NULL;
 }
 
-static const struct launcher *find_innermost(void) {
+bool launch_is_sole_rank(void) {
   const char *ranks = variable("WORLD_SIZE");
-  bool may_be_outer = variable(LAUNCH_SOLE_RANK) != NULL && ranks != NULL && strcmp(ranks, "1") == 0;
-  const struct launcher *inner = may_be_outer ? find_launcher(launchers + 1) : NULL;
+  return variable(LAUNCH_SOLE_RANK) != NULL && ranks != NULL && strcmp(ranks, "1") == 0;
+}
+
+static const struct launcher *find_innermost(void) {
+  const struct launcher *inner = launch_is_sole_rank() ? find_launcher(launchers + 1) : NULL;
   return inner != NULL ? inner : find_launcher(launchers);
 }
 

@@ -14,6 +14,7 @@ struct launch {
 // Set by `tutti run` with one rank, when no other launcher is around it. Its RANK and WORLD_SIZE then give way to a
 // launcher that the rank starts, such as mpirun.
 #define LAUNCH_SOLE_RANK "TUTTI_RUN_SOLE_RANK"
+bool launch_is_sole_rank(void);
 
 // Fails if the variables are malformed or incomplete.
 MUST_USE enum status launch_read(struct launch *out);

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/conf_file.h"
+#include "base/log.h"
 
 #define TEXT_TRAITS(setting) {.name = #setting},
 #define INTEGER_TRAITS(setting, fallback, least, most) {#setting, SETTING_IS_INTEGER, fallback, least, most},
@@ -32,16 +33,44 @@ bool parse_integer(const char *text, int base, long long *out) {
   return errno == 0 && end != text && end[strspn(end, " \t\r\n")] == '\0';
 }
 
+static bool is_in_range(const struct setting_traits *traits, long long value) {
+  return value >= traits->least && value <= traits->most;
+}
+
 enum status setting_integer(enum setting setting, int *out) {
   const struct setting_traits *traits = &setting_traits[setting];
   const char *text = setting_text(setting);
   long long value = traits->fallback;
-  if (text != NULL && (!parse_integer(text, 0, &value) || value < traits->least || value > traits->most)) {
+  if (text != NULL && (!parse_integer(text, 0, &value) || (!is_in_range(traits, value) && value != traits->fallback))) {
     return FAIL(STATUS_USAGE, "%s is not a whole number from %d to %d", setting_quote(traits->name).text,
-                traits->least > 0 ? traits->least : 0, traits->most);
+                traits->least, traits->most);
   }
   *out = (int)value;
   return STATUS_OK;
+}
+
+// NCCL takes the number with which the text begins, so a word counts as 0, and it ignores one that overflows.
+static int read_as_nccl_does(enum setting setting) {
+  const struct setting_traits *traits = &setting_traits[setting];
+  errno = 0;
+  long long value = strtoll(setting_text(setting), NULL, 0);
+  if (errno != 0 || value == traits->fallback) return traits->fallback;
+  if (is_in_range(traits, value)) return (int)value;
+  if (value > INT_MAX && traits->most == INT_MAX) return INT_MAX;
+  bool counts_as_one = setting == SETTING_NCCL_MAX_NCHANNELS || setting == SETTING_NCCL_MULTI_RANK_GPU_ENABLE;
+  return counts_as_one ? 1 : traits->fallback;
+}
+
+int setting_nccl_integer(enum setting setting) {
+  int value;
+  if (setting_integer(setting, &value) == STATUS_OK) return value;
+  value = read_as_nccl_does(setting);
+  if (value < 0) {
+    NOTICE("%s; as in NCCL, it is ignored", status_message());
+  } else {
+    NOTICE("%s; as in NCCL, it counts as %d", status_message(), value);
+  }
+  return value;
 }
 
 // Not strtod, which follows the program's locale.

@@ -18,8 +18,8 @@
   TEXT(TUTTI_TRACE)                             \
   TEXT(NCCL_ALGO)                               \
   TEXT(NCCL_PROTO)                              \
-  INTEGER(NCCL_MIN_NCHANNELS, 0, -2, INT_MAX)   \
-  INTEGER(NCCL_MAX_NCHANNELS, 0, -2, INT_MAX)   \
+  INTEGER(NCCL_MIN_NCHANNELS, -2, 0, INT_MAX)   \
+  INTEGER(NCCL_MAX_NCHANNELS, -2, 1, INT_MAX)   \
   INTEGER(NCCL_MIN_CTAS, 0, 0, INT_MAX)         \
   INTEGER(NCCL_MAX_CTAS, 0, 0, INT_MAX)         \
   TEXT(NCCL_COMM_ID)                            \
@@ -67,6 +67,9 @@ struct setting_quote setting_quote(const char *name);
 // The default if unset. A malformed value is an error that names the setting.
 MUST_USE enum status setting_integer(enum setting setting, int *out);
 MUST_USE enum status setting_duration(enum setting setting, int64_t *out_ns);
+
+// For NCCL's own integer settings. A malformed value gets a warning, and is read as NCCL reads it.
+int setting_nccl_integer(enum setting setting);
 
 // Parses all of `text` as an integer in `base` (0 for C's rules), blanks around it allowed.
 bool parse_integer(const char *text, int base, long long *out);

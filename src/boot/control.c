@@ -6,6 +6,7 @@
 #include "base/socket.h"
 #include "boot/connection.h"
 #include "boot/inquiry.h"
+#include "boot/wait_chain.h"
 
 // Ranks usually leave together, and then no repair is needed.
 #define REPAIR_DELAY_NS (10 * MILLISECOND_NS)
@@ -98,6 +99,8 @@ static bool received(struct recipient *recipient, struct connection *connection,
   if (is_root) return false;
   if (kind == MESSAGE_INQUIRY) return inquiry_answer(member, connection, data, bytes);
   if (kind == MESSAGE_REPORT) return inquiry_take_report(member, peer, data, bytes);
+  if (kind == MESSAGE_PROBE) return wait_chain_take_probe(member, peer, data, bytes);
+  if (kind == MESSAGE_PROBE_ANSWER) return wait_chain_take_answer(data, bytes);
   if (kind == MESSAGE_GOODBYE && bytes == sizeof(struct goodbye)) {
     struct goodbye goodbye;
     memcpy(&goodbye, data, sizeof goodbye);

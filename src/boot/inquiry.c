@@ -35,20 +35,6 @@ bool inquiry_poll(struct member *member, int rank, uint64_t number, struct answe
   return is_answered;
 }
 
-void inquiry_forget(struct member *member) {
-  service_lock();
-  for (struct testimony *testimony = member->testimonies; testimony != NULL; testimony = testimony->next) {
-    testimony->is_answered = false;
-  }
-  service_unlock();
-}
-
-void inquiry_publish(struct member *member, const struct wait_state *waiting) {
-  service_lock();
-  member->waiting = *waiting;
-  service_unlock();
-}
-
 static uint64_t lanes_in_transit(const struct member *member, int peer) {
   uint64_t lanes = 0;
   for (int lane = 0; lane < LANES; lane++) {
@@ -62,7 +48,7 @@ static uint64_t lanes_in_transit(const struct member *member, int peer) {
 
 bool inquiry_answer(struct member *member, struct connection *connection, const void *data, size_t bytes) {
   struct report report = {
-      .latest = journal_latest(&member->journal), .is_revoked = member->is_revoked, .waiting = member->waiting};
+      .latest = journal_latest(&member->journal), .is_revoked = member->is_revoked};
   if (bytes != sizeof report.number) return false;
   memcpy(&report.number, data, bytes);
   report.is_known = journal_find(&member->journal, report.number, &report.signature);
@@ -76,11 +62,6 @@ bool inquiry_take_report(struct member *member, int rank, const void *data, size
   struct answer answer;
   if (bytes != sizeof answer) return false;
   memcpy(&answer, data, bytes);
-  const struct wait_state *waiting = &answer.report.waiting;
-  if (waiting->awaited < -1 || waiting->awaited >= member->ranks || waiting->collective >= COLLECTIVES ||
-      waiting->collective == TUNED_COLLECTIVES) {
-    return false;
-  }
   struct testimony *testimony = testimony_of(member, rank);
   if (testimony == NULL) return true;
   testimony->answer = answer;

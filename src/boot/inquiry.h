@@ -1,16 +1,10 @@
-// Asking other ranks what they have called and what they wait for. Their service threads answer, so this works while
+// Asking other ranks what they have called. Their service threads answer, so this works while
 // they compute or sleep, though not while they are stopped.
 #pragma once
 #include "boot/member.h"
 
 // Never waits. Returns true with the rank's latest answer, if it has given one since the last call, and asks again.
 bool inquiry_poll(struct member *member, int rank, uint64_t number, struct answer *out);
-
-// Drops answers that have not been collected, since they will soon be out of date.
-void inquiry_forget(struct member *member);
-
-// What this rank tells those who ask.
-void inquiry_publish(struct member *member, const struct wait_state *waiting);
 
 // Fails if a rank that has left made a call that differs from this rank's.
 MUST_USE enum status inquiry_check_goodbyes(struct member *member);

@@ -162,7 +162,7 @@ static void warn_of_slow_init(struct member *member, int peer) {
   member->warning_ns = NEVER_NS;
   NOTICE("rank %d has waited %g s in making a communicator for %s", member->rank,
          clock_seconds(member->timeouts.warning_ns),
-         peer >= 0 ? member_name_locked(member, peer).text : "the root, which answers when every rank has come");
+         peer >= 0 ? member_name_locked(member, peer).text : "the root, which answers when every rank has come" GROUPED_INIT_HINT);
 }
 
 enum status member_await(struct member *member, int peer) {
@@ -225,6 +225,7 @@ enum status member_create(struct member_timeouts timeouts, struct member **out) 
   member->deadline_ns = clock_now_ns() + timeouts.init_ns;
   member->warning_ns = clock_now_ns() + timeouts.warning_ns;
   member->waiting.awaited = member->uplink = -1;
+  member_note_thread(member);
   pthread_condattr_t attributes;
   pthread_condattr_init(&attributes);
   pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);

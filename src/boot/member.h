@@ -39,6 +39,17 @@ struct testimony {
   struct goodbye goodbye;  // zeroed while the rank is there
 };
 
+// What a stuck rank waits for.
+struct wait_state {
+  int awaited;  // -1 if the rank is not stuck
+  enum collective collective;
+  uint64_t number;
+  struct signature signature;
+  bool is_exclusive;  // see boot/wait_chain.h
+  bool is_only_op;    // that its engine is running
+  int64_t polled_ns;  // it has polled its links since then
+};
+
 struct member_timeouts {
   int64_t init_ns, host_ns, warning_ns;
 };
@@ -56,6 +67,8 @@ struct member {
   const struct fault *guardian;  // may be NULL; also ends the waits of init. Used by the thread in init alone
   struct journal journal;
   struct wait_state waiting;
+  struct wait_probe chain;  // the fullest answer to its latest probe
+  _Atomic uint64_t thread;  // the program's thread that made it or last made a call; needs no lock
   struct fabric *fabric;                  // borrowed; NULL until attached
   bool is_revoked, is_aborted, has_left;  // aborting revokes too
 
@@ -66,7 +79,13 @@ struct member {
   pthread_cond_t changed;
 };
 
+#define GROUPED_INIT_HINT "; a thread that makes several ranks must do so in one group"
+
 static inline int from_root(int index) { return -1 - index; }
+
+static inline void member_note_thread(struct member *member) {
+  atomic_store_explicit(&member->thread, (uint64_t)pthread_self(), memory_order_relaxed);
+}
 
 // The member is not reachable until member_enroll.
 MUST_USE enum status member_create(struct member_timeouts timeouts, struct member **out);

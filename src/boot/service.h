@@ -58,6 +58,7 @@ MUST_USE enum status service_enroll(struct recipient *recipient);
 void service_withdraw(struct recipient *recipient);
 
 struct recipient *service_find(uint64_t token);
+struct recipient *service_recipients(void);  // the first of the list
 uint64_t service_locality(void);
 
 // A link-local address names an interface by a number that means something only on its own machine. This gives the

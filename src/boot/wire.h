@@ -10,7 +10,7 @@
 #include "base/signature.h"
 
 #define WIRE_MAGIC UINT32_C(0x49545554)
-enum { WIRE_VERSION = 1 };  // covers shared memory, schedules and the cost model too
+enum { WIRE_VERSION = 2 };  // covers shared memory, schedules and the cost model too
 
 // Where to find a recipient.
 struct contact {
@@ -53,6 +53,9 @@ enum message_kind {
   MESSAGE_INQUIRY,   // the number of a collective
   MESSAGE_REPORT,    // struct report
   MESSAGE_CHECK_IN,  // struct check_in; the root answers with mail that holds the parent's contact
+  MESSAGE_PROBE,     // struct wait_probe
+  MESSAGE_PROBE_ANSWER,  // the same, on its way back
+  MESSAGE_KINDS,
 };
 
 struct message_header {
@@ -75,20 +78,37 @@ struct fault_report {
   char text[MESSAGE_BYTES];
 };
 
-// What a stuck rank waits for.
-struct wait_state {
-  int32_t awaited;  // -1 if the rank is not stuck
-  uint32_t collective;
-  uint64_t number;
-  struct signature signature;
+// One process that a probe has passed. The tokens are those of members there.
+struct probe_hop {
+  uint64_t entry;   // at which it arrived
+  uint64_t waiter;  // whose wait it followed, or 0
+  int32_t sender;   // the rank, in the entry's communicator, from which it came
+  uint32_t reserved;
 };
+enum { PROBE_PATH_HOPS = 8 };
+
+// See boot/wait_chain.h.
+struct wait_probe {
+  uint64_t origin;           // the token of the member that sent it,
+  int64_t sent_ns;           // and when, by that member's clock
+  uint64_t process, thread;  // of the last rank on its way,
+  uint32_t collective;       // and what that rank has called
+  int32_t origin_rank;
+  uint32_t hops, path_length;
+  uint16_t seeks_proof;
+  uint16_t has_crossed;   // from one communicator to another
+  uint16_t is_cut_short;  // the text and the path have stopped growing
+  uint16_t is_complete;
+  struct probe_hop path[PROBE_PATH_HOPS];
+  char text[MESSAGE_BYTES - 128];
+};
+_Static_assert(sizeof(struct wait_probe) == 1144, "wire format");
 
 struct report {
   uint64_t number;  // as asked
   uint64_t latest;
   uint64_t is_known, is_revoked;
   struct signature signature;  // of that call, if known
-  struct wait_state waiting;
 };
 
 struct check_in {

@@ -56,6 +56,7 @@ void backlog_add(struct task *task) {
 
 static void leave_stream(struct task *task, enum status status) {
   task->backlog->tasks--;
+  free(task->snapshot);
   if (task->op.window != NULL) ferry_release(&task->ferry);
   struct turn *first = task->stream != NULL ? stream_remove(task->stream, &task->turn, status, &task->ran) : NULL;
   for (struct turn *turn = first; turn != NULL && turn->ticket == first->ticket; turn = turn->next)

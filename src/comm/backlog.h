@@ -12,6 +12,7 @@ struct task {
   struct backlog *backlog;
   struct task *next_in_queue;
   struct task *next;  // among the ready, the starting, the running, the done or the spare
+  void *snapshot;     // owned; the input, if that had to be copied, or NULL
   tuttiCallInfo_t ran;
   struct ferry ferry;  // if the op has a window
   struct op op;

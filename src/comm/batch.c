@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "comm/enqueue.h"
+#include "comm/overlap.h"
 #include "comm/run.h"
 #include "engine/wait.h"
 
@@ -21,6 +22,8 @@ struct party {
 struct batch {
   size_t count, capacity;
   struct item *items;
+  struct access *accesses;  // room for overlaps_resolve
+  bool has_overlaps;
   struct party *parties;    // those still running come first,
   struct engine **engines;  // and these are theirs
   size_t running;
@@ -42,12 +45,14 @@ enum status batch_add(struct batch **owner, const struct call *call) {
   if (batch->count == batch->capacity) {
     size_t capacity = 2 * batch->capacity + 4;
     if (!grow(&batch->items, capacity, sizeof *batch->items) ||
+        !grow(&batch->accesses, ACCESSES_PER_ITEM * capacity, sizeof *batch->accesses) ||
         !grow(&batch->parties, capacity, sizeof *batch->parties) ||
         !grow(&batch->engines, capacity, sizeof(struct engine *))) {
       return FAIL_NO_MEMORY("a group");
     }
     batch->capacity = capacity;
   }
+  batch->items[batch->count].snapshot = NULL;
   batch->items[batch->count++].call = *call;
   return STATUS_OK;
 }
@@ -63,6 +68,7 @@ void batch_clear(struct batch *batch) {
 void batch_destroy(struct batch *batch) {
   if (batch == NULL) return;
   free(batch->items);
+  free(batch->accesses);
   free(batch->parties);
   free(batch->engines);
   free(batch);
@@ -179,12 +185,13 @@ static bool must_queue(const struct batch *batch) {
   for (const struct item *item = batch->items; item < batch->items + batch->count; item++) {
     if (enqueue_is_needed(item->comm, &item->call)) return true;
   }
-  return false;
+  return batch->has_overlaps;
 }
 
 static enum status queue(struct batch *batch) {
-  cudaStream_t awaited;
-  enum status status = enqueue_items(batch->items, batch->count, &awaited);
+  cudaStream_t awaited = NULL;
+  enum status status = batch->has_overlaps ? enqueue_phases(batch->items, batch->count, &awaited)
+                                           : enqueue_items(batch->items, batch->count, &awaited);
   batch_clear(batch);
   return enqueue_await(awaited, status);
 }
@@ -193,6 +200,7 @@ enum status batch_run(struct batch **owner, bool may_detach) {
   struct batch *batch = *owner;
   if (batch_is_empty(batch)) return STATUS_OK;
   enum status status = prepare(batch, &(float){0});
+  if (status == STATUS_OK) status = overlaps_resolve(batch->items, batch->count, batch->accesses, &batch->has_overlaps);
   if (status == STATUS_OK && must_queue(batch)) return queue(batch);
   if (status == STATUS_OK) {
     for (size_t i = 0; i < batch->running; i++) may_detach &= batch->parties[i].comm->config.is_non_blocking;

@@ -1,7 +1,10 @@
 #include "comm/enqueue.h"
 
+#include <stdlib.h>
+
 #include "base/lock.h"
 #include "comm/progress.h"
+#include "comm/run.h"
 
 static bool crosses(const struct item *item) { return item->call.ordering == ORDERED_BY_CUDA_STREAM; }
 
@@ -54,6 +57,8 @@ static enum status add_tasks(struct item *items, size_t count, cudaStream_t awai
   while (made < count && (status = make_task(&items[made], awaited, latest_ticket)) == STATUS_OK) made++;
   for (struct item *item = items; item < items + made; item++) {
     if (status == STATUS_OK) {
+      item->task->snapshot = item->snapshot;
+      item->snapshot = NULL;
       backlog_add(item->task);
       progress_notify(item->comm->backlog);
     } else {
@@ -65,7 +70,6 @@ static enum status add_tasks(struct item *items, size_t count, cudaStream_t awai
 }
 
 enum status enqueue_items(struct item *items, size_t count, cudaStream_t *awaited) {
-  *awaited = NULL;
   for (size_t i = 0; i < count && *awaited == NULL; i++) {
     if (items[i].call.ordering == ORDERED_BY_CALLER) TRY(stream_create(awaited));
   }
@@ -75,6 +79,55 @@ enum status enqueue_items(struct item *items, size_t count, cudaStream_t *awaite
   TRY(add_tasks(items, count, *awaited));
   enum status status = convoy_launch(convoy);
   for (size_t i = 0; i < count && status != STATUS_OK; i++) comm_fail_by_cuda(items[i].comm, status);
+  return status;
+}
+
+// The snapshot is taken by a transfer from the rank to itself, which whatever orders the send orders too.
+static enum status prepare_snapshot(struct item *send, struct item *copy) {
+  send->snapshot = malloc(send->op.plan.bytes);
+  if (send->snapshot == NULL) return FAIL_NO_MEMORY("a copy of a buffer that the group both sends and receives into");
+  copy->comm = send->comm;
+  copy->snapshot = NULL;
+  copy->call = send->call;
+  copy->call.collective = COLLECTIVE_RECV;
+  copy->call.root = send->comm->rank;
+  copy->call.output = send->snapshot;
+  copy->call.placement.output = send->call.placement.input = MEMORY_PAGEABLE;
+  send->call.input = send->op.input = send->snapshot;
+  return run_prepare(copy->comm, &copy->call, 0, &copy->op, &(float){0});
+}
+
+// `calls` has room for twice the items. *left counts those of later phases.
+static enum status enqueue_phase(const struct item *items, size_t count, int phase, struct item *calls, size_t *left,
+                                 cudaStream_t *awaited) {
+  size_t call_count = 0, copy_count = 0;
+  for (const struct item *item = items; item < items + count; item++) {
+    if (item->overlap.phase == phase) calls[call_count++] = *item;
+  }
+  *left -= call_count;
+  struct item *copies = calls + call_count;
+  enum status status = STATUS_OK;
+  for (struct item *call = calls; call < copies && status == STATUS_OK; call++) {
+    if (call->overlap.needs_snapshot) status = prepare_snapshot(call, &copies[copy_count++]);
+  }
+  if (status == STATUS_OK && copy_count > 0) status = enqueue_items(copies, copy_count, awaited);
+  bool may_be_copying = status == STATUS_OK;
+  if (status == STATUS_OK) status = enqueue_items(calls, call_count, awaited);
+  // A snapshot that a queued copy may still write is better lost than freed.
+  for (struct item *call = calls; call < copies && !may_be_copying; call++) free(call->snapshot);
+  return status;
+}
+
+enum status enqueue_phases(const struct item *items, size_t count, cudaStream_t *awaited) {
+  struct item *room = reallocarray(NULL, 2 * count, sizeof *room);
+  if (room == NULL) return FAIL_NO_MEMORY("a group");
+  enum status status = STATUS_OK;
+  int phase = 0;
+  for (size_t left = count; left > 0 && status == STATUS_OK; phase++)
+    status = enqueue_phase(items, count, phase, room, &left, awaited);
+  free(room);
+  // The peers have seen some of the calls, and would wait for the rest.
+  for (size_t i = 0; i < count && status != STATUS_OK && phase > 1; i++) member_fail(items[i].comm->member, status);
   return status;
 }
 

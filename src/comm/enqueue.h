@@ -8,8 +8,11 @@ static inline bool enqueue_is_needed(const struct comm *comm, const struct call 
 }
 
 // Queues all the prepared items or none. The caller drives their communicators. If some must be complete on return,
-// *awaited becomes a stream to pass to enqueue_await once the communicators are released.
+// *awaited, which starts as NULL, becomes a stream to pass to enqueue_await once the communicators are released.
 MUST_USE enum status enqueue_items(struct item *items, size_t count, cudaStream_t *awaited);
+
+// The same for items whose buffers overlap, phase by phase.
+MUST_USE enum status enqueue_phases(const struct item *items, size_t count, cudaStream_t *awaited);
 
 // Accepts NULL. A failed `status` is passed on.
 MUST_USE enum status enqueue_await(cudaStream_t awaited, enum status status);

@@ -3,11 +3,25 @@
 #include "comm/comm.h"
 #include "cuda/convoy.h"
 
+// How a call is kept apart from others of its group that use the same memory. See comm/overlap.h.
+struct overlap {
+  int phase;            // it starts when the earlier phases have ended
+  bool needs_snapshot;  // of its input, taken as its phase starts
+
+  // While overlaps are resolved:
+  bool replaces_sent_data;
+  const struct item *awaited;         // the last earlier receive into its input
+  const struct item *doubted;         // the first such receive for which it may not mean to wait
+  const struct item *foreign_writer;  // a later receive into its input, on another communicator
+};
+
 struct item {
   struct call call;
   struct comm *comm;
   bool is_head;              // of its queue
   bool is_absorbed;          // by the other half of a transfer from a rank to itself
+  struct overlap overlap;
+  void *snapshot;            // owned, until the task takes it; set while it is being queued
   struct task *task;         // while it is being queued
   struct crossing crossing;  // the same, if a CUDA stream orders it
   struct op op;

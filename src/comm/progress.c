@@ -277,6 +277,15 @@ bool progress_has_calls(const struct comm *comm) {
   return is_queued;
 }
 
+// A task that has yet to start leads its queue, and waits for its stream.
+bool progress_is_held_by_cuda(const struct comm *comm, const struct op *stuck) {
+  const struct task *own = CONTAINER_OF(stuck, struct task, op);
+  for (const struct task *task = comm->backlog->starting; task != NULL; task = task->next) {
+    if (task->op.window == NULL || task->turn.ticket <= own->turn.ticket) return false;
+  }
+  return stuck->window != NULL;
+}
+
 void progress_await(const struct comm *comm) {
   for (; comm_is_queued(comm); clock_sleep(100 * MICROSECOND_NS)) comm_examine_gpu(comm);
 }

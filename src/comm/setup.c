@@ -23,14 +23,11 @@ struct terms {
 };
 
 // The tighter of two settings; the communicator's own limit applies where the one for CTAs is unset.
-static enum status read_limit(enum setting channels, enum setting ctas, int configured, int (*tighter)(int, int),
-                              int32_t *limit) {
-  int values[2];
-  TRY(setting_integer(channels, &values[0]));
-  TRY(setting_integer(ctas, &values[1]));
+static void read_limit(enum setting channels, enum setting ctas, int configured, int (*tighter)(int, int),
+                       int32_t *limit) {
+  int values[2] = {setting_nccl_integer(channels), setting_nccl_integer(ctas)};
   if (values[1] <= 0) values[1] = configured;
   for (int i = 0; i < 2; i++) *limit = values[i] > 0 ? min_int(tighter(*limit, values[i]), MAX_CHANNELS) : *limit;
-  return STATUS_OK;
 }
 
 static enum status read_filter(enum setting setting, enum filter_kind kind, struct cell_filter *out) {
@@ -43,17 +40,15 @@ static enum status read_filter(enum setting setting, enum filter_kind kind, stru
 enum status setup_read_settings(struct comm *comm, struct own_settings *out) {
   struct preferences *preferences = &out->preferences;
   *preferences = (struct preferences){.fewest_channels = 1, .most_channels = MAX_CHANNELS};
-  int shm_disabled;
   TRY(read_filter(SETTING_NCCL_ALGO, FILTER_ALGORITHMS, &preferences->algorithms));
   TRY(read_filter(SETTING_NCCL_PROTO, FILTER_PROTOCOLS, &preferences->protocols));
-  TRY(read_limit(SETTING_NCCL_MIN_NCHANNELS, SETTING_NCCL_MIN_CTAS, comm->config.fewest_channels, max_int,
-                 &preferences->fewest_channels));
-  TRY(read_limit(SETTING_NCCL_MAX_NCHANNELS, SETTING_NCCL_MAX_CTAS, comm->config.most_channels, min_int,
-                 &preferences->most_channels));
+  read_limit(SETTING_NCCL_MIN_NCHANNELS, SETTING_NCCL_MIN_CTAS, comm->config.fewest_channels, max_int,
+                 &preferences->fewest_channels);
+  read_limit(SETTING_NCCL_MAX_NCHANNELS, SETTING_NCCL_MAX_CTAS, comm->config.most_channels, min_int,
+                 &preferences->most_channels);
   TRY(setting_integer(SETTING_TUTTI_DETERMINISTIC, &preferences->is_deterministic));
-  TRY(setting_integer(SETTING_NCCL_SHM_DISABLE, &shm_disabled));
   TRY(setting_integer(SETTING_TUTTI_CUDA_STAGING_MIB, &out->staging_mib));
-  out->may_share_memory = !shm_disabled;
+  out->may_share_memory = !setting_nccl_integer(SETTING_NCCL_SHM_DISABLE);
   TRY(setting_duration(SETTING_TUTTI_STALL_WARNING, &comm->stall.warning_ns));
   TRY(setting_duration(SETTING_TUTTI_TIMEOUT, &comm->stall.timeout_ns));
   return kernels_choose(&comm->kernels);

@@ -1,10 +1,14 @@
 #include "comm/stall.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/socket.h"
 #include "boot/inquiry.h"
+#include "boot/wait_chain.h"
+#include "comm/progress.h"
 #include "engine/wait.h"
 
 // A rank that leaves because of a failure reports that first, and the report is worth waiting for: longer, if the
@@ -14,7 +18,7 @@
 #define WATCH_NS (20 * MILLISECOND_NS)
 #define INQUIRY_INTERVAL_NS (200 * MILLISECOND_NS)
 #define ANSWER_PATIENCE_NS (300 * MILLISECOND_NS)
-enum { LONGEST_CHAIN = 8, OUTRUNS_TO_BE_SURE = 2 };
+enum { OUTRUNS_TO_BE_SURE = 2 };
 
 struct examination {
   struct comm *comm;
@@ -54,56 +58,43 @@ static bool examine_obstacle(void *context, const struct obstacle *obstacle) {
   return examination->status == STATUS_OK;
 }
 
-static struct wait_state wait_state_of(const struct obstacle *obstacle) {
-  return (struct wait_state){obstacle->rank, obstacle->op->collective, obstacle->op->number, obstacle->op->signature};
+// A TCP peer's data may be on its way, and a send may be waiting for the network and not for the peer.
+static bool awaits_peer_alone(const struct obstacle *obstacle) {
+  return !obstacle->is_remote || (obstacle->events == POLLOUT && socket_awaits_reader(obstacle->fd));
 }
 
-static bool await_report(struct comm *comm, int rank, struct answer *out) {
-  inquiry_forget(comm->member);
-  for (int64_t deadline = clock_now_ns() + ANSWER_PATIENCE_NS; clock_now_ns() < deadline; clock_sleep(MILLISECOND_NS)) {
-    if (inquiry_poll(comm->member, rank, 0, out)) return true;
-    if (fault_check(&comm->member->halted) != STATUS_OK) break;
+// Whether the communicator can start no call of another kind until the stuck one ends. A blocked caller holds it. Calls
+// on CUDA streams run group after group, whatever the streams.
+static bool is_exclusive(const struct comm *comm, const struct op *stuck) {
+  if (comm_is_queued(comm) ? !progress_is_held_by_cuda(comm, stuck) : comm->config.is_non_blocking) return false;
+  for (const struct op *op = comm->engine.running; op != NULL; op = op->next) {
+    if (op->collective != stuck->collective) return false;
   }
-  return false;
+  return true;
 }
 
-#define APPEND(text, ...) snprintf((text) + strlen(text), MESSAGE_BYTES - strlen(text), __VA_ARGS__)
-
-static void append_wait(struct comm *comm, const struct wait_state *waiting, char *text) {
-  struct call_terms terms = signature_read(waiting->signature, waiting->number);
-  terms.collective = waiting->collective;
-  if (collective_is_point_to_point(terms.collective)) terms.root = waiting->awaited;
-  APPEND(text, " in call %" PRIu64 ", %s, for %s", waiting->number, call_describe(&terms).text,
-         member_name(comm->member, waiting->awaited).text);
+static void publish(struct comm *comm, const struct obstacle *obstacle, int64_t stuck_ns, bool inquires) {
+  const struct op *op = obstacle->op;
+  bool may_prove = stuck_ns >= WAIT_CHAIN_PROOF_NS && is_exclusive(comm, op) && awaits_peer_alone(obstacle);
+  wait_chain_publish(comm->member, (struct wait_state){obstacle->rank, op->collective, op->number, op->signature,
+                                                       may_prove, comm->engine.running->next == NULL, comm->stall.examined_ns});
+  comm->stall.examined_ns = clock_now_ns();
+  if (may_prove && inquires && op->collective == COLLECTIVE_SEND) wait_chain_seek_deadlock(comm->member);
 }
 
 // Follows who waits for whom, until someone does not or the chain closes.
-static void describe_chain(struct comm *comm, struct wait_state waiting, int64_t stuck_ns, char text[MESSAGE_BYTES]) {
-  int chain[LONGEST_CHAIN] = {comm->rank};
-  snprintf(text, MESSAGE_BYTES, "rank %d has waited %.1f s", comm->rank, clock_seconds(stuck_ns));
-  for (int length = 1;; length++) {
-    append_wait(comm, &waiting, text);
-    for (int i = 0; i < length; i++) {
-      if (chain[i] != waiting.awaited) continue;
-      APPEND(text,
-             ": these ranks wait for each other in a cycle; put transfers that depend on each other in one group");
-      return;
-    }
-    struct answer answer;
-    if (length == LONGEST_CHAIN) return;
-    chain[length] = waiting.awaited;
-    if (!await_report(comm, waiting.awaited, &answer)) {
-      APPEND(text, ", which does not answer: it is stopped, swamped or cut off");
-      return;
-    }
-    if (answer.report.waiting.awaited < 0) {
-      APPEND(text, ", which is not waiting on this communicator and has started %" PRIu64 " collectives",
-             answer.report.latest);
-      return;
-    }
-    APPEND(text, ", which waits");
-    waiting = answer.report.waiting;
+static void describe_chain(struct comm *comm, int64_t stuck_ns, char text[MESSAGE_BYTES]) {
+  char chain[MESSAGE_BYTES];
+  enum chain_state state;
+  wait_chain_start(comm->member);
+  int64_t deadline_ns = 0;
+  for (size_t known = 0; (state = wait_chain_read(comm->member, chain)) != CHAIN_COMPLETE; clock_sleep(MILLISECOND_NS)) {
+    if (strlen(chain) > known) deadline_ns = clock_now_ns() + ANSWER_PATIENCE_NS;
+    known = strlen(chain);
+    if (clock_now_ns() >= deadline_ns || fault_check(&comm->member->halted) != STATUS_OK) break;
   }
+  snprintf(text, MESSAGE_BYTES, "rank %d has waited %.1f s%s%s", comm->rank, clock_seconds(stuck_ns), chain,
+           state != CHAIN_UNANSWERED ? "" : ", which does not answer: it is stopped, swamped or cut off");
 }
 
 static enum status explain_desertion(struct comm *comm, int rank, int64_t stuck_ns) {
@@ -135,8 +126,7 @@ static enum status examine(struct comm *comm, int64_t stuck_ns) {
   TRY(examination.status);
   watch->outruns += examination.is_outrun;
   if (examination.first.op == NULL) return STATUS_OK;
-  struct wait_state waiting = wait_state_of(&examination.first);
-  inquiry_publish(comm->member, &waiting);
+  publish(comm, &examination.first, stuck_ns, examination.inquires);
 
   if (examination.inquires || examination.deserted.op != NULL) TRY(inquiry_check_goodbyes(comm->member));
   if (examination.deserted.op != NULL) return explain_desertion(comm, examination.deserted.rank, stuck_ns);
@@ -145,7 +135,7 @@ static enum status examine(struct comm *comm, int64_t stuck_ns) {
   bool times_out = is_by_setting || (own_timeout_ns > 0 && stuck_ns >= own_timeout_ns);
   if (!times_out && (watch->has_warned || stuck_ns < watch->warning_ns)) return STATUS_OK;
   char text[MESSAGE_BYTES];
-  describe_chain(comm, waiting, stuck_ns, text);
+  describe_chain(comm, stuck_ns, text);
   if (fault_check(&comm->member->halted) != STATUS_OK) return STATUS_OK;
   if (times_out) return FAIL(STATUS_TIMEOUT, "timed out%s: %s", is_by_setting ? " (TUTTI_TIMEOUT)" : "", text);
   NOTICE("%s", text);
@@ -157,7 +147,7 @@ void stall_examine(void *context, int64_t stuck_ns) {
   struct comm *comm = context;
   struct stall_watch *watch = &comm->stall;
   if (stuck_ns == 0) {
-    if (watch->is_stuck) inquiry_publish(comm->member, &(struct wait_state){.awaited = -1});
+    if (watch->is_stuck) wait_chain_publish(comm->member, (struct wait_state){.awaited = -1});
     watch->is_stuck = false;
     return;
   }

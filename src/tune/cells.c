@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/log.h"
+
 struct word {
   const char *text;
   size_t length;
@@ -60,6 +62,30 @@ static enum status parse_list(struct word list, enum filter_kind kind, cell_set 
   return STATUS_OK;
 }
 
+static int find_collective(struct word name) {
+  int found = 0;
+  while (found < TUNED_COLLECTIVES && !name_matches(name.text, name.length, collective_traits[found].name)) found++;
+  return found;
+}
+
+// Splits `collective:list`, and leaves *name empty for a bare list. NCCL skips empty fields and any after the second.
+static struct word split_entry(struct word entry, struct word *name) {
+  struct word whole = entry, fields[2] = {{entry.text, 0}, {entry.text, 0}};
+  size_t count = 0, colons = 0;
+  for (size_t i = 0; i < entry.length; i++) colons += entry.text[i] == ':';
+  while (count < 2 && entry.length > 0) {
+    fields[count] = take(&entry, ":");
+    count += fields[count].length > 0;
+  }
+  bool has_name = count == 2 || (colons > 0 && find_collective(fields[0]) < TUNED_COLLECTIVES);
+  if (colons > has_name) {
+    NOTICE("'%.*s' has a colon too many; as in NCCL, it counts as '%.*s%s%.*s'", (int)whole.length, whole.text,
+           (int)fields[0].length, fields[0].text, has_name ? ":" : "", (int)fields[1].length, fields[1].text);
+  }
+  *name = has_name ? fields[0] : fields[1];
+  return fields[has_name];
+}
+
 enum status cell_filter_parse(const char *text, enum filter_kind kind, struct cell_filter *out) {
   for (int i = 0; i <= TUNED_COLLECTIVES; i++) out->allowed[i] = ALL_CELLS;
   struct word rest = {text, text != NULL ? strlen(text) : 0};
@@ -67,9 +93,9 @@ enum status cell_filter_parse(const char *text, enum filter_kind kind, struct ce
     struct word entry = take(&rest, ";");
     if (entry.length == 0) continue;
     int first = 0, last = TUNED_COLLECTIVES;
-    if (memchr(entry.text, ':', entry.length) != NULL) {
-      struct word name = take(&entry, ":");
-      while (first < TUNED_COLLECTIVES && !name_matches(name.text, name.length, collective_traits[first].name)) first++;
+    struct word name, list = split_entry(entry, &name);
+    if (name.length > 0) {
+      first = find_collective(name);
       if (first == TUNED_COLLECTIVES) {
         return FAIL(STATUS_USAGE, "'%.*s' is none of Broadcast, Reduce, AllGather, ReduceScatter and AllReduce",
                     (int)name.length, name.text);
@@ -80,7 +106,7 @@ enum status cell_filter_parse(const char *text, enum filter_kind kind, struct ce
                   (int)entry.length, entry.text);
     }
     cell_set cells;
-    TRY(parse_list(take(&entry, ""), kind, &cells));
+    TRY(parse_list(list, kind, &cells));
     for (int i = first; i <= last; i++) out->allowed[i] = cells;
   }
   return STATUS_OK;

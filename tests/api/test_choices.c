@@ -69,10 +69,41 @@ TEST(a_malformed_setting_fails_init_by_name) {
                                          {"NCCL_PROTO=ring", "'ring' is none of LL"},
                                          {"NCCL_ALGO=ring;tree", "only the first entry"},
                                          {"NCCL_ALGO=sendrecv:ring", "'sendrecv'"},
-                                         {"NCCL_MAX_NCHANNELS=two", "NCCL_MAX_NCHANNELS=two"},
+                                         {"TUTTI_DETERMINISTIC=yes", "TUTTI_DETERMINISTIC=yes"},
                                          {"TUTTI_SIMD=mmx", "TUTTI_SIMD=mmx"}};
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
     run_job(&(struct job){2, refused, cases[i][1], .joins_itself = true, .settings = SETTINGS_OF(cases[i][0])});
+  }
+}
+
+// Each row has a setting, the end of its warning, and the start of the line that then says what ran.
+TEST(a_value_that_nccl_tolerates_gets_a_warning_and_nccls_meaning) {
+  static const char *const cases[][3] = {
+      {"NCCL_MIN_NCHANNELS=2x", "it counts as 2", "RING proto LL channel{Lo..Hi}={0..1}"},
+      {"NCCL_MIN_NCHANNELS=-1", "it is ignored", "RING proto LL channel{Lo..Hi}={0..2}"},
+      {"NCCL_MAX_NCHANNELS=0", "it counts as 1", "RING proto LL channel{Lo..Hi}={0..0}"},
+      {"NCCL_MAX_NCHANNELS=two", "it counts as 1", "RING proto LL channel{Lo..Hi}={0..0}"},
+      {"NCCL_MAX_NCHANNELS=99999999999999999999", "it is ignored", "RING proto LL channel{Lo..Hi}={0..2}"},
+      {"NCCL_MAX_CTAS=-1", "it counts as 0", "RING proto LL channel{Lo..Hi}={0..2}"},
+      {"NCCL_SHM_DISABLE=true", "it counts as 0", "RING proto LL "},
+      {"NCCL_SHM_DISABLE=2", "it counts as 0", "RING proto LL "},
+      {"NCCL_SHM_DISABLE=1;", "it counts as 1", "RING proto TCP "},
+      {"NCCL_COMM_BLOCKING=2", "it is ignored", "RING"},
+      {"NCCL_SOCKET_FAMILY=IPv4", "it is ignored", "RING"},
+      {"NCCL_ALGO=tree:", "it counts as 'tree'", "TREE"},
+      {"NCCL_ALGO=:tree", "it counts as 'tree'", "TREE"},
+      {"NCCL_ALGO=allreduce::tree:ring", "it counts as 'allreduce:tree'", "TREE"},
+      {"NCCL_COMM_ID=127.0.0.1", "it counts as 127.0.0.1:65535", "RING"},
+      {"NCCL_COMM_ID=127.0.0.1:29876/tcp,other:1", "it counts as 127.0.0.1:29876", "RING"},
+  };
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+    char warning[80], line[120];
+    const char *least = i == 0 ? "NCCL_MIN_CTAS=1" : "NCCL_MIN_CTAS=3";
+    const char *log = LOG_WITH(TUNING_LOG, "NCCL_ALGO=ring", "NCCL_PROTO=LL", least, cases[i][0]);
+    snprintf(warning, sizeof warning, "; as in NCCL, %s\n", cases[i][1]);
+    snprintf(line, sizeof line, "AllReduce: 1024 Bytes -> Algo %s", cases[i][2]);
+    assert_contains(log, warning);
+    assert_contains(log, line);
   }
 }
 
@@ -145,7 +176,8 @@ int main(void) {
                                      cmocka_unit_test(settings_follow_nccls_grammar),
                                      cmocka_unit_test(a_collective_with_no_candidate_runs_the_default_and_says_so_once),
                                      cmocka_unit_test(a_malformed_setting_fails_init_by_name),
-                                     cmocka_unit_test(all_ranks_follow_rank_0s_settings),
+                                     cmocka_unit_test(a_value_that_nccl_tolerates_gets_a_warning_and_nccls_meaning),
+ cmocka_unit_test(all_ranks_follow_rank_0s_settings),
                                      cmocka_unit_test(the_model_follows_the_size),
                                      cmocka_unit_test(levels_and_subsystems),
                                      cmocka_unit_test(the_log_can_go_to_a_file_per_process)};

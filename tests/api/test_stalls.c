@@ -82,6 +82,103 @@ TEST(a_cycle_of_transfers_is_spelled_out) {
   }
 }
 
+enum { MORE_THAN_LINKS_HOLD = 32 << 20 };
+enum { ALL_SEND, ONE_REDUCES, ONE_RECEIVES_FIRST };
+
+static void send_in_a_cycle(struct rank *self) {
+  char *data = calloc(MORE_THAN_LINKS_HOLD, 1);
+  int next = (self->rank + 1) % self->ranks, variant = self->rank == 0 ? crew_variant : ALL_SEND;
+  CHECK_FAILS(variant == ONE_REDUCES          ? sum_ranks(self->comm, 8)
+              : variant == ONE_RECEIVES_FIRST ? ncclRecv(data, 1, ncclChar, next, self->comm, NULL)
+                                              : ncclSend(data, MORE_THAN_LINKS_HOLD, ncclChar, next, self->comm, NULL),
+              ncclInvalidUsage, "deadlock in a cycle of ");
+  CHECK(strstr(ncclGetLastError(NULL), "between ncclGroupStart and ncclGroupEnd") != NULL);
+  free(data);
+}
+
+TEST(a_cycle_of_blocked_sends_fails_every_rank) {
+  run_crew(&(struct crew){"ab", .body = send_in_a_cycle});
+  run_crew(&(struct crew){"aaaaaabbbbbb", .body = send_in_a_cycle});
+  run_crew(&(struct crew){"aa", send_in_a_cycle, .variant = ONE_REDUCES});
+  run_crew(&(struct crew){"aaa", send_in_a_cycle, .variant = ONE_RECEIVES_FIRST});
+}
+
+static void receive_late(struct rank *self) {
+  char *data = malloc(MORE_THAN_LINKS_HOLD);
+  nap_us(1600000);
+  CHECK_OK(ncclRecv(data, MORE_THAN_LINKS_HOLD, ncclChar, !self->rank, self->comm, NULL));
+  free(data);
+}
+
+// The sends face each other for longer than a proof takes, but the program is free to receive meanwhile.
+static void send_in_the_background(struct rank *self) {
+  char *data = calloc(MORE_THAN_LINKS_HOLD, 1);
+  cudaStream_t stream;
+  CHECK_OK(tuttiStreamCreate(&stream));
+  CHECK_OK(ncclSend(data, MORE_THAN_LINKS_HOLD, ncclChar, !self->rank, self->comm, stream));
+  receive_late(self);
+  CHECK_OK(tuttiStreamSynchronize(stream));
+  CHECK_OK(tuttiStreamDestroy(stream));
+  free(data);
+}
+
+static void send_along_a_chain(struct rank *self) {
+  char *data = calloc(MORE_THAN_LINKS_HOLD, 1);
+  if (self->rank == 2) nap_us(1600000);
+  if (self->rank < 2) CHECK_OK(ncclSend(data, MORE_THAN_LINKS_HOLD, ncclChar, self->rank + 1, self->comm, NULL));
+  if (self->rank > 0) CHECK_OK(ncclRecv(data, MORE_THAN_LINKS_HOLD, ncclChar, self->rank - 1, self->comm, NULL));
+  free(data);
+}
+
+TEST(sends_that_can_still_end_are_no_deadlock) {
+  assert_string_equal(run_crew(&(struct crew){"aa", .body = send_in_the_background}), "");
+  assert_string_equal(run_crew(&(struct crew){"aab", .body = send_along_a_chain}), "");
+}
+
+static int has_seen_a_cycle(void *unused) {
+  (void)unused;
+  return crew_has_printed("wait for each other in a cycle");
+}
+
+// Each rank shares a communicator with each neighbour alone, and begins with the one on its right.
+static void reduce_around_a_ring(struct rank *self) {
+  ncclComm_t right = NULL, left = NULL, made;
+  for (int edge = 0; edge < self->ranks; edge++) {
+    bool is_right = self->rank == edge, is_left = self->rank == (edge + 1) % self->ranks;
+    CHECK_OK(ncclCommSplit(self->comm, is_right || is_left ? 0 : NCCL_SPLIT_NOCOLOR, 0, &made, NULL));
+    if (is_right) right = made;
+    if (is_left) left = made;
+  }
+  CHECK_OK(tuttiCommSetInterruptCheck(right, has_seen_a_cycle, NULL));
+  CHECK(sum_ranks(right, 8) == ncclRemoteError);
+  crew_meet(0, self->ranks);
+  CHECK_OK(ncclCommAbort(left));
+  CHECK_OK(ncclCommAbort(right));
+}
+
+TEST(the_warning_follows_a_cycle_through_communicators) {
+  static const char *const layouts[] = {"aa", "aab", "aaaaaaaaaaab"};
+  for (int i = 0; i < 3; i++) {
+    const char *printed =
+        run_crew(&(struct crew){layouts[i], reduce_around_a_ring, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.5")});
+    assert_contains(printed, "of another communicator in call 1, AllReduce(count 8, i32, Sum), for rank ");
+    assert_contains(printed, "in a cycle; use the communicators in the same order on every rank");
+    assert_int_equal(count_of(printed, ", and so on") > 0, i == 2);
+  }
+}
+
+static void forget_the_group(struct rank *self) {
+  ncclComm_t comms[3];
+  (void)self;
+  CHECK_OK(ncclCommInitAll(comms, 3, NULL));
+  CHECK_FAILS(sum_ranks(comms[1], 8), ncclTimeout, "belongs to the waiting thread; a thread that has several ranks must");
+  for (int i = 0; i < 3; i++) CHECK_OK(ncclCommAbort(comms[i]));
+}
+
+TEST(a_thread_that_waits_for_its_own_rank_is_told_to_use_a_group) {
+  run_crew(&(struct crew){"a", forget_the_group, .settings = SETTINGS_OF("TUTTI_TIMEOUT=0.1")});
+}
+
 static void time_out(struct rank *self) {
   if (self->rank == 2) AWAIT(stage->cues[0] == self->ranks - 1);
   CHECK_FAILS(self->rank == 2 ? await_error(self->comm) : sum_ranks(self->comm, 8), ncclTimeout,
@@ -138,6 +235,10 @@ int main(void) {
       cmocka_unit_test(a_stopped_rank_is_named_and_may_go_on),
       cmocka_unit_test(a_stopped_rank_is_not_cut_off),
       cmocka_unit_test(a_cycle_of_transfers_is_spelled_out),
+      cmocka_unit_test(a_cycle_of_blocked_sends_fails_every_rank),
+      cmocka_unit_test(sends_that_can_still_end_are_no_deadlock),
+      cmocka_unit_test(the_warning_follows_a_cycle_through_communicators),
+      cmocka_unit_test(a_thread_that_waits_for_its_own_rank_is_told_to_use_a_group),
       cmocka_unit_test(a_timeout_fails_every_rank),
       cmocka_unit_test(making_a_communicator_warns_too),
       cmocka_unit_test(a_waiting_rank_sleeps),

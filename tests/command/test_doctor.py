@@ -65,14 +65,15 @@ class ConfigurationFiles(ProcessTest):
         found = rows(run(TUTTI, "doctor", HOME=str(home), NCCL_CONF_FILE="").stdout)
         self.assertEqual(found["NCCL_PROTO"], f"LL (from {home}/.nccl.conf:1)")
 
-    def test_a_malformed_value_fails_init_and_is_traced_to_its_line(self):
-        lines = ("TUTTI_INIT_TIMEOUT=10min", "NCCL_SHM_DISABLE=yes", "NCCL_SOCKET_FAMILY=ipv4", "NCCL_ALGO=RNIG")
-        for line in (*lines, "TUTTI_SIMD=mmx", "NCCL_MAX_NCHANNELS=4K"):
+    def test_a_malformed_value_is_traced_to_its_line_and_fails_init_unless_nccl_tolerates_it(self):
+        tolerated = ("NCCL_SHM_DISABLE=yes", "NCCL_SOCKET_FAMILY=ipv4", "NCCL_MAX_NCHANNELS=4K")
+        for line in ("TUTTI_INIT_TIMEOUT=10min", "NCCL_ALGO=RNIG", "TUTTI_SIMD=mmx", *tolerated):
             with self.subTest(line):
                 report = self.doctor(f"# first\n{line}\n".encode(), status=1)
                 self.assertIn(f"PROBLEM: {line} (from {self.file}:2)", report)
                 job = (TUTTI, "run", "-n", "2", BUILD / "examples" / "launched")
-                self.assertIn(f"{line} (from {self.file}:2", run(*job, status=1, NCCL_CONF_FILE=str(self.file)).stderr)
+                done = run(*job, status=int(line not in tolerated), NCCL_CONF_FILE=str(self.file))
+                self.assertIn(f"{line} (from {self.file}:2", done.stderr)
 
     def test_lines_and_files_that_cannot_be_read_are_named(self):
         report = self.doctor(b'NCCL_PROTO LL\nNCCL_HOSTID="open\nNCCL_ALGO=RING\n', status=1)

@@ -77,7 +77,7 @@ class Joining(ProcessTest):
             self.assertIn("add up to 1", rank.finish())
 
     def test_a_malformed_address_is_named(self):
-        for address in ("127.0.0.1", "127.0.0.1:0", "127.0.0.1:65536", ":80", "::1:80", "[::1", "[::1]80", "a:b"):
+        for address in ("127.0.0.1:0", "127.0.0.1:65536", ":80", "::1:80", "[::1", "[::1]80", "a:b"):
             error = self.rank(1, 2, NCCL_COMM_ID=address, KUBERNETES_SERVICE_HOST="kubernetes").finish(1)
             self.assertIn(f"NCCL_COMM_ID={address} (from the environment): expected ipv4:port", error)
 

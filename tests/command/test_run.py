@@ -1,9 +1,12 @@
 """tutti run, the command's front page, and the examples."""
 
+import os
 import signal
 import subprocess
 import unittest
+from pathlib import Path
 
+from cluster import wait_until
 from harness import BUILD, SANITIZERS, TUTTI, environment, run
 
 
@@ -38,6 +41,28 @@ class Run(unittest.TestCase):
                 self.assertEqual(job.stdout.read(), "got\n" * 2)
             self.assertEqual(job.returncode, 0)
 
+    def test_ending_a_job_ends_what_the_ranks_have_started(self):
+        # One program is the wrapper's child, and one has left its session and ignores TERM.
+        started = "setsid sh -c 'trap \"\" TERM; echo $$; exec sleep 60' & sh -c 'echo $$; exec sleep 60'; echo never"
+        for ending in ("a rank fails", signal.SIGTERM, signal.SIGINT, signal.SIGKILL):
+            script = started if ending in ("a rank fails", signal.SIGKILL) else started.replace('trap "" TERM;', "")
+            command = [TUTTI, "run", "-n", "2", "bash", "-c", f"[ $RANK = 0 ] && read -r line && exit 3; {script}"]
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            with self.subTest(ending), subprocess.Popen(command, env=environment(), text=True, **pipes) as job:
+                programs = [Path("/proc", job.stdout.readline().strip()) for _ in range(2)]
+                self.assertTrue(all(path.exists() for path in programs))
+                if ending == "a rank fails":
+                    print(file=job.stdin, flush=True)
+                else:
+                    job.send_signal(ending)
+                self.assertEqual(job.stdout.read(), "")
+                wait_until(lambda programs=programs: not any(path.exists() for path in programs), "the programs' end")
+
+    def test_a_job_that_ends_well_leaves_its_daemons_alone(self):
+        daemon = int(ranks_of("sleep 60 >&- 2>&- & echo $!", 1).stdout)
+        self.addCleanup(os.kill, daemon, signal.SIGKILL)
+        self.assertRegex(Path(f"/proc/{daemon}/status").read_text(), r"State:\s+[RSD]")
+
     def test_binds_ranks_to_different_processors(self):
         lines = ranks_of("grep Cpus_allowed_list /proc/self/status", 2, "--bind").stdout.splitlines()
         self.assertEqual(len(set(lines)), min(2, int(run("nproc").stdout)))
@@ -49,6 +74,7 @@ class Usage(unittest.TestCase):
             (["run", "true"], 2, "-n 4"),
             (["run", "-n", "0", "true"], 2, "not '0'"),
             (["run", "-n", "2"], 2, "name the program"),
+            (["run", "--fake-gpus", "0", "true"], 2, "--fake-gpus"),
             (["run", "--ranks"], 2, "needs a value"),
             (["run", "-n", "2", "--wat", "true"], 2, "unknown option --wat"),
             (["run", "-n", "2", "/no/such/program"], 127, "cannot run /no/such/program: No such file"),

@@ -1,6 +1,7 @@
 """srun, Open MPI's and MPICH's mpirun, and torchrun, each really starting ranks on hosts in network namespaces."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -102,6 +103,10 @@ class Launchers(ProcessTest):
         part_of_a_job = (*salloc, "srun", "--mpi=pmi2", "-N2", "-n2", "-w", "node[08-09]")
         self.check([(self.alpha, part_of_a_job)], 2, "Slurm", "10.0.0.2:", 1)
 
+    def test_srun_with_fake_gpus_on_several_hosts(self):
+        srun = (*self.start_slurm(), "srun", "-N3", "-n3", TUTTI, "run", "--fake-gpus", "1")
+        self.assertEqual(self.alpha.start(*srun, *BENCH, "--device", "cuda").finish().count("Tutti fake GPU"), 3)
+
     def test_mpirun_in_a_slurm_job(self):
         salloc = (*self.start_slurm(), "salloc", "-N", "3", "-n", "3")
         root = r"10.0.0.1:\d+ \(from SLURM_JOB_NODELIST"
@@ -113,6 +118,13 @@ class Launchers(ProcessTest):
         across = (*OPEN_MPI, "--mca", "plm_rsh_agent", self.remote_shell(), "--host", "alpha:2,node08:1", "-n", "3")
         self.assertIn("set NCCL_COMM_ID=host:port", self.alpha.start(*across, LAUNCHED).finish(1))
         self.check([(self.alpha, (*across, "-x", "NCCL_COMM_ID=alpha:5000"))], 3, "Open MPI", "10.0.0.1:5000", 1)
+
+    def test_mpirun_inside_tutti_run_and_around_it(self):
+        fake_gpus = (TUTTI, "run", "--fake-gpus", "2")
+        for mpirun in ((*OPEN_MPI, "-n", "3"), ("mpirun.mpich", "-n", "3")):
+            for command in ((*fake_gpus, "-n", "1", *mpirun), (*fake_gpus, *mpirun), (*mpirun, *fake_gpus)):
+                table = self.alpha.start(*command, *BENCH, "--device", "cuda").finish()
+                self.assertEqual(re.findall(r"device +(\d) \[cuda\] Tutti fake GPU", table), ["0", "1", "0"], command)
 
     def test_mpich(self):
         self.check([(self.alpha, ("mpirun.mpich", "-n", "3"))], 3, "MPICH", "127.0.0.1:", 0)

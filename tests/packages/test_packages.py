@@ -47,6 +47,14 @@ class PackageTest(ProcessTest):
         table = run(*tutti, "bench", "-n", 3, "-e", "1K", "--iters", 2, **tuned).stdout
         self.assertRegex(table, r"(?m)^ +1024 .* 0 +TREE +LL128 +1\n# Out of bounds values : 0 OK")
 
+    def check_fake_gpus(self, tutti):
+        for major in (12, 13):
+            program = self.place / f"cuda{major}"
+            runtime = BUILD / "lib" / "tutti" / "fake-gpus" / f"libcudart.so.{major}"
+            link = (runtime, BUILD / "lib" / "tutti" / "libnccl.so.2", f"-Wl,-rpath-link,{runtime.parent}", "-pthread")
+            compile_c(ROOT / "tests/fake_gpus/collectives.c", program, f"-I{ROOT}/include", *link)
+            run(tutti, "run", "--fake-gpus", 3, "--", program, "group")
+
     def check_launch(self, tutti, program, words="of 3: the ranks add up to 3\n"):
         self.assertEqual(run(tutti, "run", "-n", 3, "--", program).stdout.count(words), 3)
 
@@ -66,6 +74,8 @@ class Installed(PackageTest):
         drop_in = run(self.tutti, "run", "-n", 1, "--", "printenv", "LD_LIBRARY_PATH").stdout
         self.assertTrue(drop_in.startswith(str(self.libraries / "tutti")), drop_in)
         run(self.tutti, "plugin", "check", "basic")
+        self.check_fake_gpus(self.tutti)
+        self.assertEqual({path.parent.name for path in self.prefix.rglob("libcuda*")}, {"fake-gpus"})
 
     def test_pkg_config(self):
         for package, source in [("tutti", "examples/launched.c"), ("tutti-loader", "loader/example.c")]:
@@ -132,6 +142,7 @@ class Pip(PackageTest):
             ROOT / "loader/example.c", "example", f"-I{library}/../include", library / "libtutti-loader.a", "-ldl"
         )
         self.check_launch(tutti, "./example")
+        self.check_fake_gpus(tutti)
         torchrun = (python, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1")
         self.assertEqual(run(*torchrun, HERE / "torch_job.py").stdout, f"3.0 from {library}/libtutti.so\n" * 2)
 

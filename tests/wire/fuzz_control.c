@@ -10,6 +10,16 @@
 enum { RANKS = 4, LONGEST_BODY = 2 * sizeof(struct fault_report) };
 
 // Small numbers are the ones that get past the first checks.
+// Random bytes would hardly ever pass the first check.
+static size_t make_probe(char *body, uint64_t *seed) {
+  struct wait_probe probe;
+  memcpy(&probe, body, sizeof probe);
+  probe.collective = (uint32_t)random_below(seed, COLLECTIVES + 1);
+  probe.path_length = (uint32_t)random_below(seed, PROBE_PATH_HOPS + 2);
+  memcpy(body, &probe, sizeof probe);
+  return sizeof probe;
+}
+
 static size_t make_body(enum message_kind kind, int rank, char body[LONGEST_BODY], uint64_t *seed) {
   for (size_t at = 0; at + sizeof(uint64_t) <= LONGEST_BODY; at += sizeof(uint64_t)) {
     uint64_t word = random_below(seed, 4) == 0 ? next_random(seed) : (uint64_t)random_below(seed, 10);
@@ -20,6 +30,8 @@ static size_t make_body(enum message_kind kind, int rank, char body[LONGEST_BODY
     case MESSAGE_GOODBYE: return sizeof(struct goodbye);
     case MESSAGE_INQUIRY: return sizeof(uint64_t);
     case MESSAGE_REPORT: return sizeof(struct report);
+    case MESSAGE_PROBE:
+    case MESSAGE_PROBE_ANSWER: return make_probe(body, seed);
     case MESSAGE_CHECK_IN:
       memcpy(body, &(struct check_in){RANKS, rank, 1, .timeout_ns = 600 * (INT64_C(1) << 30)}, sizeof(struct check_in));
       return sizeof(struct check_in);
@@ -46,7 +58,7 @@ static bool send_message(int fd, enum message_kind kind, int rank, uint64_t *see
 }
 
 static enum message_kind any_kind(uint64_t *seed) {
-  return (enum message_kind)random_below(seed, MESSAGE_CHECK_IN + 2);
+  return (enum message_kind)random_below(seed, MESSAGE_KINDS + 1);
 }
 
 static size_t open_descriptors(void) {
