@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 ROUNDS = 5
+CALLS = 30  # with fewer, ranks that finish first and start checking take the processors from the rest
 SIZES = [size << 20 for size in (1, 4, 16, 64)]
 COLLECTIVES = ("allreduce", "reduce", "reducescatter", "allgather", "broadcast", "alltoall", "sendrecv")
 
@@ -13,7 +14,7 @@ COLLECTIVES = ("allreduce", "reduce", "reducescatter", "allgather", "broadcast",
 def time_sizes(tutti: str, collective: str, ranks: int, device: str) -> list[float]:
     """Microseconds per call, out of place, for each size. A run that finds a wrong result fails."""
     launcher = [tutti, "run", "--fake-gpus", str(ranks), "--"] if device == "cuda" else []
-    sizes = ["-b", str(SIZES[0]), "-e", str(SIZES[-1]), "-f", "4"]
+    sizes = ["-b", str(SIZES[0]), "-e", str(SIZES[-1]), "-f", "4", "--iters", str(CALLS)]
     command = [*launcher, tutti, "bench", collective, "-n", str(ranks), "--device", device, *sizes, "--json", "-"]
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     return [result["time_us"] for result in report["results"] if not result["in_place"]]

@@ -32,12 +32,10 @@ static const char help[] =
     "  NCCL_DEBUG=INFO tutti run -n 2 -- python3 train.py\n";
 
 int command_run(int argc, char **argv) {
-  static const struct option options[] = {{"ranks", required_argument, NULL, 'n'},
-                                          {"fake-gpus", required_argument, NULL, 'G'},
-                                          {"bind", no_argument, NULL, 'B'},
-                                          {"keep-going", no_argument, NULL, 'K'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {0}};
+  static const struct option options[] = {
+      {"ranks", required_argument, NULL, 'n'}, {"fake-gpus", required_argument, NULL, 'G'},
+      {"bind", no_argument, NULL, 'B'},        {"keep-going", no_argument, NULL, 'K'},
+      {"help", no_argument, NULL, 'h'},        {0}};
   struct local_job job = {.uses_drop_in = true};
   for (int code; (code = getopt_long(argc, argv, "+:n:h", options, NULL)) != -1;) {
     switch (code) {
@@ -55,7 +53,8 @@ int command_run(int argc, char **argv) {
   }
   if (job.ranks == 0 && job.fake_gpus == 0) return usage_error("say how many ranks to start, as in -n 4");
   struct launch outer;
-  if (job.ranks == 0 && launch_read(&outer) == STATUS_OK && outer.launcher == NULL) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+  if (job.ranks == 0 && launch_read(&outer) == STATUS_OK && outer.launcher == NULL)
+    setenv("NCCL_SOCKET_IFNAME", "lo", 0);
   if (optind == argc) return usage_error("name the program to run");
   job.command = argv + optind;
   return launch_local_job(&job);

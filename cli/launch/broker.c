@@ -64,7 +64,7 @@ static struct client *next_client(struct client *client, enum client_state state
 }
 
 #define EACH(name, state) for (struct client *name = NULL; (name = next_client(name, state)) != NULL;)
-#define EACH_HELD(name) EACH(name, CLIENT_HELD)
+#define EACH_HELD(name) EACH (name, CLIENT_HELD)
 
 // The text is this thread's message.
 static void reply(struct client *client, enum status status, const struct job_id *root) {
@@ -96,10 +96,8 @@ static struct id *find_id(uint64_t number) {
 }
 
 static bool is_in_init(const struct id *id, int rank) {
-  EACH(other, CLIENT_ANSWERED) {
-    if (other->request.id == id->number && other->use == id->use &&
-        other->request.rank == rank)
-      return true;
+  EACH (other, CLIENT_ANSWERED) {
+    if (other->request.id == id->number && other->use == id->use && other->request.rank == rank) return true;
   }
   return false;
 }
@@ -144,7 +142,7 @@ static enum status admit(struct id *id, struct client *client) {
 // Whether the holders of an id belong together whatever else comes.
 static bool is_settled(const struct id *id, const struct client *client) {
   int holders = 0;
-  EACH_HELD(other) {
+  EACH_HELD (other) {
     if (other->request.id != id->number) continue;
     if (other != client && other->request.rank == client->request.rank) return true;
     holders++;
@@ -159,7 +157,7 @@ static void take_request(struct client *client) {
   if (id == NULL) {
     reply(client, FAIL_NO_MEMORY("the unique ids"), NULL);
   } else if (is_settled(id, client)) {
-    EACH_HELD(holder) {
+    EACH_HELD (holder) {
       if (holder->request.id == id->number) reply(holder, admit(id, holder), &id->root);
     }
   }
@@ -179,7 +177,7 @@ static struct census take_census(void) {
   struct census census = {.is_one_communicator = true, .are_single_threaded = true};
   const struct broker_request *first = NULL;
   int job_ranks = 0;
-  EACH_HELD(client) {
+  EACH_HELD (client) {
     const struct broker_request *request = &client->request;
     if (first == NULL) first = request;
     census.held++;
@@ -191,7 +189,7 @@ static struct census take_census(void) {
     job_ranks += !has_job_rank[request->job_rank];
     has_job_rank[request->job_rank] = true;
   }
-  EACH_HELD(client) has_rank[client->request.rank] = has_job_rank[client->request.job_rank] = false;
+  EACH_HELD (client) has_rank[client->request.rank] = has_job_rank[client->request.job_rank] = false;
   census.is_one_communicator &= first != NULL && census.held == first->ranks;
   census.is_every_job_rank = first != NULL && first->job_ranks > 1 && job_ranks == first->job_ranks;
   return census;
@@ -204,7 +202,7 @@ static bool is_every_process(int held) {
   int found = 0, others = 0;
   for (size_t i = 0; i < count; i++) {
     bool is_held = false;
-    EACH_HELD(client) is_held |= client->pid == processes[i].pid;
+    EACH_HELD (client) is_held |= client->pid == processes[i].pid;
     found += is_held;
     others += !is_held && !processes[i].has_children;
   }
@@ -219,7 +217,7 @@ static void join_own_ids(const struct census *census, int64_t now_ns) {
   if (!census->is_every_job_rank && !is_every_process(census->held)) return;
   struct job_id root;
   enum status status = start_root(&root);
-  EACH_HELD(client) reply(client, status, &root);
+  EACH_HELD (client) reply(client, status, &root);
   broker.has_joined_own_ids = true;
 }
 
@@ -227,7 +225,7 @@ static enum status describe_absent(enum status status, const char *opening, cons
   int ranks = client->request.ranks, absent = 0, first = 0;
   for (int rank = ranks - 1; rank >= 0; rank--) {
     bool has_come = false;
-    EACH_HELD(other) has_come |= other->request.ranks == ranks && other->request.rank == rank;
+    EACH_HELD (other) has_come |= other->request.ranks == ranks && other->request.rank == rank;
     absent += !has_come;
     if (!has_come) first = rank;
   }
@@ -319,7 +317,7 @@ static struct census serve(void) {
   int64_t now_ns = clock_now_ns();
   struct census census = take_census();
   join_own_ids(&census, now_ns);
-  EACH_HELD(client) watch_held(client, &census, now_ns);
+  EACH_HELD (client) watch_held(client, &census, now_ns);
   return census;
 }
 

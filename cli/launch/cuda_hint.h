@@ -2,6 +2,6 @@
 #pragma once
 #include <stdbool.h>
 
-// `has_loaded_runtime` is what the job's processes have reported. One that lacks the runtime's library, or has it linked
-// in, reports nothing, so the programs that `command` names are searched too.
+// `has_loaded_runtime` is what the job's processes have reported. One that lacks the runtime's library, or has it
+// linked in, reports nothing, so the programs that `command` names are searched too.
 void cuda_hint(char *const *command, bool has_loaded_runtime);

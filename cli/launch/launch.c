@@ -208,7 +208,8 @@ static void await_ranks(struct supervisor *supervisor, const sigset_t *watched) 
 }
 
 // Runs in a child of the launcher, so that somebody is left to end the job when the launcher is killed.
-static _Noreturn void supervise(const struct local_job *job, pid_t launcher, const sigset_t *watched, const sigset_t *original) {
+static _Noreturn void supervise(const struct local_job *job, pid_t launcher, const sigset_t *watched,
+                                const sigset_t *original) {
   prctl(PR_SET_PDEATHSIG, SIGCHLD);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   struct supervisor supervisor = {job, launcher, calloc((size_t)process_count(job), sizeof(pid_t)),

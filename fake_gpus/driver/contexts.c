@@ -137,9 +137,9 @@ unsigned cuGetErrorName(unsigned error, const char **name) {
 }
 
 unsigned cuGetErrorString(unsigned error, const char **text) {
-  *text = error == CUDA_SUCCESS               ? "no error"
-          : error == CUDA_ERROR_INVALID_VALUE ? "an argument is invalid"
-          : error == CUDA_ERROR_OUT_OF_MEMORY ? "the fake GPU is out of memory"
+  *text = error == CUDA_SUCCESS                ? "no error"
+          : error == CUDA_ERROR_INVALID_VALUE  ? "an argument is invalid"
+          : error == CUDA_ERROR_OUT_OF_MEMORY  ? "the fake GPU is out of memory"
           : error == CUDA_ERROR_INVALID_HANDLE ? "a stream or event is invalid, or belongs to another device"
                                                : "a simulated failure";
   return CUDA_SUCCESS;

@@ -15,7 +15,8 @@ static size_t used_bytes[MAX_FAKE_GPUS];
 // Regions that overlap are equal.
 static int compare_regions(const void *left, const void *right) {
   const struct region *a = left, *b = right;
-  return ((uintptr_t)a->start >= (uintptr_t)b->start + b->bytes) - ((uintptr_t)b->start >= (uintptr_t)a->start + a->bytes);
+  return ((uintptr_t)a->start >= (uintptr_t)b->start + b->bytes) -
+         ((uintptr_t)b->start >= (uintptr_t)a->start + a->bytes);
 }
 
 static struct region *find(const void *address) {
@@ -31,7 +32,9 @@ struct region simulated_region_at(const void *address) {
   return region;
 }
 
-static void *to_pointer(CUdeviceptr address) { return (void *)(uintptr_t)address; }  // NOLINT(performance-no-int-to-ptr)
+static void *to_pointer(CUdeviceptr address) {
+  return (void *)(uintptr_t)address;
+}  // NOLINT(performance-no-int-to-ptr)
 static bool is_on_device(enum region_kind kind) { return kind == REGION_DEVICE || kind == REGION_MANAGED; }
 
 size_t simulated_memory_bytes(void) { return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE); }

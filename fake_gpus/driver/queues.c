@@ -281,7 +281,8 @@ unsigned queue_synchronize(struct queue *queue) {
 bool queue_is_idle(const struct queue *queue) {
   lock();
   bool is_idle = queue->first == NULL;
-  for (const struct queue *other = active; other != NULL && queue->kind == QUEUE_NULL_STREAM; other = other->next_active)
+  for (const struct queue *other = active; other != NULL && queue->kind == QUEUE_NULL_STREAM;
+       other = other->next_active)
     is_idle &= !has_work_in(other, queue->context, QUEUE_BLOCKING);
   unlock();
   return is_idle;

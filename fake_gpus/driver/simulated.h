@@ -20,14 +20,14 @@
 #include "cuda/driver_api.h"
 
 // What the runtime needs beyond cuda/driver_api.h, in the same form.
-#define CUDA_RUNTIME_FUNCTIONS(X)                                                \
-  X(cuCtxSynchronize, , void)                                                    \
-  X(cuDevicePrimaryCtxReset, _v2, int device)                                    \
-  X(cuMemGetInfo, _v2, size_t *free_bytes, size_t *total_bytes)                  \
+#define CUDA_RUNTIME_FUNCTIONS(X)                                                 \
+  X(cuCtxSynchronize, , void)                                                     \
+  X(cuDevicePrimaryCtxReset, _v2, int device)                                     \
+  X(cuMemGetInfo, _v2, size_t *free_bytes, size_t *total_bytes)                   \
   X(cuStreamCreateWithPriority, , CUstream *stream, unsigned flags, int priority) \
-  X(cuStreamGetFlags, , CUstream stream, unsigned *flags)                        \
-  X(cuStreamGetId, , CUstream stream, unsigned long long *id)                    \
-  X(cuStreamGetPriority, , CUstream stream, int *priority)                       \
+  X(cuStreamGetFlags, , CUstream stream, unsigned *flags)                         \
+  X(cuStreamGetId, , CUstream stream, unsigned long long *id)                     \
+  X(cuStreamGetPriority, , CUstream stream, int *priority)                        \
   X(cuEventSynchronize, , CUevent event)
 
 #define CUDA_RUNTIME_CONSTANTS(X)                   \

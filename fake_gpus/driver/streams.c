@@ -94,7 +94,8 @@ static CUstream default_stream(CUstream handle) {
   if (handle != SIMULATED_PER_THREAD_STREAM) return &null_streams[device];
   CUstream streams = pthread_getspecific(per_thread_streams);
   if (streams == NULL) {
-    if ((streams = calloc((size_t)simulation.devices, sizeof *streams)) == NULL) simulated_abort("no memory for a stream");
+    if ((streams = calloc((size_t)simulation.devices, sizeof *streams)) == NULL)
+      simulated_abort("no memory for a stream");
     pthread_setspecific(per_thread_streams, streams);
   }
   if (streams[device].queue == NULL) open_stream(&streams[device], QUEUE_BLOCKING, simulated_context());
@@ -135,7 +136,9 @@ unsigned cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priori
   if ((*stream = calloc(1, sizeof **stream)) == NULL) return CUDA_ERROR_OUT_OF_MEMORY;
   open_stream(*stream, flags == CU_STREAM_NON_BLOCKING ? QUEUE_NON_BLOCKING : QUEUE_BLOCKING, simulated_context());
   (*stream)->flags = flags;
-  (*stream)->priority = priority > 0 ? 0 : priority < SIMULATED_HIGHEST_PRIORITY ? SIMULATED_HIGHEST_PRIORITY : priority;
+  (*stream)->priority = priority > 0                            ? 0
+                        : priority < SIMULATED_HIGHEST_PRIORITY ? SIMULATED_HIGHEST_PRIORITY
+                                                                : priority;
   return add_handle(&live_streams, *stream);
 }
 
@@ -300,9 +303,10 @@ unsigned simulated_elapsed_time(float *milliseconds, CUevent start, CUevent end)
   SIMULATED_TRY(check_handle(&live_events, start));
   SIMULATED_TRY(check_handle(&live_events, end));
   pthread_mutex_lock(&simulated_mutex);
-  unsigned error = start->time == NULL || end->time == NULL || start->context != end->context ? CUDA_ERROR_INVALID_HANDLE
-                   : start->time->ns == 0 || end->time->ns == 0                               ? CUDA_ERROR_NOT_READY
-                                                                                              : CUDA_SUCCESS;
+  unsigned error = start->time == NULL || end->time == NULL || start->context != end->context
+                       ? CUDA_ERROR_INVALID_HANDLE
+                   : start->time->ns == 0 || end->time->ns == 0 ? CUDA_ERROR_NOT_READY
+                                                                : CUDA_SUCCESS;
   if (error == CUDA_SUCCESS) *milliseconds = (float)((double)(end->time->ns - start->time->ns) / MILLISECOND_NS);
   pthread_mutex_unlock(&simulated_mutex);
   return error;

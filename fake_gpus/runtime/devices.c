@@ -12,10 +12,13 @@ enum { DEVICE_MAP_HOST = 8, DEVICE_FLAGS = 0xff };
 
 #define ATTRIBUTE_VALUE(type, name, attribute, value) [attribute] = (value),
 #define NOTHING(...)
-static const int attributes[ATTRIBUTES] = {
-    [FIRST_BLOCK_DIMENSION] = 1024,   1024,  64,
-    [FIRST_GRID_DIMENSION] = INT_MAX, 65535, 65535,
-    DEVICE_PROPERTIES(ATTRIBUTE_VALUE, ATTRIBUTE_VALUE, NOTHING)};
+static const int attributes[ATTRIBUTES] = {[FIRST_BLOCK_DIMENSION] = 1024,
+                                           1024,
+                                           64,
+                                           [FIRST_GRID_DIMENSION] = INT_MAX,
+                                           65535,
+                                           65535,
+                                           DEVICE_PROPERTIES(ATTRIBUTE_VALUE, ATTRIBUTE_VALUE, NOTHING)};
 
 static struct device {
   atomic_uint flags;

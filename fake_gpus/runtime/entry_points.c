@@ -22,7 +22,7 @@ static unsigned look_up(const char *name, void (**function)(void), unsigned *out
 }
 
 #define UNUSED __attribute__((unused))
-#define LOOKUP(api, ...)                                                                                           \
+#define LOOKUP(api, ...)                                                                                     \
   RUNTIME_API(api, look_up(name, function, outcome), const char *name, void (**function)(void), __VA_ARGS__, \
               unsigned *outcome)
 LOOKUP(cudaGetDriverEntryPoint, UNUSED unsigned long long flags)

@@ -44,25 +44,24 @@
 static const struct error {
   unsigned number;
   const char *name, *text;
-} errors[] = {
-    {0, "cudaSuccess", "no error"},
-    {1, "cudaErrorInvalidValue", "invalid argument"},
-    {2, "cudaErrorMemoryAllocation", "out of memory"},
-    {3, "cudaErrorInitializationError", "initialization error"},
-    {12, "cudaErrorInvalidPitchValue", "invalid pitch argument"},
-    {21, "cudaErrorInvalidMemcpyDirection", "invalid copy direction for memcpy"},
-    {100, "cudaErrorNoDevice", "no CUDA-capable device is detected"},
-    {101, "cudaErrorInvalidDevice", "invalid device ordinal"},
-    {400, "cudaErrorInvalidResourceHandle", "invalid resource handle"},
-    {600, "cudaErrorNotReady", "device not ready"},
-    {704, "cudaErrorPeerAccessAlreadyEnabled", "peer access is already enabled"},
-    {705, "cudaErrorPeerAccessNotEnabled", "peer access has not been enabled"},
-    {712, "cudaErrorHostMemoryAlreadyRegistered", "the memory is already registered"},
-    {713, "cudaErrorHostMemoryNotRegistered", "the memory is not registered"},
-    {800, "cudaErrorNotPermitted", "operation not permitted"},
-    {801, "cudaErrorNotSupported", "operation not supported"},
-    {999, "cudaErrorUnknown", "unknown error"},
-    ERRORS_NEVER_RETURNED(NAME_AS_TEXT)};
+} errors[] = {{0, "cudaSuccess", "no error"},
+              {1, "cudaErrorInvalidValue", "invalid argument"},
+              {2, "cudaErrorMemoryAllocation", "out of memory"},
+              {3, "cudaErrorInitializationError", "initialization error"},
+              {12, "cudaErrorInvalidPitchValue", "invalid pitch argument"},
+              {21, "cudaErrorInvalidMemcpyDirection", "invalid copy direction for memcpy"},
+              {100, "cudaErrorNoDevice", "no CUDA-capable device is detected"},
+              {101, "cudaErrorInvalidDevice", "invalid device ordinal"},
+              {400, "cudaErrorInvalidResourceHandle", "invalid resource handle"},
+              {600, "cudaErrorNotReady", "device not ready"},
+              {704, "cudaErrorPeerAccessAlreadyEnabled", "peer access is already enabled"},
+              {705, "cudaErrorPeerAccessNotEnabled", "peer access has not been enabled"},
+              {712, "cudaErrorHostMemoryAlreadyRegistered", "the memory is already registered"},
+              {713, "cudaErrorHostMemoryNotRegistered", "the memory is not registered"},
+              {800, "cudaErrorNotPermitted", "operation not permitted"},
+              {801, "cudaErrorNotSupported", "operation not supported"},
+              {999, "cudaErrorUnknown", "unknown error"},
+              ERRORS_NEVER_RETURNED(NAME_AS_TEXT)};
 
 static _Thread_local unsigned last_error;
 
@@ -89,7 +88,8 @@ unsigned runtime_begin(void) {
   unsigned error = check_device(0);
   if (error != CUDA_ERROR_NOT_INITIALIZED) return error;
   if (!atomic_flag_test_and_set(&has_explained))
-    simulated_log("this is Tutti's stand-in for the CUDA runtime, which has devices only under tutti run --fake-gpus N");
+    simulated_log(
+        "this is Tutti's stand-in for the CUDA runtime, which has devices only under tutti run --fake-gpus N");
   return CUDA_ERROR_NO_DEVICE;
 }
 

@@ -1,5 +1,6 @@
 // Device code, which cannot run here. Programs register their kernels as they load, and a launch ends the process with
-// the kernel's name. An error would not do: few programs check a launch, and they would pass without computing anything.
+// the kernel's name. An error would not do: few programs check a launch, and they would pass without computing
+// anything.
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -99,7 +100,9 @@ static _Noreturn void refuse_launch(const void *function) {
   cuda_bind_symbol(dlopen("libstdc++.so.6", RTLD_LAZY), "__cxa_demangle", (void *)&demangle, &missing);
   if (name != NULL && strncmp(name, "_Z", 2) == 0 && demangle != NULL) readable = demangle(name, NULL, NULL, NULL);
   simulated_log("cannot launch the kernel %.1500s: fake GPUs run no kernels, and skipping it would give wrong results",
-                readable != NULL ? readable : name != NULL ? name : "(which has no name)");
+                readable != NULL ? readable
+                : name != NULL   ? name
+                                 : "(which has no name)");
   end_process();
 }
 
@@ -111,7 +114,7 @@ EXPORT unsigned __cudaPopCallConfiguration(void) { return CUDA_SUCCESS; }
 RUNTIME_API(cudaGetKernel, GIVE(kernel, function), const void **kernel, const void *function)
 EXPORT unsigned __cudaGetKernel(const void **kernel, const void *function) { return GIVE(kernel, function); }
 
-#define LAUNCH(name, ...)                                          \
+#define LAUNCH(name, ...)                                        \
   EXPORT unsigned name(__VA_ARGS__) { refuse_launch(function); } \
   EXPORT unsigned name##_ptsz(__VA_ARGS__) { refuse_launch(function); }
 LAUNCH(__cudaLaunchKernel, const void *function)

@@ -61,7 +61,8 @@ static unsigned get_device_pointer(void **out, void *host, unsigned flags) {
 }
 
 static unsigned describe_pointer(struct pointer_attributes *out, const void *pointer) {
-  static const unsigned types[] = {[REGION_PINNED] = 1, [REGION_REGISTERED] = 1, [REGION_DEVICE] = 2, [REGION_MANAGED] = 3};
+  static const unsigned types[] = {
+      [REGION_PINNED] = 1, [REGION_REGISTERED] = 1, [REGION_DEVICE] = 2, [REGION_MANAGED] = 3};
   struct region region = simulated_region_at(pointer);
   bool is_known = region.kind != REGION_NONE;
   *out = (struct pointer_attributes){.type = types[region.kind],

@@ -81,8 +81,9 @@ RUNTIME_API(cudaEventCreateWithFlags, (flags <= EVENT_FLAGS ? cuEventCreate(out,
             CUevent *out, unsigned flags)
 RUNTIME_API(cudaEventDestroy, cuEventDestroy_v2(event), CUevent event)
 STREAM_API(cudaEventRecord, cuEventRecord(event, stream), CUevent event, CUstream stream)
-STREAM_API(cudaEventRecordWithFlags, (flags <= EXTERNAL_EVENT ? cuEventRecord(event, stream) : CUDA_ERROR_INVALID_VALUE),
-           CUevent event, CUstream stream, unsigned flags)
+STREAM_API(cudaEventRecordWithFlags,
+           (flags <= EXTERNAL_EVENT ? cuEventRecord(event, stream) : CUDA_ERROR_INVALID_VALUE), CUevent event,
+           CUstream stream, unsigned flags)
 STREAM_API(cudaStreamWaitEvent, cuStreamWaitEvent(stream, event, flags & ~(unsigned)EXTERNAL_EVENT), CUstream stream,
            CUevent event, unsigned flags)
 RUNTIME_API(cudaEventQuery, yield_if_busy(cuEventQuery(event)), CUevent event)

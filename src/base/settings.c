@@ -42,8 +42,8 @@ enum status setting_integer(enum setting setting, int *out) {
   const char *text = setting_text(setting);
   long long value = traits->fallback;
   if (text != NULL && (!parse_integer(text, 0, &value) || (!is_in_range(traits, value) && value != traits->fallback))) {
-    return FAIL(STATUS_USAGE, "%s is not a whole number from %d to %d", setting_quote(traits->name).text,
-                traits->least, traits->most);
+    return FAIL(STATUS_USAGE, "%s is not a whole number from %d to %d", setting_quote(traits->name).text, traits->least,
+                traits->most);
   }
   *out = (int)value;
   return STATUS_OK;

@@ -47,8 +47,7 @@ static uint64_t lanes_in_transit(const struct member *member, int peer) {
 }
 
 bool inquiry_answer(struct member *member, struct connection *connection, const void *data, size_t bytes) {
-  struct report report = {
-      .latest = journal_latest(&member->journal), .is_revoked = member->is_revoked};
+  struct report report = {.latest = journal_latest(&member->journal), .is_revoked = member->is_revoked};
   if (bytes != sizeof report.number) return false;
   memcpy(&report.number, data, bytes);
   report.is_known = journal_find(&member->journal, report.number, &report.signature);

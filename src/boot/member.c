@@ -162,7 +162,8 @@ static void warn_of_slow_init(struct member *member, int peer) {
   member->warning_ns = NEVER_NS;
   NOTICE("rank %d has waited %g s in making a communicator for %s", member->rank,
          clock_seconds(member->timeouts.warning_ns),
-         peer >= 0 ? member_name_locked(member, peer).text : "the root, which answers when every rank has come" GROUPED_INIT_HINT);
+         peer >= 0 ? member_name_locked(member, peer).text
+                   : "the root, which answers when every rank has come" GROUPED_INIT_HINT);
 }
 
 enum status member_await(struct member *member, int peer) {

@@ -67,8 +67,8 @@ struct member {
   const struct fault *guardian;  // may be NULL; also ends the waits of init. Used by the thread in init alone
   struct journal journal;
   struct wait_state waiting;
-  struct wait_probe chain;  // the fullest answer to its latest probe
-  _Atomic uint64_t thread;  // the program's thread that made it or last made a call; needs no lock
+  struct wait_probe chain;                // the fullest answer to its latest probe
+  _Atomic uint64_t thread;                // the program's thread that made it or last made a call; needs no lock
   struct fabric *fabric;                  // borrowed; NULL until attached
   bool is_revoked, is_aborted, has_left;  // aborting revokes too
 

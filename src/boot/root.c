@@ -95,7 +95,8 @@ static enum status seat(struct root *root, struct connection *connection, const 
   }
   struct guest *guest = &root->guests[in->rank];
   if (guest->has_come) {
-    return FAIL(STATUS_USAGE, "rank %d is claimed twice: by process %d on host %s and by process %d on host %s; either a rank "
+    return FAIL(STATUS_USAGE,
+                "rank %d is claimed twice: by process %d on host %s and by process %d on host %s; either a rank "
                 "number is repeated, or one unique id is used for two communicators at once",
                 in->rank, guest->check_in.pid, guest->check_in.host, in->pid, in->host);
   }

@@ -7,9 +7,9 @@
 // The contents of an ncclUniqueId.
 struct job_id {
   uint32_t magic;
-  uint16_t is_fixed;     // made from an address: rank 0 has yet to start the root
-  uint8_t is_own_name;   // that address is from a name that means loopback on its own host
-  uint8_t is_brokered;   // `root` has the broker's name, the id's number as token and its maker's pid as locality
+  uint16_t is_fixed;    // made from an address: rank 0 has yet to start the root
+  uint8_t is_own_name;  // that address is from a name that means loopback on its own host
+  uint8_t is_brokered;  // `root` has the broker's name, the id's number as token and its maker's pid as locality
   struct contact root;
   struct secret secret;
 };

@@ -272,7 +272,9 @@ struct recipient *service_find(uint64_t token) {
   return recipient;
 }
 
-struct recipient *service_recipients(void) { return service.recipients; }
+struct recipient *service_recipients(void) {
+  return service.recipients;
+}
 uint64_t service_locality(void) { return service.locality; }
 
 // A program that returns from main with communicators open has left, not died.

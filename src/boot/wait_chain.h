@@ -1,6 +1,6 @@
 // Who waits for whom. A stuck rank publishes what it waits for, and sends a probe to that rank. Service threads pass
-// the probe on along the published waits, from one communicator to another where one thread uses both, and each adds its
-// wait to the probe's text. So this works while ranks compute or sleep, though not while they are stopped.
+// the probe on along the published waits, from one communicator to another where one thread uses both, and each adds
+// its wait to the probe's text. So this works while ranks compute or sleep, though not while they are stopped.
 //
 // A probe that comes back to its sender has found a cycle. That alone is no deadlock, since another thread may yet make
 // the missing call. It is one if every rank on the way is exclusive: it can start nothing else on the communicator, and
@@ -18,7 +18,7 @@ void wait_chain_publish(struct member *member, struct wait_state waiting);
 // Sends a probe for the text alone. The answers to an earlier one are dropped.
 void wait_chain_start(struct member *member);
 
-// Never waits. Writes what is known so far, as in " in call 3, ..., for rank 2, which waits in ...". 
+// Never waits. Writes what is known so far, as in " in call 3, ..., for rank 2, which waits in ...".
 enum chain_state {
   CHAIN_UNANSWERED,  // by the last rank that the text names
   CHAIN_CUT_SHORT,   // the probe has gone on, and may yet find a cycle

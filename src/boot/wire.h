@@ -46,14 +46,14 @@ struct verdict {
 };
 
 enum message_kind {
-  MESSAGE_GREETING,  // from here on, an end without a goodbye is a death
-  MESSAGE_GOODBYE,   // struct goodbye
-  MESSAGE_FAULT,     // struct fault_report, cut after its text
-  MESSAGE_MAIL,      // bytes for member_receive
-  MESSAGE_INQUIRY,   // the number of a collective
-  MESSAGE_REPORT,    // struct report
-  MESSAGE_CHECK_IN,  // struct check_in; the root answers with mail that holds the parent's contact
-  MESSAGE_PROBE,     // struct wait_probe
+  MESSAGE_GREETING,      // from here on, an end without a goodbye is a death
+  MESSAGE_GOODBYE,       // struct goodbye
+  MESSAGE_FAULT,         // struct fault_report, cut after its text
+  MESSAGE_MAIL,          // bytes for member_receive
+  MESSAGE_INQUIRY,       // the number of a collective
+  MESSAGE_REPORT,        // struct report
+  MESSAGE_CHECK_IN,      // struct check_in; the root answers with mail that holds the parent's contact
+  MESSAGE_PROBE,         // struct wait_probe
   MESSAGE_PROBE_ANSWER,  // the same, on its way back
   MESSAGE_KINDS,
 };

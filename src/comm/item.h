@@ -18,8 +18,8 @@ struct overlap {
 struct item {
   struct call call;
   struct comm *comm;
-  bool is_head;              // of its queue
-  bool is_absorbed;          // by the other half of a transfer from a rank to itself
+  bool is_head;      // of its queue
+  bool is_absorbed;  // by the other half of a transfer from a rank to itself
   struct overlap overlap;
   void *snapshot;            // owned, until the task takes it; set while it is being queued
   struct task *task;         // while it is being queued

@@ -57,7 +57,8 @@ static enum status refuse(const struct item *first, bool first_writes, const str
 static enum status resolve(const struct access *a, const struct access *b, bool *has_any) {
   const struct access *first = a->item < b->item ? a : b, *second = first == a ? b : a;
   struct item *earlier = first->item, *later = second->item;
-  if (!collective_is_point_to_point(earlier->call.collective) || !collective_is_point_to_point(later->call.collective) ||
+  if (!collective_is_point_to_point(earlier->call.collective) ||
+      !collective_is_point_to_point(later->call.collective) ||
       (first->is_write && (second->is_write || earlier->comm != later->comm)) ||
       !can_order(&earlier->call, &later->call))
     return refuse(earlier, first->is_write, later, second->is_write);
@@ -109,7 +110,8 @@ static enum status assign_phases(struct item *items, size_t count) {
     if (previous->comm == item->comm) overlap->phase = previous->overlap.phase;
     if (overlap->awaited != NULL) overlap->phase = max_int(overlap->phase, overlap->awaited->overlap.phase + 1);
     // Only its own communicator's later calls are sure to come after its snapshot.
-    if (overlap->phase > 0 && overlap->foreign_writer != NULL) return refuse(item, false, overlap->foreign_writer, true);
+    if (overlap->phase > 0 && overlap->foreign_writer != NULL)
+      return refuse(item, false, overlap->foreign_writer, true);
   }
   NOTICE("a group sends from memory into which it also receives. Tutti makes those calls in turn, but with NVIDIA's "
          "library the result is undefined");

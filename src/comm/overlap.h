@@ -20,5 +20,6 @@ struct access {
 };
 enum { ACCESSES_PER_ITEM = 3 };
 
-// Sets each item's `overlap`, unless *has_any comes out false. `scratch` has room for ACCESSES_PER_ITEM for each item. The ops must be prepared.
+// Sets each item's `overlap`, unless *has_any comes out false. `scratch` has room for ACCESSES_PER_ITEM for each item.
+// The ops must be prepared.
 MUST_USE enum status overlaps_resolve(struct item *items, size_t count, struct access *scratch, bool *has_any);

@@ -43,9 +43,9 @@ enum status setup_read_settings(struct comm *comm, struct own_settings *out) {
   TRY(read_filter(SETTING_NCCL_ALGO, FILTER_ALGORITHMS, &preferences->algorithms));
   TRY(read_filter(SETTING_NCCL_PROTO, FILTER_PROTOCOLS, &preferences->protocols));
   read_limit(SETTING_NCCL_MIN_NCHANNELS, SETTING_NCCL_MIN_CTAS, comm->config.fewest_channels, max_int,
-                 &preferences->fewest_channels);
+             &preferences->fewest_channels);
   read_limit(SETTING_NCCL_MAX_NCHANNELS, SETTING_NCCL_MAX_CTAS, comm->config.most_channels, min_int,
-                 &preferences->most_channels);
+             &preferences->most_channels);
   TRY(setting_integer(SETTING_TUTTI_DETERMINISTIC, &preferences->is_deterministic));
   TRY(setting_integer(SETTING_TUTTI_CUDA_STAGING_MIB, &out->staging_mib));
   out->may_share_memory = !setting_nccl_integer(SETTING_NCCL_SHM_DISABLE);

@@ -76,8 +76,9 @@ static bool is_exclusive(const struct comm *comm, const struct op *stuck) {
 static void publish(struct comm *comm, const struct obstacle *obstacle, int64_t stuck_ns, bool inquires) {
   const struct op *op = obstacle->op;
   bool may_prove = stuck_ns >= WAIT_CHAIN_PROOF_NS && is_exclusive(comm, op) && awaits_peer_alone(obstacle);
-  wait_chain_publish(comm->member, (struct wait_state){obstacle->rank, op->collective, op->number, op->signature,
-                                                       may_prove, comm->engine.running->next == NULL, comm->stall.examined_ns});
+  wait_chain_publish(comm->member,
+                     (struct wait_state){obstacle->rank, op->collective, op->number, op->signature, may_prove,
+                                         comm->engine.running->next == NULL, comm->stall.examined_ns});
   comm->stall.examined_ns = clock_now_ns();
   if (may_prove && inquires && op->collective == COLLECTIVE_SEND) wait_chain_seek_deadlock(comm->member);
 }
@@ -88,7 +89,8 @@ static void describe_chain(struct comm *comm, int64_t stuck_ns, char text[MESSAG
   enum chain_state state;
   wait_chain_start(comm->member);
   int64_t deadline_ns = 0;
-  for (size_t known = 0; (state = wait_chain_read(comm->member, chain)) != CHAIN_COMPLETE; clock_sleep(MILLISECOND_NS)) {
+  for (size_t known = 0; (state = wait_chain_read(comm->member, chain)) != CHAIN_COMPLETE;
+       clock_sleep(MILLISECOND_NS)) {
     if (strlen(chain) > known) deadline_ns = clock_now_ns() + ANSWER_PATIENCE_NS;
     known = strlen(chain);
     if (clock_now_ns() >= deadline_ns || fault_check(&comm->member->halted) != STATUS_OK) break;

@@ -46,7 +46,8 @@ static bool show_tile(const struct window *window, struct op *op, size_t offset)
   if (!ferry_is_filled(ferry, segment)) return false;
   point_at_slot(ferry, segment, op, BUFFER_INPUT);
   point_at_slot(ferry, segment, op, BUFFER_OUTPUT);
-  op->streaming = false;  // the counters would not order such stores
+  // A counter would not order such stores. Only the last one comes after the fence that ends the op.
+  if (ferry->output.start != NULL) op->streaming = false;
   return true;
 }
 

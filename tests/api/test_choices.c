@@ -177,7 +177,7 @@ int main(void) {
                                      cmocka_unit_test(a_collective_with_no_candidate_runs_the_default_and_says_so_once),
                                      cmocka_unit_test(a_malformed_setting_fails_init_by_name),
                                      cmocka_unit_test(a_value_that_nccl_tolerates_gets_a_warning_and_nccls_meaning),
- cmocka_unit_test(all_ranks_follow_rank_0s_settings),
+                                     cmocka_unit_test(all_ranks_follow_rank_0s_settings),
                                      cmocka_unit_test(the_model_follows_the_size),
                                      cmocka_unit_test(levels_and_subsystems),
                                      cmocka_unit_test(the_log_can_go_to_a_file_per_process)};

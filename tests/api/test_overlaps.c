@@ -15,7 +15,9 @@ static void expect(const int *data, size_t count, int first) {
 
 enum { STRIDE = 10000000 };
 
-static int left_of(const struct rank *self, int steps) { return (self->rank + steps * (self->ranks - 1)) % self->ranks; }
+static int left_of(const struct rank *self, int steps) {
+  return (self->rank + steps * (self->ranks - 1)) % self->ranks;
+}
 
 static void shift(const struct rank *self, int *out, int *in, size_t count, cudaStream_t stream) {
   CHECK_OK(ncclSend(out, count, ncclInt, (self->rank + 1) % self->ranks, self->comm, stream));
@@ -86,10 +88,11 @@ static void be_refused(struct rank *self) {
             "writes memory that rank");
     REFUSED(ncclRecv(data, 8, ncclInt, left, comm, NULL), ncclRecv(data + 7, 8, ncclInt, right, comm, NULL),
             "buffers overlap between the calls of a group");
-    REFUSED(ncclAllReduce(data, data, 8, ncclInt, ncclSum, comm, NULL), ncclSend(data + 7, 1, ncclInt, left, comm, NULL),
-            "AllReduce(count 8, i32, Sum) writes");
+    REFUSED(ncclAllReduce(data, data, 8, ncclInt, ncclSum, comm, NULL),
+            ncclSend(data + 7, 1, ncclInt, left, comm, NULL), "AllReduce(count 8, i32, Sum) writes");
     REFUSED(ncclAllGather(data + 50, data, 8, ncclInt, comm, NULL),
-            ncclAllReduce(data + 23, data + 60, 8, ncclInt, ncclSum, other, NULL), "AllReduce(count 8, i32, Sum) reads");
+            ncclAllReduce(data + 23, data + 60, 8, ncclInt, ncclSum, other, NULL),
+            "AllReduce(count 8, i32, Sum) reads");
   }
   expect(data, 200, 0);
   trial_run(comm, &(struct trial){ALL_REDUCE, 8, ncclFloat, .seed = 1});

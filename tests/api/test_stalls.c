@@ -171,7 +171,8 @@ static void forget_the_group(struct rank *self) {
   ncclComm_t comms[3];
   (void)self;
   CHECK_OK(ncclCommInitAll(comms, 3, NULL));
-  CHECK_FAILS(sum_ranks(comms[1], 8), ncclTimeout, "belongs to the waiting thread; a thread that has several ranks must");
+  CHECK_FAILS(sum_ranks(comms[1], 8), ncclTimeout,
+              "belongs to the waiting thread; a thread that has several ranks must");
   for (int i = 0; i < 3; i++) CHECK_OK(ncclCommAbort(comms[i]));
 }
 

@@ -18,7 +18,9 @@ class Ids(unittest.TestCase):
 
     def job(self, way, ranks, forked=False, **arguments):
         with tempfile.TemporaryDirectory() as folder:
-            command = ("-n", 1, self.program, folder, way, ranks) if forked else ("-n", ranks, self.program, folder, way)
+            command = (
+                ("-n", 1, self.program, folder, way, ranks) if forked else ("-n", ranks, self.program, folder, way)
+            )
             return run(TUTTI, "run", *command, timeout=50, **arguments).stderr
 
     def test_rows_keep_apart_whoever_makes_their_ids(self):

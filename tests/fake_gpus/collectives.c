@@ -50,9 +50,9 @@ static void tear_down(struct rank *self) { OK(ncclCommDestroy(self->comm) || ncc
 
 static void set_up_all(void) {
   ncclComm_t comms[MOST_RANKS];
-  EACH(self) set_up(self);
+  EACH (self) set_up(self);
   OK(ncclCommInitAll(comms, ranks, NULL));
-  EACH(self) self->comm = comms[self->number];
+  EACH (self) self->comm = comms[self->number];
 }
 
 static void reduce(const struct rank *self, ncclRedOp_t op, ncclComm_t comm) {
@@ -64,17 +64,17 @@ static int sum_of_factors(void) { return ranks * (ranks + 1) / 2; }
 static void in_a_group(void) {
   set_up_all();
   OK(ncclGroupStart());
-  EACH(self) reduce(self, ncclSum, self->comm);
+  EACH (self) reduce(self, ncclSum, self->comm);
   OK(ncclGroupEnd());
-  EACH(self) expect(self, sum_of_factors());
-  EACH(self) tear_down(self);
+  EACH (self) expect(self, sum_of_factors());
+  EACH (self) tear_down(self);
 }
 
 static void without_a_group(void) {
   set_up_all();
-  EACH(self) reduce(self, ncclSum, self->comm);
-  EACH(self) expect(self, sum_of_factors());
-  EACH(self) tear_down(self);
+  EACH (self) reduce(self, ncclSum, self->comm);
+  EACH (self) expect(self, sum_of_factors());
+  EACH (self) tear_down(self);
 }
 
 static void *run_thread(void *argument) {
@@ -89,9 +89,9 @@ static void *run_thread(void *argument) {
 static void in_threads(void) {
   pthread_t threads[MOST_RANKS];
   OK(ncclGetUniqueId(&id));
-  EACH(self) OK(pthread_create(&threads[self - all], NULL, run_thread, self));
-  EACH(self) OK(pthread_join(threads[self - all], NULL));
-  EACH(self) tear_down(self);
+  EACH (self) OK(pthread_create(&threads[self - all], NULL, run_thread, self));
+  EACH (self) OK(pthread_join(threads[self - all], NULL));
+  EACH (self) tear_down(self);
 }
 
 // Neighbours use two communicators in opposite orders, each on a stream of its own.
@@ -111,10 +111,10 @@ static void in_opposite_orders(void) {
     OK(ncclAllReduce(counters[i], counters[i], 1, ncclInt, ncclSum, others[i], streams[i]));
     if (i % 2 == 1) reduce(&all[i], ncclMax, all[i].comm);
   }
-  EACH(self) expect(self, ranks);
+  EACH (self) expect(self, ranks);
   for (int i = 0; i < ranks; i++) CHECK(cudaStreamSynchronize(streams[i]) == cudaSuccess && *counters[i] == ranks);
   for (int i = 0; i < ranks; i++) OK(ncclCommDestroy(others[i]));
-  EACH(self) tear_down(self);
+  EACH (self) tear_down(self);
 }
 
 static int left_of(const struct rank *self) { return (self->number + ranks - 1) % ranks; }
@@ -127,21 +127,21 @@ static void send_right_and_receive(const struct rank *self) {
 static void shift_in_place(void) {
   set_up_all();
   OK(ncclGroupStart());
-  EACH(self) send_right_and_receive(self);
+  EACH (self) send_right_and_receive(self);
   OK(ncclGroupEnd());
-  EACH(self) expect(self, left_of(self) + 1);
-  EACH(self) tear_down(self);
+  EACH (self) expect(self, left_of(self) + 1);
+  EACH (self) tear_down(self);
 }
 
 static void facing_sends(void) {
   set_up_all();
-  EACH(self) send_right_and_receive(self);
-  EACH(self) {
+  EACH (self) send_right_and_receive(self);
+  EACH (self) {
     ncclResult_t error;
     OK(cudaSetDevice(self->number) || cudaStreamSynchronize(self->stream) || ncclCommGetAsyncError(self->comm, &error));
     CHECK(error == ncclInvalidUsage && strstr(ncclGetLastError(self->comm), "deadlock in a cycle") != NULL);
   }
-  EACH(self) OK(ncclCommAbort(self->comm));
+  EACH (self) OK(ncclCommAbort(self->comm));
 }
 
 int main(int argc, char **argv) {

@@ -62,11 +62,11 @@ cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t), cudaEventQuery(cudaEvent
 cudaError_t cudaEventElapsedTime(float *, cudaEvent_t, cudaEvent_t), cudaEventDestroy(cudaEvent_t);
 #endif
 
-#define CHECK(condition)                                                       \
-  do {                                                                         \
-    if (condition) break;                                                      \
+#define CHECK(condition)                                                      \
+  do {                                                                        \
+    if (condition) break;                                                     \
     fprintf(stderr, "%s:%d: not true: %s\n", __FILE__, __LINE__, #condition); \
-    _exit(1);                                                                  \
+    _exit(1);                                                                 \
   } while (0)
 #define OK(call) CHECK((call) == 0)
 

@@ -161,7 +161,10 @@ class Bench(ProcessTest):
         self.assertEqual((document["library"], document["results"][0]["algorithm"]), (str(self.other), None))
 
     def test_an_unknown_library_gets_device_memory_unless_told_otherwise(self):
-        command, simulated = (TUTTI, "bench", "-e", 8, "--iters", 2, "--lib", self.other), BUILD / "lib" / "tutti" / "fake-gpus"
+        command, simulated = (
+            (TUTTI, "bench", "-e", 8, "--iters", 2, "--lib", self.other),
+            BUILD / "lib" / "tutti" / "fake-gpus",
+        )
         self.assertIn("[cuda]", run(*command, BEHIND=str(DROP_IN), LD_LIBRARY_PATH=str(simulated)).stdout)
         self.other.with_name("libcuda.so.1").touch()
         self.assertIn("add --device host", run(*command, status=1, LD_LIBRARY_PATH=str(self.other.parent)).stderr)

@@ -47,7 +47,8 @@ TEST(filters) {
   static const char *const cases[][2] = {{"eth", "eth10"},      {"eth1", "eth10"},     {"=eth1", "eth1"},
                                          {"=eth,eth1", "eth1"}, {"ib,eth", "eth10"},   {"^lo", "eth10"},
                                          {"^lo,eth", "ib0"},    {"^=lo,eth", "eth10"}, {"^=lo,eth10", "eth1"},
-                                         {"=eth1:7", "eth1"},   {"x, ib ,", "ib0"}, {"e", "eth10"}, {"0", "ib0"}, {",,", "lo"}};
+                                         {"=eth1:7", "eth1"},   {"x, ib ,", "ib0"},    {"e", "eth10"},
+                                         {"0", "ib0"},          {",,", "lo"}};
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
     char name[IF_NAMESIZE + 1];
     snprintf(name, sizeof name, "%s ", cases[i][1]);

@@ -57,9 +57,7 @@ static bool send_message(int fd, enum message_kind kind, int rank, uint64_t *see
   return kind != MESSAGE_GOODBYE && way != 6 && way != 7;
 }
 
-static enum message_kind any_kind(uint64_t *seed) {
-  return (enum message_kind)random_below(seed, MESSAGE_KINDS + 1);
-}
+static enum message_kind any_kind(uint64_t *seed) { return (enum message_kind)random_below(seed, MESSAGE_KINDS + 1); }
 
 static size_t open_descriptors(void) {
   glob_t found;
