@@ -69,7 +69,7 @@ static struct client *next_client(struct client *client, enum client_state state
 // The text is this thread's message.
 static void reply(struct client *client, enum status status, const struct job_id *root) {
   struct broker_reply message = {.status = status};
-  if (status == STATUS_OK) message.root = *root;
+  if (root != NULL) message.root = *root;
   if (status != STATUS_OK) snprintf(message.text, sizeof message.text, "%s", status_message());
   socket_send(client->fd, &(struct iovec){&message, sizeof message}, 1);
   if (status != STATUS_IN_PROGRESS) client->state = CLIENT_ANSWERED;
@@ -215,7 +215,7 @@ static void join_own_ids(const struct census *census, int64_t now_ns) {
   int64_t grace_ns = is_certain ? 0 : broker.has_joined_own_ids ? LATER_GRACE_NS : FIRST_GRACE_NS;
   if (!census->is_one_communicator || now_ns - census->latest_ns < grace_ns) return;
   if (!census->is_every_job_rank && !is_every_process(census->held)) return;
-  struct job_id root;
+  struct job_id root = {0};
   enum status status = start_root(&root);
   EACH_HELD (client) reply(client, status, &root);
   broker.has_joined_own_ids = true;

@@ -32,9 +32,8 @@ struct region simulated_region_at(const void *address) {
   return region;
 }
 
-static void *to_pointer(CUdeviceptr address) {
-  return (void *)(uintptr_t)address;
-}  // NOLINT(performance-no-int-to-ptr)
+// NOLINTNEXTLINE(performance-no-int-to-ptr)
+static void *to_pointer(CUdeviceptr address) { return (void *)(uintptr_t)address; }
 static bool is_on_device(enum region_kind kind) { return kind == REGION_DEVICE || kind == REGION_MANAGED; }
 
 size_t simulated_memory_bytes(void) { return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE); }

@@ -8,7 +8,7 @@
 #else
 #define RUNTIME_MAJOR 13
 #endif
-#include "fake_gpus/runtime/layouts.h"
+#include "../../fake_gpus/runtime/layouts.h"
 
 #define SAME_PLACE(type, name, ...) \
   _Static_assert(offsetof(struct device_properties, name) == offsetof(struct cudaDeviceProp, name), #name);

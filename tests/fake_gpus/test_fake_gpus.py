@@ -56,7 +56,7 @@ class Programs(unittest.TestCase):
     def build(self, source, *flags, runtime=FAKE / "libcudart.so.13"):
         program = self.folder / source.stem
         link = (runtime, DROP_IN, f"-Wl,-rpath-link,{FAKE}", "-pthread")
-        compile_c(source, program, f"-I{ROOT}", f"-I{ROOT}/include", *flags, *link)
+        compile_c(source, program, f"-I{ROOT}/include", *flags, *link)
         return program
 
     def check(self, source, scenarios, devices, *flags, **arguments):

@@ -1,4 +1,4 @@
-"""PyTorch's own nccl backend on fake GPUs. make test-torch-cuda runs it under torchrun, with a CUDA build of PyTorch."""
+"""PyTorch's own nccl backend on fake GPUs, for make test-torch-cuda. It needs a CUDA build of PyTorch."""
 
 import os
 
