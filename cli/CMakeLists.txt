@@ -12,4 +12,4 @@ target_include_directories(tutti_command PRIVATE .. ${JANSSON_INCLUDE})
 target_compile_definitions(tutti_command PRIVATE LIBRARY_SONAME="$<TARGET_SONAME_FILE_NAME:tutti>")
 # The library comes first, so that NCCL's functions are never taken from the archive.
 target_link_libraries(tutti_command PRIVATE tutti tutti_internals tuner_files tutti_loader ${JANSSON} m)
-add_dependencies(tutti_command nccl cuda_runtime_12 cuda_runtime_13)
+add_dependencies(tutti_command nccl cuda_runtime_12 cuda_runtime)

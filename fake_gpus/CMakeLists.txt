@@ -23,3 +23,6 @@ foreach(major 12 13)
   file(GENERATE OUTPUT ${versions} CONTENT "libcudart.so.${major} { global: cuda*; __cuda*; local: *; };\n")
   target_link_options(cuda_runtime_${major} PRIVATE LINKER:--version-script=${versions})
 endforeach()
+
+add_fake_library(cuda_runtime libcudart.so unversioned.c)
+target_link_libraries(cuda_runtime PRIVATE -Wl,--no-as-needed cuda_runtime_13)

@@ -15,10 +15,11 @@
 #include "cli/command.h"
 #include "cli/launch/processes.h"
 
-// Another thread of a process that is held back, or a child that it has yet to fork, may still come with an id that was
-// shared. They get the first of these times to do so, and the second once the job has shown that it shares no ids.
-#define FIRST_GRACE_NS (2 * SECOND_NS)
-#define LATER_GRACE_NS (20 * MILLISECOND_NS)
+// Somebody may still come with an id that was shared: another thread or a child of a process that is held back, or in a
+// job that forks its ranks some other program. Threads that have had their time once get little the next time.
+#define GRACE_NS (2 * SECOND_NS)
+#define OTHER_PROGRAM_GRACE_NS (5 * SECOND_NS)
+#define KNOWN_THREADS_GRACE_NS (100 * MILLISECOND_NS)
 #define MISMATCH_WARNING_NS (3 * SECOND_NS)
 enum { HELD_POLL_MS = 20 };
 
@@ -28,6 +29,7 @@ struct id {
   struct job_id root;
   int expected, arrived;  // at that root; equal when the next rank needs a new one
   int use;                // counts the roots
+  bool was_taken_as_own;  // it made a communicator with other ids, before anyone showed that it was shared
   bool has_made_one;      // some root has had all its ranks
   int ranks;              // of the communicator that `pids` describes
   pid_t *pids;            // owned; by rank, 0 for one that has not come
@@ -51,8 +53,9 @@ static struct {
   struct secret secret;
   struct client *clients;
   size_t count;
-  void *ids;  // a search tree
-  bool has_joined_own_ids, has_seen_cuda_runtime;
+  void *ids;               // a search tree
+  uint64_t known_threads;  // of the ranks when their own ids were last joined
+  bool has_seen_cuda_runtime;
 } broker;
 
 // NULL after the last. Start with NULL.
@@ -105,6 +108,12 @@ static bool is_in_init(const struct id *id, int rank) {
 // Ranks of two communicators could not be told apart, so an id serves again only the whole job or the same processes.
 static enum status check_reuse(const struct id *id, const struct client *client) {
   const struct broker_request *request = &client->request;
+  if (id->was_taken_as_own && !request->is_maker) {
+    return FAIL(STATUS_USAGE,
+                "this unique id has been used already: its maker came alone, as did every other rank, so "
+                "their ids were taken for one communicator, whose results are wrong if that was not meant. "
+                "Send a new id to all members before any of them starts its init");
+  }
   if (!id->has_made_one || request->ranks == request->job_ranks ||
       (request->ranks == id->ranks && id->pids[request->rank] == client->pid))
     return STATUS_OK;
@@ -168,13 +177,14 @@ struct census {
   int held;
   bool is_one_communicator;  // they agree on its size, and have each of its ranks once
   bool is_every_job_rank;    // of a job of several
-  bool are_single_threaded;
+  bool is_forked;            // they all have the one rank of their job
+  uint64_t threads;          // 0 if each process has one
   int64_t latest_ns;
 };
 
 static struct census take_census(void) {
   static bool has_rank[MAX_RANKS], has_job_rank[MAX_RANKS];
-  struct census census = {.is_one_communicator = true, .are_single_threaded = true};
+  struct census census = {.is_one_communicator = true, .is_forked = true};
   const struct broker_request *first = NULL;
   int job_ranks = 0;
   EACH_HELD (client) {
@@ -182,7 +192,8 @@ static struct census take_census(void) {
     if (first == NULL) first = request;
     census.held++;
     census.is_one_communicator &= request->ranks == first->ranks && !has_rank[request->rank];
-    census.are_single_threaded &= request->is_single_threaded != 0;
+    census.threads += request->threads;
+    census.is_forked &= request->job_ranks <= 1;
     if (client->held_since_ns > census.latest_ns) census.latest_ns = client->held_since_ns;
     has_rank[request->rank] = true;
     if (request->job_ranks != first->job_ranks) continue;
@@ -195,30 +206,49 @@ static struct census take_census(void) {
   return census;
 }
 
-// For a program that forks its ranks: each is a process, and every other process only waits for its children.
-static bool is_every_process(int held) {
-  struct process *processes;
-  size_t count = processes_list(&processes);
-  int found = 0, others = 0;
-  for (size_t i = 0; i < count; i++) {
-    bool is_held = false;
-    EACH_HELD (client) is_held |= client->pid == processes[i].pid;
-    found += is_held;
-    others += !is_held && !processes[i].has_children;
+static bool is_held(pid_t pid) {
+  EACH_HELD (client) {
+    if (client->pid == pid) return true;
   }
-  free(processes);
-  return found == held && others == 0;
+  return false;
+}
+
+// How long to wait for anyone else, or NEVER_NS if some process is likely to be a rank that has yet to come. One with
+// children is taken to be waiting for them.
+static int64_t choose_grace(const struct census *census) {
+  struct process *all;
+  size_t count = processes_list(&all);
+  int held = 0;
+  bool have_children = false, has_other_program = false, has_late_rank = false;
+  uint64_t command = 0;
+  for (size_t i = 0; i < count; i++) {
+    if (!is_held(all[i].pid)) continue;
+    held++;
+    have_children |= all[i].has_children;
+    if (command == 0) command = process_command(all[i].pid);
+  }
+  for (size_t i = 0; i < count && !census->is_every_job_rank; i++) {
+    if (all[i].has_children || is_held(all[i].pid)) continue;
+    has_other_program = true;
+    has_late_rank |= !census->is_forked || process_command(all[i].pid) == command;
+  }
+  free(all);
+  if (!census->is_every_job_rank)
+    return has_late_rank || held != census->held ? NEVER_NS : has_other_program ? OTHER_PROGRAM_GRACE_NS : GRACE_NS;
+  if (have_children) return GRACE_NS;
+  return census->threads == 0 ? 0 : census->threads == broker.known_threads ? KNOWN_THREADS_GRACE_NS : GRACE_NS;
 }
 
 static void join_own_ids(const struct census *census, int64_t now_ns) {
-  bool is_certain = census->is_every_job_rank && census->are_single_threaded;
-  int64_t grace_ns = is_certain ? 0 : broker.has_joined_own_ids ? LATER_GRACE_NS : FIRST_GRACE_NS;
-  if (!census->is_one_communicator || now_ns - census->latest_ns < grace_ns) return;
-  if (!census->is_every_job_rank && !is_every_process(census->held)) return;
+  if (!census->is_one_communicator || now_ns - census->latest_ns < choose_grace(census)) return;
   struct job_id root = {0};
   enum status status = start_root(&root);
-  EACH_HELD (client) reply(client, status, &root);
-  broker.has_joined_own_ids = true;
+  EACH_HELD (client) {
+    struct id *id = find_id(client->request.id);
+    if (id != NULL && id->use == 0) id->was_taken_as_own = true;
+    reply(client, status, &root);
+  }
+  broker.known_threads = census->threads;
 }
 
 static enum status describe_absent(enum status status, const char *opening, const struct client *client) {

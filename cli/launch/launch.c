@@ -139,9 +139,11 @@ static void note_end(struct supervisor *supervisor, pid_t pid, int how) {
   supervisor->running--;
   if (WIFEXITED(how) && WEXITSTATUS(how) == 0) return;
   if (supervisor->status == 0 || supervisor->job->keeps_going) {
+    char name[32] = "the program";
+    if (supervisor->job->ranks > 0) snprintf(name, sizeof name, "rank %d", rank);
     if (WIFSIGNALED(how))
-      complain("rank %d (pid %d) was ended by signal %d (%s)", rank, pid, WTERMSIG(how), strsignal(WTERMSIG(how)));
-    if (WIFEXITED(how)) complain("rank %d (pid %d) exited with status %d", rank, pid, WEXITSTATUS(how));
+      complain("%s (pid %d) was ended by signal %d (%s)", name, pid, WTERMSIG(how), strsignal(WTERMSIG(how)));
+    if (WIFEXITED(how)) complain("%s (pid %d) exited with status %d", name, pid, WEXITSTATUS(how));
   }
   note_failure(supervisor, WIFSIGNALED(how) ? EXIT_SIGNALLED + WTERMSIG(how) : WEXITSTATUS(how),
                supervisor->job->keeps_going ? NEVER_NS : REPORT_NS);
@@ -163,7 +165,9 @@ static bool is_for_passing(const siginfo_t *info) { return info->si_code != SI_K
 // ignores the terminal's signals until its program ends, so these go to every process, as they do from the keys.
 static void pass_on(struct supervisor *supervisor, const siginfo_t *info) {
   int signal = info->si_signo;
-  supervisor->was_asked_to_stop |= signal != SIGUSR1 && signal != SIGUSR2;
+  struct sigaction inherited;
+  sigaction(signal, NULL, &inherited);
+  supervisor->was_asked_to_stop |= signal != SIGUSR1 && signal != SIGUSR2 && inherited.sa_handler != SIG_IGN;
   if (info->si_code == SI_KERNEL || (info->si_pid != supervisor->launcher && rank_of(supervisor, info->si_pid) < 0))
     return;
   if (signal == SIGINT || signal == SIGQUIT) {

@@ -1,5 +1,6 @@
 #include "cli/launch/processes.h"
 
+#include <ctype.h>
 #include <glob.h>
 #include <signal.h>
 #include <stdio.h>
@@ -8,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/hash.h"
 
 enum { MOST_KILL_ROUNDS = 200 };
 
@@ -58,6 +60,18 @@ size_t processes_list(struct process **out) {
     all[i].has_children = found > before;
   }
   return found;
+}
+
+uint64_t process_command(pid_t pid) {
+  char path[32];
+  snprintf(path, sizeof path, "/proc/%d/cmdline", pid);
+  FILE *file = fopen(path, "re");
+  uint64_t hash = 0;
+  for (int byte; file != NULL && (byte = getc(file)) != EOF;) {
+    if (!isdigit(byte)) hash = hash_mix(hash, (uint64_t)byte);
+  }
+  if (file != NULL) fclose(file);
+  return hash;
 }
 
 size_t processes_signal(int signal) {

@@ -4,6 +4,7 @@
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 struct process {
@@ -13,6 +14,9 @@ struct process {
 
 // Lists the living descendants in *out, which the caller frees. There are none if /proc cannot tell.
 size_t processes_list(struct process **out);
+
+// A hash of the command line without its digits, which is the same for the ranks of one program.
+uint64_t process_command(pid_t pid);
 
 // Returns how many got the signal.
 size_t processes_signal(int signal);

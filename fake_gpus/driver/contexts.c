@@ -2,10 +2,12 @@
 #include "fake_gpus/driver/contexts.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 enum { DEEPEST_STACK = 32, START_UP_US = 25000 };
@@ -51,6 +53,12 @@ void simulated_log(const char *format, ...) {
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
   fprintf(stderr, "tutti: fake GPUs: %s[%d]: %s\n", program_invocation_short_name, getpid(), text);
+}
+
+// Exit handlers would wait for streams and for other ranks.
+_Noreturn void simulated_exit(void) {
+  fflush(stdout);
+  _exit(EXIT_FAILURE);
 }
 
 _Noreturn void simulated_abort(const char *cause) {
@@ -118,6 +126,10 @@ unsigned cuGetProcAddress_v2(const char *name, void **function) {
     simulated_log("%s holds a static CUDA runtime or loads the driver itself, and so needs NVIDIA's driver. Relink it "
                   "with -cudart shared; NVCC_APPEND_FLAGS=\"-cudart shared\" does that with no edit",
                   caller.dli_fname);
+    // A program that does not check its launches would pass. A library's users check, and may not need it.
+    Dl_info program = {0};
+    dladdr((void *)getauxval(AT_PHDR), &program);  // NOLINT(performance-no-int-to-ptr)
+    if (program.dli_fbase == caller.dli_fbase) simulated_exit();
   }
   return CUDA_ERROR_NOT_SUPPORTED;
 }
@@ -163,6 +175,12 @@ unsigned cuDeviceGetCount(int *count) {
   pthread_once(&once, find_visible_devices);
   *count = visible_count;
   return simulated_begin();
+}
+
+int simulated_device_limit(void) {
+  int count = INT_MAX;
+  if (simulation.serves_runtime) cuDeviceGetCount(&count);
+  return count;
 }
 
 unsigned cuDeviceGet(int *device, int ordinal) {

@@ -159,10 +159,10 @@ static struct {
 static void seek_allocation(const void *node, VISIT visit, int depth) {
   const struct region *region = *(struct region *const *)node;
   (void)visit, (void)depth;
-  if (region->device == sought.device && is_on_device(region->kind)) sought.start = region->start;
+  if (region->device == sought.device && region->kind != REGION_PINNED) sought.start = region->start;
 }
 
-// Frees the device's memory. Its streams and events stay valid.
+// Frees the device's memory and registrations. Its pinned memory, streams and events stay valid.
 unsigned cuDevicePrimaryCtxReset_v2(int device) {
   SIMULATED_TRY(cuDeviceGet(&device, device));
   SIMULATED_TRY(queues_synchronize(simulated_context_of(device)));

@@ -78,11 +78,15 @@ CUDA_RUNTIME_FUNCTIONS(SIMULATED_DECLARE)
 // For the library; see struct cuda_driver.
 bool simulated_is_host_accessible(void);
 void simulated_advance(void);
+int simulated_device_limit(void);
 
 // For the runtime.
 
 // Writes a line to standard error, with the prefix of the fake GPUs.
 __attribute__((format(printf, 1, 2))) void simulated_log(const char *format, ...);
+
+// Ends the process with status 1.
+_Noreturn void simulated_exit(void);
 
 // The device's number before CUDA_VISIBLE_DEVICES chose among them.
 int simulated_physical_device(int device);

@@ -2,9 +2,7 @@
 // the kernel's name. An error would not do: few programs check a launch, and they would pass without computing
 // anything.
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "fake_gpus/runtime/runtime.h"
 
@@ -68,17 +66,11 @@ EXPORT void __cudaRegisterHostVar(void) {}
 EXPORT void __cudaRegisterUnifiedTable(void) {}
 EXPORT void __cudaRegisterFatBinaryEnd(void) {}
 
-// Exit handlers would wait for streams and for other ranks.
-static _Noreturn void end_process(void) {
-  fflush(stdout);
-  _exit(EXIT_FAILURE);
-}
-
 // Called at the first use of a __managed__ variable, whose initial value is in the device code.
 EXPORT char __cudaInitModule(const struct module *module) {
   const char *name = module != NULL ? module->managed_variable : NULL;
   simulated_log("cannot load the __managed__ variable %s: fake GPUs run no device code", name != NULL ? name : "");
-  end_process();
+  simulated_exit();
 }
 
 static const char *find_name(const void *function) {
@@ -103,7 +95,7 @@ static _Noreturn void refuse_launch(const void *function) {
                 readable != NULL ? readable
                 : name != NULL   ? name
                                  : "(which has no name)");
-  end_process();
+  simulated_exit();
 }
 
 // The configuration between <<< and >>> is never needed.

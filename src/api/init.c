@@ -80,7 +80,11 @@ static enum status check_devices(int ndev, const int *devlist) {
   if (ndev < 1 || ndev > MAX_RANKS)
     return FAIL(STATUS_ARGUMENT, "ndev is %d, and must be from 1 to %d", ndev, MAX_RANKS);
   int may_repeat = setting_nccl_integer(SETTING_NCCL_MULTI_RANK_GPU_ENABLE);
-  for (int i = 0; devlist != NULL && i < ndev; i++) {
+  int devices = cuda_mode() == CUDA_MODE_USABLE && cuda_driver.count_devices ? cuda_driver.count_devices() : INT_MAX;
+  for (int i = 0; i < ndev; i++) {
+    int device = devlist != NULL ? devlist[i] : i;
+    if (device >= devices) return FAIL(STATUS_ARGUMENT, "device %d is beyond the %d fake GPUs", device, devices);
+    if (devlist == NULL) continue;
     if (devlist[i] < 0) return FAIL(STATUS_ARGUMENT, "devlist[%d] is %d, and must not be negative", i, devlist[i]);
     for (int earlier = 0; earlier < i && !may_repeat; earlier++) {
       if (devlist[earlier] == devlist[i])

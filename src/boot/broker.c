@@ -1,8 +1,9 @@
 #include "boot/broker.h"
 
+#include <glob.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -50,10 +51,23 @@ static bool send_request(int fd, struct broker_request request) {
   return fd >= 0 && socket_send(fd, &(struct iovec){&request, sizeof request}, 1) == sizeof request;
 }
 
-// The folder has a link for each thread, besides the usual two.
-static bool is_single_threaded(void) {
-  struct stat tasks;
-  return stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == 3;
+// The library's own threads never start an init.
+static uint64_t identify_threads(void) {
+  glob_t files;
+  if (glob("/proc/self/task/*/comm", 0, NULL, &files) != 0) return 1;
+  uint64_t identity = 0;
+  size_t count = 0;
+  for (size_t i = 0; i < files.gl_pathc; i++) {
+    char name[32] = "";
+    FILE *file = fopen(files.gl_pathv[i], "re");
+    bool is_library = file != NULL && fgets(name, sizeof name, file) != NULL && strcmp(name, "tutti-init\n") != 0 &&
+                      (strncmp(name, "tutti-", strlen("tutti-")) == 0 || strcmp(name, "fake-gpu\n") == 0);
+    if (file != NULL) fclose(file);
+    if (!is_library) identity = hash_text(identity, files.gl_pathv[i]);
+    count += !is_library;
+  }
+  globfree(&files);
+  return count == 1 ? 0 : identity;
 }
 
 static enum status lose_broker(void) {
@@ -91,7 +105,7 @@ enum status broker_find_root(const struct member *member, int rank, int ranks, c
                                    .warning_ns = member->timeouts.warning_ns,
                                    .timeout_ns = member->timeouts.init_ns,
                                    .is_maker = id->root.locality == (uint64_t)getpid(),
-                                   .is_single_threaded = is_single_threaded()};
+                                   .threads = identify_threads()};
   *connection = dial(id->root.local_name);
   if (*connection < 0 && errno != ECONNREFUSED) return FAIL_ERRNO("cannot reach tutti run for the unique id");
   return send_request(*connection, request) ? await_reply(member, *connection, root) : lose_broker();

@@ -27,8 +27,8 @@ struct broker_request {
   int32_t ranks, rank;
   int32_t job_ranks, job_rank;  // as the process's launcher tells them; 0 without one
   int64_t warning_ns, timeout_ns;
-  uint32_t is_maker;            // this process made the id
-  uint32_t is_single_threaded;  // so nothing else in the process can start an init meanwhile
+  uint64_t is_maker;  // this process made the id
+  uint64_t threads;   // a hash of the program's threads, or 0 if it has only the one that is in init
 };
 
 // With STATUS_IN_PROGRESS the text is a warning, and another reply follows.

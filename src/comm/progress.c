@@ -37,7 +37,16 @@ struct worker {
 
 static struct worker *current;  // under LOCK_PROGRESS
 
+static bool has_cuda_task(const struct task *list) {
+  while (list != NULL && list->op.window == NULL) list = list->next;
+  return list != NULL;
+}
+
+// A CUDA stream cannot report the failure, and few programs ask the communicator.
 static void report(struct backlog *backlog, enum status status) {
+  if ((has_cuda_task(backlog->running) || has_cuda_task(backlog->starting)) && !backlog->comm->aborted.raised &&
+      !backlog->comm->is_revoked)
+    NOTICE("%s; its stream goes on, and the results are undefined", status_message());
   fault_raise(&backlog->comm->failed_call, status);
   failure_save(&backlog->failure, status);
 }
@@ -283,7 +292,7 @@ bool progress_is_held_by_cuda(const struct comm *comm, const struct op *stuck) {
   for (const struct task *task = comm->backlog->starting; task != NULL; task = task->next) {
     if (task->op.window == NULL || task->turn.ticket <= own->turn.ticket) return false;
   }
-  return stuck->window != NULL;
+  return stuck->window != NULL && comm->backlog->starting != NULL;
 }
 
 void progress_await(const struct comm *comm) {

@@ -17,5 +17,6 @@ void progress_await(const struct comm *comm);
 // The same when nobody can queue more, and then frees the backlog.
 void progress_close(struct comm *comm);
 
-// For the progress thread. Whether a running op is on a CUDA stream, and all that has yet to start is behind it.
+// For the progress thread. Whether a running op is on a CUDA stream, and the program has gone on to
+// enqueue more, all of it behind that op.
 bool progress_is_held_by_cuda(const struct comm *comm, const struct op *stuck);

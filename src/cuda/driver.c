@@ -50,6 +50,7 @@ static void bind_simulation(void *library, struct cuda_driver *out) {
   bool (*is_host_accessible)(void);
   cuda_bind_symbol(library, "simulated_is_host_accessible", (void *)&is_host_accessible, &missing);
   cuda_bind_symbol(library, "simulated_advance", (void *)&out->advance_streams, &missing);
+  cuda_bind_symbol(library, "simulated_device_limit", (void *)&out->count_devices, &missing);
   out->is_host_accessible = missing == NULL && is_host_accessible();
 }
 
@@ -87,6 +88,7 @@ enum cuda_mode cuda_search(int64_t now_ns) {
     if (atomic_load_explicit(&cuda_driver.mode, memory_order_relaxed) == CUDA_MODE_ABSENT) {
       cuda_driver.functions = found.functions;
       cuda_driver.is_host_accessible = found.is_host_accessible;
+      cuda_driver.count_devices = found.count_devices;
       cuda_driver.advance_streams = found.advance_streams;
       memcpy(cuda_driver.description, found.description, sizeof found.description);
       atomic_store_explicit(&cuda_driver.mode, found.mode, memory_order_release);

@@ -19,6 +19,7 @@ struct cuda_driver {
   // Only Tutti's simulated driver has these.
   bool is_host_accessible;        // its device memory needs no staging
   void (*advance_streams)(void);  // it has no hardware to watch the counters
+  int (*count_devices)(void);     // that a program may name
 };
 extern struct cuda_driver cuda_driver;
 

@@ -4,7 +4,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from harness import BUILD, ROOT, TUTTI, compile_c, run
+from harness import BUILD, ROOT, SANITIZERS, TUTTI, compile_c, run
 
 
 class Ids(unittest.TestCase):
@@ -36,6 +36,13 @@ class Ids(unittest.TestCase):
 
     def test_forked_ranks_may_make_their_own_ids(self):
         self.assertEqual(self.job("own", 3, forked=True), "")
+
+    @unittest.skipIf(SANITIZERS, "a shell cannot preload a library that is built with a sanitizer")
+    def test_also_beside_another_program(self):
+        run(TUTTI, "run", "-n", 1, "bash", "-o", "pipefail", "-c", f"{self.program} / own 2 | cat", timeout=50)
+
+    def test_a_rank_may_share_its_id_with_a_child(self):
+        self.assertEqual(self.job("children", 2), "")
 
     def test_an_id_that_cannot_serve_again_is_refused(self):
         self.assertIn("this unique id has been used already", self.job("reused-by-rows", 4, status=1))

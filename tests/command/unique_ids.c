@@ -65,10 +65,22 @@ static void *use_in_thread(void *number) {
   return NULL;
 }
 
+// A communicator of the process and a child. Their ranks are swapped in every other process.
+static void use_with_child(void) {
+  ncclUniqueId id = own_id();
+  pid_t child = fork();
+  if (child == 0) usleep(300000);
+  use(id, (process + (child == 0)) % 2, 2, process);
+  if (child == 0) exit(0);
+}
+
 static void run(const char *way) {
   if (strcmp(way, "rows") == 0 || strcmp(way, "diagonal") == 0) {
     use_pairs(way[0] == 'd');
+  } else if (strcmp(way, "children") == 0) {
+    use_with_child();
   } else if (strcmp(way, "threads") == 0) {
+    use(own_id(), process, processes, 9);
     pthread_t other;
     pthread_create(&other, NULL, use_in_thread, &(int){1});
     use_in_thread(&(int){0});

@@ -51,6 +51,7 @@ static void tear_down(struct rank *self) { OK(ncclCommDestroy(self->comm) || ncc
 static void set_up_all(void) {
   ncclComm_t comms[MOST_RANKS];
   EACH (self) set_up(self);
+  CHECK(ncclCommInitAll(comms, 1, &ranks) == ncclInvalidArgument);
   OK(ncclCommInitAll(comms, ranks, NULL));
   EACH (self) self->comm = comms[self->number];
 }

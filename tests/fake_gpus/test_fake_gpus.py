@@ -77,6 +77,7 @@ class StandIn(Programs):
 
     def test_nccl_programs(self):
         program = self.check("collectives.c", NCCL_SCENARIOS, 3)
+        self.assertIn("deadlock in a cycle", fake(2, program, "facing").stderr)
         self.assertIn("simulated by Tutti: the GPUs are fake", fake(1, program, "group", NCCL_DEBUG="INFO").stdout)
 
     @unittest.skipIf(SANITIZERS, "a sanitizer reports the fault in its own way")
@@ -97,6 +98,7 @@ class StandIn(Programs):
         program = self.build(HERE / "runtime.c")
         for visible, count in (("3,1", "2 cudaSuccess"), ("0,4,1", "1 cudaSuccess"), ("-1", "0 cudaErrorNoDevice")):
             self.assertEqual(fake(4, "env", f"CUDA_VISIBLE_DEVICES={visible}", program, "count").stdout, f"{count}\n")
+        fake(2, sys.executable, "-c", "import ctypes; exit(ctypes.CDLL('libcudart.so').cudaSetDevice(1))")
         self.assertNotRegex(fake(1, "env").stdout, r"(?m)^(RANK|WORLD_SIZE|NCCL_COMM_ID)=")
 
     def test_a_launch_ends_the_job_with_the_kernels_name(self):
@@ -153,12 +155,10 @@ class Toolkit(Programs):
 
     @unittest.skipIf(SANITIZERS or not (TOOLKIT / "bin" / "nvcc").exists(), "it needs nvcc, and no sanitizer")
     def test_a_static_runtime_is_told_to_relink_and_a_kernel_is_named(self):
-        text = "__global__ void scale(float *) {}\nint main() { scale<<<1, 1>>>(0); return cudaGetLastError(); }\n"
+        text = "__global__ void scale(float *) {}\nint main() { scale<<<1, 1>>>(0); }\n"
         program, nvcc = self.folder / "scale", (TOOLKIT / "bin" / "nvcc", self.write("scale.cu", text), "-o")
         run(*nvcc, program)
-        done = fake(1, program, status=None)
-        self.assertNotEqual(done.returncode, 0)
-        self.assertIn("Relink it with -cudart shared", done.stderr)
+        self.assertIn("Relink it with -cudart shared", fake(1, program, status=1).stderr)
         run(*nvcc, program, NVCC_APPEND_FLAGS="-cudart shared")
         self.assertIn("cannot launch the kernel scale(float*): ", fake(1, program, status=1).stderr)
 
