@@ -4,16 +4,17 @@
 #include <string.h>
 
 #include "base/settings.h"
-#include "link/shm.h"
 #include "sched/schedule.h"
 #include "sched/verify.h"
+#include "transport/shm/shm.h"
 
 // The most that the links' buffers can come to. Pages count only once they are touched, so small calls need far less.
-static double buffer_mebibytes(const struct demands *demands, int neighbours) {
+static double buffer_mebibytes(const struct schedule_needs *schedule_needs, int neighbours) {
   const size_t buffers_per_socket = 3;  // one to receive into, and two for what the kernel has yet to take
   size_t bytes =
-      demands->remote_links * buffers_per_socket * TCP_FRAME_BYTES +
-      (demands->local_links * pair_frame_bytes(neighbours) + demands->boards * BOARD_FRAME_BYTES) * SLOTS_PER_WRITER;
+      schedule_needs->remote_links * buffers_per_socket * TCP_FRAME_BYTES +
+      (schedule_needs->local_links * pair_frame_bytes(neighbours) + schedule_needs->bcast_fifos * BCAST_FRAME_BYTES) *
+          SLOTS_PER_WRITER;
   return (double)bytes / (1 << 20);
 }
 
@@ -22,13 +23,14 @@ static bool prove(enum schedule schedule, enum collective collective, const stru
   int root = collective_traits[collective].rooted ? shape->ranks / 3 : 0;
   for (int rank = 0; rank < shape->ranks; rank++)
     schedule_generate(schedule, &(struct request){collective, *shape, rank, root}, &programs[rank]);
-  struct demands demands;
-  enum status status = verify_programs(collective, shape, root, programs, &demands);
+  struct schedule_needs schedule_needs;
+  enum status status = verify_programs(collective, shape, root, programs, &schedule_needs);
   printf("%-9s %-9s %-14s %5d", algorithm_names[schedule_algorithm(schedule)], schedule_name(schedule),
          collective_traits[collective].name, shape->ranks);
   if (status == STATUS_OK) {
-    printf(" %6zu %7zu %5zu %6zu %10.1f\n", demands.steps, demands.remote_links, demands.local_links, demands.boards,
-           buffer_mebibytes(&demands, shape_largest_host(shape)));
+    printf(" %6zu %7zu %5zu %6zu %10.1f\n", schedule_needs.steps, schedule_needs.remote_links,
+           schedule_needs.local_links, schedule_needs.bcast_fifos,
+           buffer_mebibytes(&schedule_needs, shape_largest_host(shape)));
   } else {
     printf(" FAILED: %s\n", status_message());
   }
@@ -44,7 +46,7 @@ static int prove_all(const struct shape *cluster, const char *only, struct progr
     if (only != NULL && strcmp(only, schedule_name(schedule)) != 0) continue;
     for (enum collective collective = 0; collective < COLLECTIVES; collective++) {
       const struct shape *shape = schedule_serves(schedule, collective, cluster) ? cluster : &host;
-      if (!schedule_serves(schedule, collective, shape) || collective_is_point_to_point(collective)) continue;
+      if (!schedule_serves(schedule, collective, shape) || collective_is_p2p(collective)) continue;
       *failures += !prove(schedule, collective, shape, programs);
       proofs++;
     }

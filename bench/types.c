@@ -50,19 +50,19 @@ static void make_sample(enum datatype type, char *sample, unsigned short seed[3]
   }
 }
 
-static void check_output(int turn, enum redop op, size_t bytes) {
+static void check_output(int stream_entry, enum redop op, size_t bytes) {
   static char terms[2][SAMPLE_BYTES];
   struct reduction scalar;
-  reduction_init(&scalar, &scalar_kernels, types[turn], op, 2, 0);
+  reduction_init(&scalar, &scalar_kernels, types[stream_entry], op, 2, 0);
   for (int i = 0; i < 2; i++) {
-    memcpy(terms[i], samples[i][turn], SAMPLE_BYTES);
+    memcpy(terms[i], samples[i][stream_entry], SAMPLE_BYTES);
     if (scalar.scale != NULL) scalar.scale(terms[i], terms[i], &scalar.factor, SAMPLE_BYTES);
   }
   // Max and Min keep whichever of -0 and +0 is folded first, so either order may be the right one for an element.
   static char wanted[2][SAMPLE_BYTES];
   for (int i = 0; i < 2; i++) {
     scalar.combine(wanted[i], terms[i], terms[1 - i], SAMPLE_BYTES);
-    if (scalar.divisor != 0) scalar_kernels.divide(types[turn], wanted[i], scalar.divisor, SAMPLE_BYTES);
+    if (scalar.divisor != 0) scalar_kernels.divide(types[stream_entry], wanted[i], scalar.divisor, SAMPLE_BYTES);
   }
   for (size_t at = 0; at < bytes; at++)
     require(output[at] == wanted[0][at % SAMPLE_BYTES] || output[at] == wanted[1][at % SAMPLE_BYTES],
@@ -70,16 +70,16 @@ static void check_output(int turn, enum redop op, size_t bytes) {
 }
 
 // The slower rank's mean. As in real programs, the input is written before each call; only the call is timed.
-static double time_turn_ns(int turn, enum redop op, size_t bytes) {
+static double time_turn_ns(int stream_entry, enum redop op, size_t bytes) {
   int calls = 1 + (int)min_size(200, (4 << 20) / bytes);
   double total = 0, ready = 0;
   for (int call = 0; call < calls; call++) {
     for (size_t at = 0; at < bytes; at += SAMPLE_BYTES)
-      memcpy(input + at, samples[rank][turn], min_size(SAMPLE_BYTES, bytes - at));
+      memcpy(input + at, samples[rank][stream_entry], min_size(SAMPLE_BYTES, bytes - at));
     check(ncclAllReduce(&ready, &ready, 1, ncclDouble, ncclMax, comm, NULL));
     int64_t start = clock_now_ns();
-    check(ncclAllReduce(input, output, bytes / datatype_traits[types[turn]].bytes, (ncclDataType_t)types[turn],
-                        (ncclRedOp_t)op, comm, NULL));
+    check(ncclAllReduce(input, output, bytes / datatype_traits[types[stream_entry]].bytes,
+                        (ncclDataType_t)types[stream_entry], (ncclRedOp_t)op, comm, NULL));
     total += (double)(clock_now_ns() - start);
   }
   check(ncclAllReduce(&total, &total, 1, ncclDouble, ncclMax, comm, NULL));
@@ -95,25 +95,25 @@ static void measure(enum redop op, size_t bytes) {
   int rounds = (int)min_size(MOST_ROUNDS, FEWEST_ROUNDS + (128 << 20) / bytes / 2 * 2), order[TURNS];
   double figures[TURNS][MOST_ROUNDS];
   unsigned short seed[3] = {0};
-  for (int turn = 0; turn < TURNS; turn++) {
-    order[turn] = turn;
-    time_turn_ns(turn, op, bytes);
-    check_output(turn, op, bytes);
+  for (int stream_entry = 0; stream_entry < TURNS; stream_entry++) {
+    order[stream_entry] = stream_entry;
+    time_turn_ns(stream_entry, op, bytes);
+    check_output(stream_entry, op, bytes);
   }
   for (int round = 0; round < rounds; round++) {
     for (int i = 0; i < TURNS; i++) {
-      int other = i + (int)(nrand48(seed) % (TURNS - i)), turn = order[other];
+      int other = i + (int)(nrand48(seed) % (TURNS - i)), stream_entry = order[other];
       order[other] = order[i];
-      order[i] = turn;
-      figures[turn][round] = time_turn_ns(turn, op, bytes);
+      order[i] = stream_entry;
+      figures[stream_entry][round] = time_turn_ns(stream_entry, op, bytes);
     }
-    for (int turn = 1; turn < TURNS; turn++) figures[turn][round] /= figures[0][round];
+    for (int stream_entry = 1; stream_entry < TURNS; stream_entry++) figures[stream_entry][round] /= figures[0][round];
   }
   if (rank != 0) return;
   printf("%-4s %10zu", redop_names[op], bytes);
-  for (int turn = 0; turn < TURNS; turn++) {
-    qsort(figures[turn], (size_t)rounds, sizeof(double), ascending);
-    printf(" %10.2f", figures[turn][rounds / 2] / (turn == 0 ? 1000 : 1));
+  for (int stream_entry = 0; stream_entry < TURNS; stream_entry++) {
+    qsort(figures[stream_entry], (size_t)rounds, sizeof(double), ascending);
+    printf(" %10.2f", figures[stream_entry][rounds / 2] / (stream_entry == 0 ? 1000 : 1));
   }
   putchar('\n');
 }
@@ -132,7 +132,8 @@ int main(int argc, char **argv) {
 
   if (rank == 0) {
     printf("Medians: float32's microseconds, then each type's time over float32's\n%15s %10s", "bytes", "us");
-    for (int turn = 1; turn < TURNS; turn++) printf(" %10s", datatype_traits[types[turn]].name);
+    for (int stream_entry = 1; stream_entry < TURNS; stream_entry++)
+      printf(" %10s", datatype_traits[types[stream_entry]].name);
     putchar('\n');
   }
   for (int i = 1; i < argc; i++) {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/vocabulary.h"
+#include "base/types.h"
 
 static bool is_name_letter(char letter) { return isalnum((unsigned char)letter) || letter == '_'; }
 

@@ -81,8 +81,8 @@ static void warm_up(struct choice *choice, const struct cell *cell, size_t bytes
 
 static void run_round(const struct cell *cell, size_t bytes, int round) {
   double before = job_hand_off_ns();
-  for (int turn = 0; turn < CHOICES; turn++) {
-    struct choice *choice = &choices[((round % 2 ? CHOICES - turn : turn) + 5 * round) % CHOICES];
+  for (int stream_entry = 0; stream_entry < CHOICES; stream_entry++) {
+    struct choice *choice = &choices[((round % 2 ? CHOICES - stream_entry : stream_entry) + 5 * round) % CHOICES];
     if (choice->turns == 0) continue;
     if (choice->turns > 1) time_choice(choice, cell, choice->turns / 4 + 1);  // the last choice has the caches
     choice->latest_us = time_choice(choice, cell, choice->turns) / cell_legs(cell);

@@ -6,7 +6,7 @@
 
 #include "base/arithmetic.h"
 #include "base/launcher.h"
-#include "base/vocabulary.h"
+#include "base/types.h"
 #include "cli/bench/bench.h"
 #include "cli/bench/workspace.h"
 #include "cli/command.h"

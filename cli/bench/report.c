@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
-#include "base/vocabulary.h"
+#include "base/types.h"
 #include "cli/bench/bench.h"
 #include "cli/command.h"
 

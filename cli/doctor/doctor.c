@@ -28,8 +28,8 @@ static const char help[] =
 
 static int examine(bool is_alone) {
   struct launch launch;
-  struct failure bad_launch;
-  failure_save(&bad_launch, launch_read(&launch));
+  struct error bad_launch;
+  error_save(&bad_launch, launch_read(&launch));
   if (bad_launch.status != STATUS_OK) launch = (struct launch){0};
   struct checkup checkup = {.rank = is_alone ? 0 : launch.rank};
   char host[HOST_NAME_BYTES];
@@ -39,7 +39,7 @@ static int examine(bool is_alone) {
   examine_settings(&checkup);
   examine_plugins(&checkup);
   checkup_section(&checkup, "Launcher");
-  checkup_passes(&checkup, failure_restore(&bad_launch));
+  checkup_passes(&checkup, error_restore(&bad_launch));
   struct interface chosen = {0};
   examine_network(&checkup, &launch, &chosen);
   // A rank with a problem joins all the same, since the others would wait for it.

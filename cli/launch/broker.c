@@ -11,7 +11,7 @@
 #include "base/interface.h"
 #include "base/socket.h"
 #include "base/thread.h"
-#include "boot/broker.h"
+#include "bootstrap/broker.h"
 #include "cli/command.h"
 #include "cli/launch/processes.h"
 

@@ -49,11 +49,11 @@ enum status cluster_create(const struct release *release, int ranks, int nodes, 
     for (int protocol = 0; protocol < PROTOCOLS; protocol++)
       topology.shared_frame_bytes[medium][protocol] = NOMINAL_CHUNK_BYTES;
   }
-  model_init(&out->chooser->model, &topology);
-  struct preferences *preferences = &out->chooser->preferences;
-  *preferences = (struct preferences){.fewest_channels = 1, .most_channels = MAX_CHANNELS};
-  TRY(cell_filter_parse(NULL, FILTER_ALGORITHMS, &preferences->algorithms));
-  return cell_filter_parse(NULL, FILTER_PROTOCOLS, &preferences->protocols);
+  cost_model_init(&out->chooser->cost_model, &topology);
+  struct tuning_config *tuning_config = &out->chooser->tuning_config;
+  *tuning_config = (struct tuning_config){.fewest_channels = 1, .most_channels = MAX_CHANNELS};
+  TRY(cell_filter_parse(NULL, FILTER_ALGORITHMS, &tuning_config->algorithms));
+  return cell_filter_parse(NULL, FILTER_PROTOCOLS, &tuning_config->protocols);
 }
 
 void cluster_destroy(struct cluster *cluster) {
@@ -69,7 +69,7 @@ struct tuner_cluster cluster_describe(const struct cluster *cluster, tuttiTunerL
                                     ranks / nodes,
                                     (ranks + nodes - 1) / nodes,
                                     .logger = logger};
-  model_describe(&described.constants);
+  cost_model_describe(&described.constants);
   return described;
 }
 
@@ -107,9 +107,8 @@ void cluster_fill_table(const struct cluster *cluster, unsigned features, enum c
                         float costs[CELLS]) {
   struct options options;
   size_t parts = collective_has_parts(collective) ? (size_t)cluster->ranks : 1;
-  struct question question = {collective, .bytes = divide_up(bytes, parts)};
-  bool is_modelled =
-      cluster->chooser != NULL && chooser_list_options(cluster->chooser, &question, &options) == STATUS_OK;
+  struct tuner_query query = {collective, .bytes = divide_up(bytes, parts)};
+  bool is_modelled = cluster->chooser != NULL && chooser_list_options(cluster->chooser, &query, &options) == STATUS_OK;
   for (int cell = 0; cell < CELLS; cell++) {
     costs[cell] = is_modelled                                       ? options.costs[cell]
                   : gpus_offer(cluster, features, collective, cell) ? gpu_cost(cluster, collective, cell, bytes)

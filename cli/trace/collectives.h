@@ -2,7 +2,7 @@
 #pragma once
 #include <string.h>
 
-#include "base/vocabulary.h"
+#include "base/types.h"
 
 // COLLECTIVES if there is none of that name.
 static inline enum collective collective_named(const char *name) {

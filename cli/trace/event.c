@@ -7,7 +7,7 @@
 
 #include "base/arithmetic.h"
 #include "base/hash.h"
-#include "base/vocabulary.h"
+#include "base/types.h"
 #include "cli/trace/words.h"
 
 // Small enough to add to each other as nanoseconds.

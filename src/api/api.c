@@ -2,7 +2,7 @@
 #include "api/api.h"
 
 #include "base/settings.h"
-#include "comm/group.h"
+#include "exec/group.h"
 
 enum { SIM_INFO_MAGIC = 0x74685283 };
 
@@ -12,7 +12,7 @@ void api_report(const char *function, enum status status, bool spoils_group) {
 }
 
 enum status api_refuse_unready(const struct comm *comm, uint64_t hold) {
-  enum status status = fault_check(&comm->member->halted);
+  enum status status = error_slot_check(&comm->bootstrap->first_error);
   handle_release(comm->handle, hold);
   return status != STATUS_OK
              ? status

@@ -79,16 +79,16 @@ enum status config_read(const ncclConfig_t *config, struct comm_config *out) {
 
 static uint8_t channel_limit(int ctas) { return (uint8_t)min_int(max_int(ctas, 0), MAX_CHANNELS); }
 
-enum status config_read_wishes(const ncclCollConfig_t *config, enum collective collective, struct wishes *out) {
+enum status config_read_call(const ncclCollConfig_t *config, enum collective collective, struct call_config *out) {
   ncclCollConfig_t own = NCCL_COLLCONFIG_INITIALIZER;
   TRY(api_read_struct("config", config, NCCL_API_MAGIC, &own, sizeof own));
   TRY(check_fields(&own, own.version, call_fields, COUNT_OF(call_fields)));
   TRY(check_channels(own.minCTAs, own.maxCTAs));
   if (own.launchCompletionEvent != NULL)
     return FAIL(STATUS_USAGE, "config->launchCompletionEvent needs a GPU, and would never be recorded");
-  *out = (struct wishes){.fewest_channels = channel_limit(own.minCTAs),
-                         .most_channels = channel_limit(own.maxCTAs),
-                         .is_binding = own.forceAlgSelection != 0};
+  *out = (struct call_config){.fewest_channels = channel_limit(own.minCTAs),
+                              .most_channels = channel_limit(own.maxCTAs),
+                              .is_binding = own.forceAlgSelection != 0};
   if (own.algSelection == NULL || own.algSelection[0] == '\0') return STATUS_OK;
   struct cell_filter filter;
   if (cell_filter_parse(own.algSelection, FILTER_EITHER, &filter) == STATUS_OK) {

@@ -5,4 +5,5 @@
 // *out holds the defaults: zeroes, or the parent's. NULL keeps them. Settings win over both.
 MUST_USE enum status config_read(const ncclConfig_t *config, struct comm_config *out);
 
-MUST_USE enum status config_read_wishes(const ncclCollConfig_t *config, enum collective collective, struct wishes *out);
+MUST_USE enum status config_read_call(const ncclCollConfig_t *config, enum collective collective,
+                                      struct call_config *out);

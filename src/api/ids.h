@@ -2,7 +2,7 @@
 #pragma once
 #include <stdlib.h>
 
-#include "comm/birth.h"
+#include "comm/init_job.h"
 
 struct place {
   int ranks, rank;
@@ -18,15 +18,15 @@ static inline void id_write(const struct job_id *id, ncclUniqueId *out) {
   memcpy(out, id, sizeof *id);
 }
 
-// With `ids` NULL, the birth gets one zeroed id.
-MUST_USE static inline enum status ids_read(const ncclUniqueId *ids, int count, struct birth *birth) {
-  birth->ids = calloc((size_t)count, sizeof *birth->ids);
-  birth->id_count = count;
-  if (birth->ids == NULL) return FAIL_NO_MEMORY("the unique ids");
+// With `ids` NULL, the init job gets one zeroed id.
+MUST_USE static inline enum status ids_read(const ncclUniqueId *ids, int count, struct init_job *init_job) {
+  init_job->ids = calloc((size_t)count, sizeof *init_job->ids);
+  init_job->id_count = count;
+  if (init_job->ids == NULL) return FAIL_NO_MEMORY("the unique ids");
   for (int i = 0; ids != NULL && i < count; i++) {
-    memcpy(&birth->ids[i], &ids[i], sizeof *birth->ids);
-    sa_family_t family = birth->ids[i].root.address.any.sa_family;
-    if (birth->ids[i].magic != WIRE_MAGIC || (family != AF_INET && family != AF_INET6)) {
+    memcpy(&init_job->ids[i], &ids[i], sizeof *init_job->ids);
+    sa_family_t family = init_job->ids[i].root.address.any.sa_family;
+    if (init_job->ids[i].magic != WIRE_MAGIC || (family != AF_INET && family != AF_INET6)) {
       return FAIL(STATUS_ARGUMENT,
                   "commId did not come from this library's ncclGetUniqueId, or was damaged on its way");
     }

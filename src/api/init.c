@@ -8,8 +8,8 @@
 #include "base/interface.h"
 #include "base/launcher.h"
 #include "base/settings.h"
-#include "boot/join.h"
-#include "comm/group.h"
+#include "bootstrap/join.h"
+#include "exec/group.h"
 #include "tutti/tutti.h"
 
 static enum status get_unique_id(ncclUniqueId *uniqueId) {
@@ -41,18 +41,18 @@ enum status init_rank(ncclComm_t *comm, struct place place, int nId, const ncclU
   struct comm_config own = {0};
   TRY(config_read(config, &own));
   own.is_non_blocking &= !place.must_block;
-  struct birth *birth;
-  TRY(birth_create(BIRTH_INIT, &own, comm, &birth));
-  birth->rank = place.rank;
-  birth->ranks = place.ranks;
-  if (place.device != NULL) birth->child->device = *place.device;
-  enum status status = ids_read(commIds, nId, birth);
+  struct init_job *init_job;
+  TRY(init_job_create(INIT_JOB_FROM_ID, &own, comm, &init_job));
+  init_job->rank = place.rank;
+  init_job->ranks = place.ranks;
+  if (place.device != NULL) init_job->child->device = *place.device;
+  enum status status = ids_read(commIds, nId, init_job);
   if (status != STATUS_OK) {
-    births_cancel(birth);
+    init_jobs_cancel(init_job);
     return status;
   }
-  *comm = birth->handle;  // at once, so that it can be polled or aborted
-  return group_submit_birth(birth);
+  *comm = init_job->handle;  // at once, so that it can be polled or aborted
+  return group_submit_init_job(init_job);
 }
 
 NCCL_API(ncclCommInitRank, ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank) {
@@ -110,13 +110,13 @@ static enum status init_all(ncclComm_t *comms, int ndev, const int *devlist) {
   if (status != STATUS_OK) group_note_failure(status);
   enum status ended = group_end();
   if (status == STATUS_OK && ended == STATUS_OK) return STATUS_OK;
-  struct failure failure;
-  failure_save(&failure, status != STATUS_OK ? status : ended);
+  struct error error;
+  error_save(&error, status != STATUS_OK ? status : ended);
   root_cancel(&id);
   for (int rank = 0; rank < ndev && !group_is_open(); rank++) {
     if (comms[rank] != NULL && group_submit_closing(comms[rank], ABSENT_ABORTED) == STATUS_OK) comms[rank] = NULL;
   }
-  return failure_restore(&failure);
+  return error_restore(&error);
 }
 
 NCCL_API(ncclCommInitAll, ncclComm_t *comms, int ndev, const int *devlist) {
@@ -125,12 +125,12 @@ NCCL_API(ncclCommInitAll, ncclComm_t *comms, int ndev, const int *devlist) {
 
 static enum status find_root(const struct launch *launch, struct job_id *id) {
   struct rendezvous rendezvous;
-  int64_t patience_ns;
+  int64_t limit_ns;
   TRY(launch_rendezvous(launch, &rendezvous));
-  TRY(setting_duration(SETTING_TUTTI_INIT_TIMEOUT, &patience_ns));
+  TRY(setting_duration(SETTING_TUTTI_INIT_TIMEOUT, &limit_ns));
   // Kubernetes publishes rank 0's name only once its container is up.
   bool may_wait = getenv("KUBERNETES_SERVICE_HOST") != NULL && address_is_well_formed(rendezvous.address);
-  int64_t deadline_ns = clock_now_ns() + patience_ns;
+  int64_t deadline_ns = clock_now_ns() + limit_ns;
   for (;; clock_sleep(SECOND_NS / 2)) {
     enum status status =
         job_id_fix(rendezvous.address, rendezvous.origin != NULL ? rendezvous.origin : "loopback", rendezvous.job, id);

@@ -1,8 +1,8 @@
 // Asking about communicators, and ending them.
 #include "api/api.h"
-#include "comm/group.h"
-#include "comm/progress.h"
-#include "comm/run.h"
+#include "exec/group.h"
+#include "exec/progress.h"
+#include "exec/run.h"
 
 static enum status store(int *out, const char *name, int value) {
   if (out == NULL) return FAIL(STATUS_ARGUMENT, "%s is NULL", name);
@@ -33,7 +33,7 @@ static enum status get_async_error(ncclComm_t handle, ncclResult_t *asyncError) 
   enum status status = is_busy ? STATUS_IN_PROGRESS : comm_async_error(comm);
   if (status != STATUS_OK && !is_busy) {
     log_remember(status_message());
-    if (!atomic_exchange_explicit(&comm->has_logged_fault, true, memory_order_relaxed))
+    if (!atomic_exchange_explicit(&comm->has_logged_error, true, memory_order_relaxed))
       log_write(LOG_WARN, status_site(), "%s", status_message());
   }
   handle_release(handle, HOLD_SHARED);

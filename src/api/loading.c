@@ -1,7 +1,7 @@
 // What the library does as it is loaded and unloaded.
 #include <stdlib.h>
 
-#include "boot/broker.h"
+#include "bootstrap/broker.h"
 #include "cuda/driver.h"
 
 // So that `tutti run` can suggest fake GPUs if the job fails. A program that links the runtime has it at the start, and

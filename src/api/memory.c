@@ -6,7 +6,7 @@
 #include "base/lock.h"
 #include "base/settings.h"
 #include "cuda/memory.h"
-#include "engine/lending.h"
+#include "engine/zcopy.h"
 
 enum { PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20, BUCKETS = 256 };
 
@@ -25,7 +25,7 @@ static struct allocation **bucket_of(const void *start) {
 static enum status allocate_on_host(size_t bytes, void **out) {
   int may_share;
   TRY(setting_integer(SETTING_TUTTI_SHARE_BUFFERS, &may_share));
-  *out = may_share && bytes >= LEAST_LOAN_BYTES ? heap_allocate(bytes) : NULL;
+  *out = may_share && bytes >= LEAST_ZCOPY_BYTES ? heap_allocate(bytes) : NULL;
   if (*out != NULL) return STATUS_OK;
   size_t alignment = bytes >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : PAGE_BYTES;
   *out = aligned_alloc(alignment, round_up(bytes, alignment));

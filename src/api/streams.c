@@ -1,7 +1,7 @@
 // Host streams and events.
 #include "api/api.h"
 #include "base/clock.h"
-#include "comm/stream.h"
+#include "exec/stream.h"
 
 static enum status create(cudaStream_t *stream) {
   TRY(NOT_NULL(stream));

@@ -50,13 +50,13 @@ int address_wanted_family(void) {
   return family;
 }
 
-struct endpoint {
+struct host_port {
   char host[256];
   long long port;
   bool is_bracketed;
 };
 
-static bool split(const char *text, struct endpoint *out) {
+static bool split(const char *text, struct host_port *out) {
   text += strspn(text, " \t");
   out->is_bracketed = text[0] == '[';
   const char *name = text + out->is_bracketed;
@@ -67,7 +67,7 @@ static bool split(const char *text, struct endpoint *out) {
   return port[0] == ':' && parse_integer(port + 1, 10, &out->port) && out->port >= 1 && out->port <= UINT16_MAX;
 }
 
-bool address_is_well_formed(const char *text) { return split(text, &(struct endpoint){0}); }
+bool address_is_well_formed(const char *text) { return split(text, &(struct host_port){0}); }
 
 // NCCL takes the first entry of a list, and the digits with which its port begins. A missing port is -1, and only the
 // low 16 bits count.
@@ -83,21 +83,21 @@ bool address_read_as_nccl_does(const char *text, char *out, size_t size) {
 }
 
 enum status address_parse(const char *text, union address *out) {
-  struct endpoint endpoint;
+  struct host_port host_port;
   int family = address_wanted_family();
-  if (!split(text, &endpoint))
+  if (!split(text, &host_port))
     return FAIL(STATUS_ARGUMENT, "expected ipv4:port, hostname:port or [ipv6]:port, with a port from 1 to 65535");
-  struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_family = endpoint.is_bracketed ? AF_INET6 : AF_UNSPEC};
+  struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_family = host_port.is_bracketed ? AF_INET6 : AF_UNSPEC};
   struct addrinfo *found;
-  int error = getaddrinfo(endpoint.host, NULL, &hints, &found);
-  if (error != 0) return FAIL(STATUS_ARGUMENT, "cannot resolve %s: %s", endpoint.host, gai_strerror(error));
+  int error = getaddrinfo(host_port.host, NULL, &hints, &found);
+  if (error != 0) return FAIL(STATUS_ARGUMENT, "cannot resolve %s: %s", host_port.host, gai_strerror(error));
   const struct addrinfo *best = found;
   for (const struct addrinfo *one = found->ai_next; one != NULL && best->ai_family != family; one = one->ai_next) {
     if (one->ai_family == family) best = one;
   }
   *out = address_from(best->ai_addr);
   freeaddrinfo(found);
-  out->v4.sin_port = htons((uint16_t)endpoint.port);  // both families keep the port at one offset
+  out->v4.sin_port = htons((uint16_t)host_port.port);  // both families keep the port at one offset
   if (address_is_link_local(out) && out->v6.sin6_scope_id == 0)
     return FAIL(STATUS_ARGUMENT, "a link-local address needs its interface, as in [fe80::1%%eth0]:port");
   return STATUS_OK;

@@ -15,7 +15,7 @@
 #include "base/lock.h"
 #include "base/settings.h"
 #include "base/thread.h"
-#include "base/vocabulary.h"
+#include "base/types.h"
 
 enum { REMEMBERED_NOTICES = 256 };
 

@@ -8,7 +8,7 @@
 
 _Static_assert(MAX_RANKS <= 1 << 20 && MAX_CHANNELS <= 4, "the fields are full");
 
-struct signature signature_begin(const struct call_terms *terms) {
+struct signature signature_begin(const struct call_fields *terms) {
   return (struct signature){terms->count | (uint64_t)terms->collective << 48 | (uint64_t)terms->type << 52 |
                                 (uint64_t)terms->algorithm << 59 | (uint64_t)terms->variant << 63,
                             (uint64_t)terms->protocol << 44 | (uint64_t)((terms->channels - 1) & 3) << 46 |
@@ -19,10 +19,10 @@ static unsigned field(uint64_t word, int shift, int bits, unsigned limit) {
   return (unsigned)(word >> shift & ((1U << bits) - 1)) % limit;
 }
 
-struct call_terms signature_read(struct signature signature, uint64_t near) {
+struct call_fields signature_read(struct signature signature, uint64_t near) {
   uint64_t period = 1U << NUMBER_BITS, ahead = (signature.how - near) % period;
   enum collective collective = field(signature.what, 48, 4, COLLECTIVES);
-  return (struct call_terms){
+  return (struct call_fields){
       .collective = collective == TUNED_COLLECTIVES ? COLLECTIVE_SEND : collective,
       .count = signature.what & MAX_COUNT,
       .type = field(signature.what, 52, 4, DATATYPES),
@@ -37,11 +37,11 @@ struct call_terms signature_read(struct signature signature, uint64_t near) {
   };
 }
 
-struct call_text call_describe(const struct call_terms *terms) {
+struct call_text call_describe(const struct call_fields *terms) {
   const struct collective_traits *traits = &collective_traits[terms->collective];
   const char *role = traits->rooted ? "root" : terms->collective == COLLECTIVE_SEND ? "to" : "from";
   char root[40] = "";
-  if (traits->rooted || collective_is_point_to_point(terms->collective)) {
+  if (traits->rooted || collective_is_p2p(terms->collective)) {
     snprintf(root, sizeof root, ", %s %s%d", role, traits->rooted ? "" : "rank ", terms->root);
   }
   struct call_text out;
@@ -51,7 +51,7 @@ struct call_text call_describe(const struct call_terms *terms) {
   return out;
 }
 
-static struct call_text describe_choice(const struct call_terms *terms) {
+static struct call_text describe_choice(const struct call_fields *terms) {
   struct call_text out;
   snprintf(out.text, sizeof out.text, "%s/%s with %d channel%s and chunks of %zu bytes",
            algorithm_names[terms->algorithm], protocol_names[terms->protocol], terms->channels,
@@ -59,14 +59,13 @@ static struct call_text describe_choice(const struct call_terms *terms) {
   return out;
 }
 
-void describe_disagreement(int rank, const struct call_terms *own, int other_rank, struct signature other) {
-  struct call_terms theirs = signature_read(other, own->number);
+void describe_disagreement(int rank, const struct call_fields *own, int other_rank, struct signature other) {
+  struct call_fields theirs = signature_read(other, own->number);
   if (theirs.collective == COLLECTIVE_SEND) theirs.root = rank;
   struct call_text mine = call_describe(own), other_call = call_describe(&theirs);
-  bool is_same_call =
-      collective_is_point_to_point(own->collective)
-          ? theirs.collective == COLLECTIVE_SEND && theirs.count == own->count && theirs.type == own->type
-          : strcmp(mine.text, other_call.text) == 0;
+  bool is_same_call = collective_is_p2p(own->collective) ? theirs.collective == COLLECTIVE_SEND &&
+                                                               theirs.count == own->count && theirs.type == own->type
+                                                         : strcmp(mine.text, other_call.text) == 0;
   if (theirs.number != own->number) {
     status_describe(HERE, 0,
                     "ranks disagree on call %" PRIu64 ": rank %d is in call %" PRIu64

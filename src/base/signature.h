@@ -3,7 +3,7 @@
 #pragma once
 #include <stdint.h>
 
-#include "base/vocabulary.h"
+#include "base/types.h"
 
 #define MAX_COUNT ((UINT64_C(1) << 48) - 1)
 enum { CHUNK_UNIT_BYTES = 8, MAX_CHUNK_BYTES = CHUNK_UNIT_BYTES << 16, NUMBER_BITS = 24 };
@@ -12,7 +12,7 @@ struct signature {
   uint64_t what, how;
 };
 
-struct call_terms {
+struct call_fields {
   enum collective collective;  // both sides of a transfer say Send
   size_t count;
   enum datatype type;
@@ -27,7 +27,7 @@ struct call_terms {
 };
 
 // Leaves out the operator, the root and the number, so that the result can be cached.
-struct signature signature_begin(const struct call_terms *terms);
+struct signature signature_begin(const struct call_fields *terms);
 
 static inline struct signature signature_finish(struct signature begun, enum redop op, int root, uint64_t number) {
   return (struct signature){begun.what | (uint64_t)op << 56,
@@ -39,14 +39,14 @@ static inline bool signature_equal(struct signature a, struct signature b) {
 }
 
 // Any bits give terms that are in range. The number is the one nearest to `near`.
-struct call_terms signature_read(struct signature signature, uint64_t near);
+struct call_fields signature_read(struct signature signature, uint64_t near);
 
 struct call_text {
   char text[128];
 };
 
 // As in `AllReduce(count 8, f32, Sum)`. For Send and Recv, `root` is the peer.
-struct call_text call_describe(const struct call_terms *terms);
+struct call_text call_describe(const struct call_fields *terms);
 
 // Sets this thread's message to a report of both calls. `own` is Send or Recv as the rank really called it.
-void describe_disagreement(int rank, const struct call_terms *own, int other_rank, struct signature other);
+void describe_disagreement(int rank, const struct call_fields *own, int other_rank, struct signature other);

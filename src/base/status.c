@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static _Thread_local struct failure latest;
+static _Thread_local struct error latest;
 
 static const char *remedy(int error) {
   switch (error) {
@@ -38,12 +38,12 @@ struct site status_site(void) {
   return latest.site;
 }
 
-void failure_save(struct failure *out, enum status status) {
+void error_save(struct error *out, enum status status) {
   *out = latest;
   out->status = status;
 }
 
-enum status failure_restore(const struct failure *failure) {
-  if (failure->status != STATUS_OK) latest = *failure;
-  return failure->status;
+enum status error_restore(const struct error *error) {
+  if (error->status != STATUS_OK) latest = *error;
+  return error->status;
 }

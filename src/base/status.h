@@ -27,7 +27,7 @@ struct site {
 #define HERE ((struct site){__FILE__, __LINE__})
 
 // A failure kept for later, or for another thread.
-struct failure {
+struct error {
   enum status status;
   struct site site;
   char message[MESSAGE_BYTES];
@@ -50,5 +50,5 @@ __attribute__((cold)) void status_describe(struct site site, int error, const ch
 const char *status_message(void);
 struct site status_site(void);
 
-void failure_save(struct failure *out, enum status status);
-MUST_USE enum status failure_restore(const struct failure *failure);
+void error_save(struct error *out, enum status status);
+MUST_USE enum status error_restore(const struct error *error);

@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
-struct errand {
+struct thread_arguments {
   const char *name;
   void *(*run)(void *);
   void *argument;
@@ -11,16 +11,16 @@ struct errand {
 
 // A detached thread may be gone before its maker could name it.
 static void *begin(void *owned) {
-  struct errand errand = *(struct errand *)owned;
+  struct thread_arguments thread_arguments = *(struct thread_arguments *)owned;
   free(owned);
-  pthread_setname_np(pthread_self(), errand.name);
-  return errand.run(errand.argument);
+  pthread_setname_np(pthread_self(), thread_arguments.name);
+  return thread_arguments.run(thread_arguments.argument);
 }
 
 enum status thread_start(const char *name, void *(*run)(void *), void *argument, pthread_t *out) {
-  struct errand *errand = malloc(sizeof *errand);
-  if (errand == NULL) return FAIL_NO_MEMORY("a thread");
-  *errand = (struct errand){name, run, argument};
+  struct thread_arguments *thread_arguments = malloc(sizeof *thread_arguments);
+  if (thread_arguments == NULL) return FAIL_NO_MEMORY("a thread");
+  *thread_arguments = (struct thread_arguments){name, run, argument};
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setdetachstate(&attributes, out != NULL ? PTHREAD_CREATE_JOINABLE : PTHREAD_CREATE_DETACHED);
@@ -28,11 +28,11 @@ enum status thread_start(const char *name, void *(*run)(void *), void *argument,
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);
   pthread_t unwanted;
-  int error = pthread_create(out != NULL ? out : &unwanted, &attributes, begin, errand);
+  int error = pthread_create(out != NULL ? out : &unwanted, &attributes, begin, thread_arguments);
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
   pthread_attr_destroy(&attributes);
   if (error == 0) return STATUS_OK;
-  free(errand);
+  free(thread_arguments);
   errno = error;
   return FAIL_ERRNO("cannot start the thread %s (check ulimit -u and ulimit -v)", name);
 }

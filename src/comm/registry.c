@@ -4,7 +4,7 @@
 
 #include "base/hash.h"
 
-enum entry_kind { ENTRY_OPERATOR, ENTRY_BUFFER, ENTRY_LINEAGE };
+enum entry_kind { ENTRY_OPERATOR, ENTRY_BUFFER, ENTRY_CHILD_ID };
 enum { FIRST_OPERATOR = 1 << 20, OPERATORS = 1 << 30 };
 
 struct entry {
@@ -106,10 +106,10 @@ bool registry_remove_buffer(struct registry *registry, const void *registration)
   return remove_entry(registry, ENTRY_BUFFER, (uintptr_t)registration);
 }
 
-enum status registry_next_lineage(struct registry *registry, uint64_t kind, uint64_t *out) {
+enum status registry_next_child_id(struct registry *registry, uint64_t kind, uint64_t *out) {
   pthread_mutex_lock(&registry->mutex);
-  struct entry *entry = *find(registry, ENTRY_LINEAGE, kind);
-  if (entry == NULL) entry = add(registry, (struct entry){.kind = ENTRY_LINEAGE, .key = kind, .uses = 0});
+  struct entry *entry = *find(registry, ENTRY_CHILD_ID, kind);
+  if (entry == NULL) entry = add(registry, (struct entry){.kind = ENTRY_CHILD_ID, .key = kind, .uses = 0});
   // Not hash_mix, which has fixed points among small numbers: a first split's meeting and its colour 1 would be one.
   if (entry != NULL) *out = hash_keyed(&(struct secret){{kind, ++entry->uses}}, "", 0);
   pthread_mutex_unlock(&registry->mutex);

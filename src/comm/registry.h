@@ -1,4 +1,4 @@
-// What a program has attached to a communicator: operators, registered buffers, and a count of its descendants.
+// What a program has attached to a communicator: operators, registered buffers, and a count of its children.
 // Safe from any thread.
 #pragma once
 #include <pthread.h>
@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #include "base/status.h"
-#include "base/vocabulary.h"
+#include "base/types.h"
 
 struct pre_mul_sum {
   enum datatype type;
@@ -33,4 +33,4 @@ bool registry_covers(struct registry *registry, const void *start, size_t bytes)
 bool registry_remove_buffer(struct registry *registry, const void *registration);
 
 // A number that differs each time, and is the same on all ranks that have asked equally often with this `kind`.
-MUST_USE enum status registry_next_lineage(struct registry *registry, uint64_t kind, uint64_t *out);
+MUST_USE enum status registry_next_child_id(struct registry *registry, uint64_t kind, uint64_t *out);

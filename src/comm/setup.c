@@ -7,17 +7,17 @@
 
 #include "base/machine.h"
 #include "base/settings.h"
-#include "boot/exchange.h"
+#include "bootstrap/exchange.h"
 #include "comm/observing.h"
-#include "comm/stall.h"
+#include "exec/watchdog.h"
 #include "plugin/library.h"
 #include "tutti/tutti.h"
 
 enum tuner_state { TUNER_ABSENT, TUNER_RUNNING, TUNER_FAILED };
 
 // What the ranks settle last. Exchanging it also makes sure that everyone is ready.
-struct terms {
-  struct preferences preferences;
+struct agreed_settings {
+  struct tuning_config tuning_config;
   int32_t tuner_state;
   char tuner_name[64], tuner_trouble[512];
 };
@@ -38,15 +38,15 @@ static enum status read_filter(enum setting setting, enum filter_kind kind, stru
 }
 
 enum status setup_read_settings(struct comm *comm, struct own_settings *out) {
-  struct preferences *preferences = &out->preferences;
-  *preferences = (struct preferences){.fewest_channels = 1, .most_channels = MAX_CHANNELS};
-  TRY(read_filter(SETTING_NCCL_ALGO, FILTER_ALGORITHMS, &preferences->algorithms));
-  TRY(read_filter(SETTING_NCCL_PROTO, FILTER_PROTOCOLS, &preferences->protocols));
+  struct tuning_config *tuning_config = &out->tuning_config;
+  *tuning_config = (struct tuning_config){.fewest_channels = 1, .most_channels = MAX_CHANNELS};
+  TRY(read_filter(SETTING_NCCL_ALGO, FILTER_ALGORITHMS, &tuning_config->algorithms));
+  TRY(read_filter(SETTING_NCCL_PROTO, FILTER_PROTOCOLS, &tuning_config->protocols));
   read_limit(SETTING_NCCL_MIN_NCHANNELS, SETTING_NCCL_MIN_CTAS, comm->config.fewest_channels, max_int,
-             &preferences->fewest_channels);
+             &tuning_config->fewest_channels);
   read_limit(SETTING_NCCL_MAX_NCHANNELS, SETTING_NCCL_MAX_CTAS, comm->config.most_channels, min_int,
-             &preferences->most_channels);
-  TRY(setting_integer(SETTING_TUTTI_DETERMINISTIC, &preferences->is_deterministic));
+             &tuning_config->most_channels);
+  TRY(setting_integer(SETTING_TUTTI_DETERMINISTIC, &tuning_config->is_deterministic));
   TRY(setting_integer(SETTING_TUTTI_CUDA_STAGING_MIB, &out->staging_mib));
   out->may_share_memory = !setting_nccl_integer(SETTING_NCCL_SHM_DISABLE);
   TRY(setting_duration(SETTING_TUTTI_STALL_WARNING, &comm->stall.warning_ns));
@@ -56,28 +56,28 @@ enum status setup_read_settings(struct comm *comm, struct own_settings *out) {
 
 static enum status start_engine(struct comm *comm, struct arena *arena) {
   const struct hosts *hosts = &comm->hosts;
-  TRY(fabric_create(comm->rank, comm->ranks, hosts->neighbours, arena, &comm->fabric));
-  member_attach(comm->member, comm->fabric);
+  TRY(link_table_create(comm->rank, comm->ranks, hosts->neighbours, arena, &comm->link_table));
+  bootstrap_attach(comm->bootstrap, comm->link_table);
   struct topology topology = {
-      {comm->ranks, hosts->count, hosts->starts}, hosts->worst_crowding, .tcp_frame_bytes = TCP_FRAME_BYTES};
+      {comm->ranks, hosts->count, hosts->starts}, hosts->worst_oversubscription, .tcp_frame_bytes = TCP_FRAME_BYTES};
   int most_neighbours = shape_largest_host(&topology.shape);  // whose frames are the shortest
   for (enum protocol protocol = 0; protocol < PROTOCOLS; protocol++) {
     for (enum medium medium = 0; medium < MEDIA; medium++)
       topology.shared_frame_bytes[medium][protocol] = shared_frame_bytes(medium, protocol, most_neighbours);
   }
-  model_init(&comm->chooser.model, &topology);
+  cost_model_init(&comm->chooser.cost_model, &topology);
   comm->queue_tails = calloc((size_t)queue_count(comm->ranks), sizeof(struct op *));
   if (comm->queue_tails == NULL) return FAIL_NO_MEMORY("a communicator");
   // Each rank's input and output share the cache. Large machines have several, so the share has a floor.
   size_t cache_share = machine_last_level_cache_bytes() / (2 * (size_t)min_int(hosts->machine_ranks, 8));
-  struct engine_setup setup = {comm->fabric,
+  struct engine_setup setup = {comm->link_table,
                                topology.shape,
                                hosts->by_host,
-                               &comm->member->halted,
-                               &comm->member->journal,
-                               .is_crowded = hosts->crowding > 1,
+                               &comm->bootstrap->first_error,
+                               &comm->bootstrap->call_history,
+                               .is_oversubscribed = hosts->oversubscription > 1,
                                .streaming_bytes = cache_share,
-                               .on_stall = stall_examine,
+                               .on_stall = watchdog_examine,
                                .context = comm};
   return engine_create(&setup, &comm->engine);
 }
@@ -90,7 +90,7 @@ static enum status load_tuner(struct comm *comm, const char *name) {
   const struct hosts *hosts = &comm->hosts;
   struct tuner_cluster cluster = {
       comm->id, comm->ranks, hosts->nodes, hosts->fewest_per_node, hosts->most_per_node, .logger = plugin_log};
-  model_describe(&cluster.constants);
+  cost_model_describe(&cluster.constants);
   // A mistake in a rule file should not go unseen, and one rank is enough to tell of it.
   plugin_log_aloud(comm->rank == 0);
   int result = tuner_start(&tuner, &cluster);
@@ -100,7 +100,7 @@ static enum status load_tuner(struct comm *comm, const char *name) {
   return STATUS_OK;
 }
 
-static void offer_tuner(struct comm *comm, struct terms *own) {
+static void offer_tuner(struct comm *comm, struct agreed_settings *own) {
   const char *name = setting_text(SETTING_NCCL_TUNER_PLUGIN);
   bool is_off = name != NULL && strcasecmp(name, "none") == 0;
   enum status status = is_off ? FAIL(STATUS_ARGUMENT, "it is turned off") : load_tuner(comm, name);
@@ -116,7 +116,7 @@ static void offer_tuner(struct comm *comm, struct terms *own) {
 }
 
 // Ranks that chose differently would disagree on every call, so all use the plugin or none does.
-static void settle_tuner(struct comm *comm, struct terms *all) {
+static void settle_tuner(struct comm *comm, struct agreed_settings *all) {
   struct tuner *tuner = &comm->chooser.tuner;
   int running = 0, culprit = 0;
   for (int rank = 0; rank < comm->ranks; rank++) {
@@ -143,40 +143,40 @@ static void settle_tuner(struct comm *comm, struct terms *all) {
   *tuner = (struct tuner){0};
 }
 
-static enum status settle(struct comm *comm, const struct own_settings *own, struct terms *all) {
-  all[comm->rank].preferences = own->preferences;
+static enum status settle(struct comm *comm, const struct own_settings *own, struct agreed_settings *all) {
+  all[comm->rank].tuning_config = own->tuning_config;
   offer_tuner(comm, &all[comm->rank]);
-  TRY(exchange_all(comm->member, all, sizeof *all));
+  TRY(exchange_all(comm->bootstrap, all, sizeof *all));
   for (int rank = 1, warned = comm->rank; rank < comm->ranks; rank++) {
-    if (all[rank].preferences.is_deterministic != all->preferences.is_deterministic) {
+    if (all[rank].tuning_config.is_deterministic != all->tuning_config.is_deterministic) {
       return FAIL(STATUS_USAGE, "TUTTI_DETERMINISTIC is %d on rank 0 but %d on rank %d; every rank needs the same",
-                  all->preferences.is_deterministic, all[rank].preferences.is_deterministic, rank);
+                  all->tuning_config.is_deterministic, all[rank].tuning_config.is_deterministic, rank);
     }
-    if (warned || memcmp(&all[rank].preferences, &all->preferences, sizeof all->preferences) == 0) continue;
+    if (warned || memcmp(&all[rank].tuning_config, &all->tuning_config, sizeof all->tuning_config) == 0) continue;
     NOTICE("NCCL_ALGO, NCCL_PROTO or the channel limits differ between rank 0 and rank %d; all ranks follow rank 0",
            rank);
     warned = true;
   }
-  comm->chooser.preferences = all->preferences;
+  comm->chooser.tuning_config = all->tuning_config;
   comm->chooser.speaks = comm->rank == 0;
   settle_tuner(comm, all);
   return STATUS_OK;
 }
 
-enum status setup_finish(struct comm *comm, const struct own_settings *own, int least_crowding) {
+enum status setup_finish(struct comm *comm, const struct own_settings *own, int least_oversubscription) {
   struct arena *arena;
-  comm->rank = comm->member->rank;
-  comm->ranks = comm->member->ranks;
-  TRY(hosts_discover(comm->member, own->may_share_memory, least_crowding, &comm->hosts, &arena));
-  comm->id = hash_mix(0, comm->member->peers[0].contact.token);
+  comm->rank = comm->bootstrap->rank;
+  comm->ranks = comm->bootstrap->ranks;
+  TRY(hosts_discover(comm->bootstrap, own->may_share_memory, least_oversubscription, &comm->hosts, &arena));
+  comm->id = hash_mix(0, comm->bootstrap->peers[0].contact.token);
   TRY(start_engine(comm, arena));
   observing_start(comm);
-  dock_open(&comm->dock, queue_count(comm->ranks), (size_t)own->staging_mib << 20);
-  struct terms *all = calloc((size_t)comm->ranks, sizeof *all);
+  cuda_state_open(&comm->cuda_state, queue_count(comm->ranks), (size_t)own->staging_mib << 20);
+  struct agreed_settings *all = calloc((size_t)comm->ranks, sizeof *all);
   enum status status = all != NULL ? settle(comm, own, all) : FAIL_NO_MEMORY("the table of ranks");
   free(all);
   TRY(status);
-  fabric_try_borrowing(comm->fabric);
+  link_table_probe_zcopy(comm->link_table);
 
   comm->logs_calls = log_wants(LOG_INFO, LOG_COLL);
   comm->logs_choices = comm->rank == 0 && log_wants(LOG_INFO, LOG_TUNING);

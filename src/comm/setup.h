@@ -1,10 +1,10 @@
-// Turns a member that has joined its control network into a working communicator.
+// Turns a bootstrap that has joined its control network into a working communicator.
 #pragma once
 #include "comm/comm.h"
 
 // What a rank reads from its own settings.
 struct own_settings {
-  struct preferences preferences;
+  struct tuning_config tuning_config;
   bool may_share_memory;
   int staging_mib;
 };
@@ -13,4 +13,4 @@ struct own_settings {
 MUST_USE enum status setup_read_settings(struct comm *comm, struct own_settings *out);
 
 // Collective and blocking.
-MUST_USE enum status setup_finish(struct comm *comm, const struct own_settings *own, int least_crowding);
+MUST_USE enum status setup_finish(struct comm *comm, const struct own_settings *own, int least_oversubscription);

@@ -118,16 +118,16 @@ CUcontext cuda_current_context(void) {
                                                                                                             : NULL;
 }
 
-enum status cuda_enter(struct cuda_visit *visit, CUcontext context) {
+enum status cuda_enter(struct context_scope *visit, CUcontext context) {
   if (visit->context == context) return STATUS_OK;
   cuda_leave(visit);
   TRY(CUDA(cuCtxPushCurrent, context));
-  *visit = (struct cuda_visit){context, CU_STREAM_CAPTURE_MODE_RELAXED};
+  *visit = (struct context_scope){context, CU_STREAM_CAPTURE_MODE_RELAXED};
   cuda_driver.functions.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
   return STATUS_OK;
 }
 
-void cuda_leave(struct cuda_visit *visit) {
+void cuda_leave(struct context_scope *visit) {
   if (visit->context == NULL) return;
   cuda_driver.functions.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
   cuda_driver.functions.cuCtxPopCurrent(&visit->context);

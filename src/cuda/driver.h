@@ -62,9 +62,9 @@ CUcontext cuda_current_context(void);
 
 // Between these, the context is current and calls cannot spoil a graph that the program is capturing elsewhere.
 // Entering again changes the context. Leaving restores the thread, and accepts a zeroed visit.
-struct cuda_visit {
+struct context_scope {
   CUcontext context;
   unsigned capture_mode;
 };
-MUST_USE enum status cuda_enter(struct cuda_visit *visit, CUcontext context);
-void cuda_leave(struct cuda_visit *visit);
+MUST_USE enum status cuda_enter(struct context_scope *visit, CUcontext context);
+void cuda_leave(struct context_scope *visit);

@@ -43,7 +43,7 @@ enum status memory_allocate_on_device(size_t bytes, void **out) {
 }
 
 enum status memory_free_on_device(void *start, CUcontext context) {
-  struct cuda_visit visit = {0};
+  struct context_scope visit = {0};
   enum status status = cuda_enter(&visit, context);
   if (status == STATUS_OK) status = CUDA(cuMemFree, (uintptr_t)start);
   cuda_leave(&visit);

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "engine/lending.h"
 #include "engine/observer.h"
 #include "engine/step.h"
+#include "engine/zcopy.h"
 
 // When another rank fails or dies, calls in flight get this long to finish with the data that it had already given.
 #define GRACE_NS (20 * MILLISECOND_NS)
@@ -15,12 +15,13 @@ enum status engine_create(const struct engine_setup *setup, struct engine *out) 
   size_t ranks = (size_t)setup->shape.ranks;
   *out = (struct engine){.setup = *setup,
                          .positions = calloc(ranks, sizeof(int)),
-                         .transfers = calloc(2 * ranks, sizeof(uint64_t)),
+                         .p2p_counts = calloc(2 * ranks, sizeof(uint64_t)),
                          .staging = calloc(1, setup->shape.hosts > 1 ? TCP_FRAME_BYTES : LL128_FRAME_BYTES),
-                         .leg.sources = calloc(ranks + 1, sizeof(struct link *)),
-                         .leg.pieces = calloc(ranks + 1, sizeof(struct piece)),
+                         .resolved_step.sources = calloc(ranks + 1, sizeof(struct link *)),
+                         .resolved_step.pieces = calloc(ranks + 1, sizeof(struct piece)),
                          .inputs = calloc(ranks + 1, sizeof(char *))};
-  if (!out->positions || !out->transfers || !out->staging || !out->leg.sources || !out->leg.pieces || !out->inputs) {
+  if (!out->positions || !out->p2p_counts || !out->staging || !out->resolved_step.sources ||
+      !out->resolved_step.pieces || !out->inputs) {
     return FAIL_NO_MEMORY("the engine");
   }
   bool is_reordered = false;
@@ -40,17 +41,17 @@ void engine_destroy(struct engine *engine) {
     for (int schedule = 0; schedule < SCHEDULES; schedule++) free(engine->programs[collective][schedule]);
   }
   free(engine->positions);
-  free(engine->transfers);
+  free(engine->p2p_counts);
   free(engine->staging);
   free(engine->scratch);
-  free(engine->leg.sources);
-  free(engine->leg.pieces);
+  free(engine->resolved_step.sources);
+  free(engine->resolved_step.pieces);
   free(engine->inputs);
-  itineraries_destroy(&engine->itineraries);
+  bound_plans_destroy(&engine->bound_plans);
 }
 
 static void generate(const struct engine *engine, const struct op *op, int root, struct cached_program *out) {
-  struct request request = {op->collective, engine->setup.shape, engine->setup.fabric->rank, root};
+  struct request request = {op->collective, engine->setup.shape, engine->setup.link_table->rank, root};
   if (engine->positions != NULL && schedule_is_by_host(op->plan.schedule)) {
     request.rank = engine->positions[request.rank];
     if (collective_traits[op->collective].rooted) request.root = engine->positions[root];
@@ -63,15 +64,16 @@ static void generate(const struct engine *engine, const struct op *op, int root,
 
 static unsigned framings_with(const struct engine *engine, const struct op *op, const struct step *step,
                               const struct peers *peers) {
-  const struct fabric *fabric = engine->setup.fabric;
+  const struct link_table *link_table = engine->setup.link_table;
   bool is_reordered = engine->positions != NULL && schedule_is_by_host(op->plan.schedule);
   unsigned framings = 0;
   for (int round = 0; round < step->rounds; round++) {
     for (int i = 0; i < peers->count; i++) {
-      if (peers == &step->to && peers->medium == MEDIUM_BOARD) return 1U << op->plan.protocol;
+      if (peers == &step->to && peers->medium == MEDIUM_BCAST) return 1U << op->plan.protocol;
       int peer = step_peer(step, peers, i, round);
       if (is_reordered) peer = engine->setup.by_host[peer];
-      if (peer != fabric->rank) framings |= 1U << (fabric_is_neighbour(fabric, peer) ? op->plan.protocol : FRAMING_TCP);
+      if (peer != link_table->rank)
+        framings |= 1U << (link_table_is_neighbour(link_table, peer) ? op->plan.protocol : FRAMING_TCP);
     }
   }
   return framings;
@@ -81,8 +83,8 @@ unsigned engine_foresee_framings(const struct engine *engine, const struct op *o
   const struct shape *shape = &engine->setup.shape;
   if (op->plan.schedule == SCHEDULE_COPY) return 0;
   if (shape->hosts == 1) return 1U << op->plan.protocol;
-  if (collective_is_point_to_point(op->collective))
-    return 1U << (fabric_is_neighbour(engine->setup.fabric, op->root) ? op->plan.protocol : FRAMING_TCP);
+  if (collective_is_p2p(op->collective))
+    return 1U << (link_table_is_neighbour(engine->setup.link_table, op->root) ? op->plan.protocol : FRAMING_TCP);
   struct cached_program made;
   generate(engine, op, op->root, &made);
   unsigned framings = 0;
@@ -93,8 +95,8 @@ unsigned engine_foresee_framings(const struct engine *engine, const struct op *o
 
 static enum status choose_program(struct engine *engine, struct op *op) {
   // Transfers with different peers run at once, so they share a program whose rank 0 stands for the peer.
-  bool is_transfer = collective_is_point_to_point(op->collective);
-  int root = is_transfer ? 0 : op->root;
+  bool is_p2p = collective_is_p2p(op->collective);
+  int root = is_p2p ? 0 : op->root;
   struct cached_program **cached = &engine->programs[op->collective][op->plan.schedule];
   if (*cached == NULL) {
     *cached = calloc(1, sizeof **cached);
@@ -104,7 +106,7 @@ static enum status choose_program(struct engine *engine, struct op *op) {
   if ((*cached)->root != root) generate(engine, op, root, *cached);
   op->program = &(*cached)->program;
   bool is_reordered = engine->positions != NULL && schedule_is_by_host(op->plan.schedule);
-  op->ranks = is_transfer ? &op->root : is_reordered ? engine->setup.by_host : NULL;
+  op->ranks = is_p2p ? &op->root : is_reordered ? engine->setup.by_host : NULL;
 
   const struct collective_traits *traits = &collective_traits[op->collective];
   size_t ranks = (size_t)engine->setup.shape.ranks;
@@ -147,7 +149,7 @@ static enum status place_cursors(struct engine *engine, struct op *op) {
     scratch_bytes = round_up((size_t)program->footprint.blocks * plan->chunk_bytes, CACHE_LINE_BYTES);
     TRY(reserve_scratch(engine, scratch_bytes * (size_t)plan->channels));
   }
-  int first_lane = collective_is_point_to_point(op->collective) ? POINT_TO_POINT_LANE : 0;
+  int first_lane = collective_is_p2p(op->collective) ? P2P_LANE : 0;
   for (int channel = 0; channel < plan->channels; channel++) {
     struct cursor *own = &op->cursors[op->cursor_count];
     size_t offset = (size_t)channel * plan->share_bytes;
@@ -170,45 +172,45 @@ static enum status place_cursors(struct engine *engine, struct op *op) {
   return STATUS_OK;
 }
 
-static __attribute__((noinline)) enum status lay_out(struct engine *engine, struct op *op) {
+static __attribute__((noinline)) enum status prepare_cursors(struct engine *engine, struct op *op) {
   TRY(choose_program(engine, op));
   TRY(place_cursors(engine, op));
-  return itinerary_make(&engine->itineraries, engine->setup.fabric, op, &op->itinerary);
+  return bound_plan_make(&engine->bound_plans, engine->setup.link_table, op, &op->bound_plan);
 }
 
-static inline enum status set_out(struct engine *engine, struct op *op) {
+static inline enum status prepare_buffers(struct engine *engine, struct op *op) {
   if (op->late_factor != NULL)
     memcpy(&op->reduction.factor, op->late_factor, datatype_traits[op->reduction.type].bytes);
-  op->itinerary = itinerary_find(&engine->itineraries, op);
-  if (op->itinerary == NULL) TRY(lay_out(engine, op));
-  if (op->itinerary != NULL) {
-    op->itinerary->users++;
+  op->bound_plan = bound_plan_find(&engine->bound_plans, op);
+  if (op->bound_plan == NULL) TRY(prepare_cursors(engine, op));
+  if (op->bound_plan != NULL) {
+    op->bound_plan->users++;
     op->cursor_count = op->cursors_left = 1;
-    op->cursors->leg = op->itinerary->legs;
+    op->cursors->resolved_step = op->bound_plan->resolved_steps;
     op->cursors->arrived = 0;
     op->cursors->blocker = NULL;
   }
   op->buffers[BUFFER_INPUT] = (char *)op->input;
   op->buffers[BUFFER_OUTPUT] = op->output;
   op->buffers[BUFFER_SCRATCH] = engine->scratch;
-  lending_prepare(op, engine->setup.shape.ranks);
+  zcopy_prepare(op, engine->setup.shape.ranks);
   return STATUS_OK;
 }
 
 static enum status begin(struct engine *engine, struct op *op) {
-  if (collective_is_point_to_point(op->collective)) {
-    op->number = ++engine->transfers[(op->collective == COLLECTIVE_RECV ? engine->setup.shape.ranks : 0) + op->root];
+  if (collective_is_p2p(op->collective)) {
+    op->number = ++engine->p2p_counts[(op->collective == COLLECTIVE_RECV ? engine->setup.shape.ranks : 0) + op->root];
     op->signature = signature_finish(op->plan.signature, 0, 0, op->number);
   } else {
-    op->number = journal_latest(engine->setup.journal) + 1;
+    op->number = call_history_latest(engine->setup.call_history) + 1;
     op->signature = signature_finish(op->plan.signature, op->redop, op->root, op->number);
-    journal_record(engine->setup.journal, op->number, op->signature);
+    call_history_record(engine->setup.call_history, op->number, op->signature);
   }
   op->cursor_count = op->cursors_left = 0;
-  op->streaming = op->may_lend = op->is_done = false;
-  op->lending = NULL;
+  op->streaming = op->may_zcopy = op->is_done = false;
+  op->zcopy_links = NULL;
   op->framings = 0;
-  if (op->plan.channels > 0) TRY(set_out(engine, op));
+  if (op->plan.channels > 0) TRY(prepare_buffers(engine, op));
   if (engine_is_observed(engine)) observer_op_began(engine, op);
   return STATUS_OK;
 }
@@ -216,7 +218,7 @@ static enum status begin(struct engine *engine, struct op *op) {
 static enum status give_up(struct engine *engine, const struct op *op, enum status status) {
   for (struct op *cut = engine->running; cut != NULL && engine_is_observed(engine); cut = cut->next)
     observer_op_ended(engine, cut, false);
-  fabric_recall_loans(engine->setup.fabric);
+  link_table_revoke_zcopy(engine->setup.link_table);
   engine->running = NULL;
   engine->failed = op;
   return status;
@@ -246,14 +248,14 @@ static enum status advance_cursor(struct engine *engine, struct op *op, struct c
   if (cursor->step == NULL || (after != NULL && after->step != NULL && after->offset <= cursor->offset))
     return STATUS_OK;
   if (is_still_blocked(cursor)) return STATUS_OK;
-  if (op->window != NULL && !op->window->show_tile(op->window, op, cursor->offset)) return STATUS_OK;
+  if (op->tile_source != NULL && !op->tile_source->show_tile(op->tile_source, op, cursor->offset)) return STATUS_OK;
   const struct step *end = &op->program->steps[cursor->stage->first_step + cursor->stage->steps];
   for (; cursor->step < end; cursor_pass_round(cursor)) {
     if (cursor->blocker == NULL || engine->resolved != cursor)
-      TRY(leg_resolve(engine->setup.fabric, op, cursor, &engine->leg));
+      TRY(step_resolve(engine->setup.link_table, op, cursor, &engine->resolved_step));
     engine->resolved = cursor;
-    cursor->leg = &engine->leg;
-    TRY(step_run_legs(engine, op, cursor, &engine->leg + 1, moved));
+    cursor->resolved_step = &engine->resolved_step;
+    TRY(step_run(engine, op, cursor, &engine->resolved_step + 1, moved));
     if (cursor->blocker != NULL) return STATUS_OK;
   }
   cursor->offset += cursor->length;
@@ -270,18 +272,18 @@ static __attribute__((noinline)) enum status advance_cursors(struct engine *engi
   return STATUS_OK;
 }
 
-static inline enum status follow_itinerary(struct engine *engine, struct op *op, bool *moved) {
+static inline enum status run_bound_plan(struct engine *engine, struct op *op, bool *moved) {
   struct cursor *cursor = op->cursors;
   if (is_still_blocked(cursor)) return STATUS_OK;
-  TRY(step_run_legs(engine, op, cursor, op->itinerary->end, moved));
+  TRY(step_run(engine, op, cursor, op->bound_plan->end, moved));
   if (cursor->blocker != NULL) return STATUS_OK;
-  op->itinerary->users--;
+  op->bound_plan->users--;
   end_cursor(engine, op, cursor);
   return STATUS_OK;
 }
 
-static enum status check_fault(struct engine *engine) {
-  enum status status = fault_check(engine->setup.fault);
+static enum status check_error(struct engine *engine) {
+  enum status status = error_slot_check(engine->setup.error_slot);
   if (status != STATUS_REMOTE) return status;
   int64_t now = clock_now_ns();
   if (engine->failing_since_ns == 0) engine->failing_since_ns = now;
@@ -290,20 +292,21 @@ static enum status check_fault(struct engine *engine) {
 
 // The last op stays until TCP has all its data, since nothing would push that on once the caller has left.
 static bool is_done(const struct engine *engine, struct op *op) {
-  if (op->cursors_left > 0 || (op->lending != NULL && !lending_is_over(op))) return false;
-  return engine->setup.fabric->unflushed == NULL || op->successor != NULL || op->next != NULL || engine->running != op;
+  if (op->cursors_left > 0 || (op->zcopy_links != NULL && !zcopy_is_over(op))) return false;
+  return engine->setup.link_table->unflushed == NULL || op->successor != NULL || op->next != NULL ||
+         engine->running != op;
 }
 
 enum status engine_advance(struct engine *engine, bool *moved) {
   if (engine->running == NULL) return STATUS_OK;
   if (engine_is_observed(engine)) observer_advancing(engine->observer);
-  enum status status = check_fault(engine);
+  enum status status = check_error(engine);
   if (status != STATUS_OK) return give_up(engine, engine->running, status);
-  if (engine->setup.fabric->unflushed != NULL) *moved |= fabric_flush(engine->setup.fabric);
+  if (engine->setup.link_table->unflushed != NULL) *moved |= link_table_flush(engine->setup.link_table);
 
   for (struct op **at = &engine->running, *op; (op = *at) != NULL;) {
     if (op->cursors_left > 0) {
-      status = op->itinerary != NULL ? follow_itinerary(engine, op, moved) : advance_cursors(engine, op, moved);
+      status = op->bound_plan != NULL ? run_bound_plan(engine, op, moved) : advance_cursors(engine, op, moved);
       if (status != STATUS_OK) return give_up(engine, op, status);
     }
     if (!is_done(engine, op)) {

@@ -1,21 +1,21 @@
 // Runs the programs of one rank in one communicator. Nothing here waits: see engine/wait.h.
 // Threads: one at a time.
 #pragma once
-#include "base/fault.h"
-#include "base/journal.h"
-#include "engine/itinerary.h"
+#include "base/call_history.h"
+#include "base/error_slot.h"
+#include "engine/bound_plan.h"
 
 // Called at least every 100 ms while the engine is stuck, and with 0 when it moves again. May raise the engine's fault.
 typedef void stall_fn(void *context, int64_t stuck_ns);
 
 // All pointers are borrowed.
 struct engine_setup {
-  struct fabric *fabric;
+  struct link_table *link_table;
   struct shape shape;
   const int *by_host;  // the ranks, host by host
-  const struct fault *fault;
-  struct journal *journal;
-  bool is_crowded;         // ranks outnumber processors
+  const struct error_slot *error_slot;
+  struct call_history *call_history;
+  bool is_oversubscribed;  // ranks outnumber processors
   size_t streaming_bytes;  // results this large would only flush the cache
   stall_fn *on_stall;
   void *context;
@@ -33,17 +33,17 @@ struct engine {
   struct op *running;
   const struct op *failed;  // that was running, or about to, when the engine failed
   int64_t failing_since_ns;
-  const struct cursor *resolved;  // for which `leg` was last filled in
+  const struct cursor *resolved;  // for which `resolved_step` was last filled in
 
   // Owned:
   int *positions;                                           // the inverse of `by_host`; NULL if that changes nothing
   struct cached_program *programs[COLLECTIVES][SCHEDULES];  // made on first use
-  uint64_t *transfers;                                      // sends, then receives, by peer
+  uint64_t *p2p_counts;                                     // sends, then receives, by peer
   char *staging, *scratch;
   size_t scratch_bytes;
-  struct leg leg;  // for ops that have no itinerary
+  struct resolved_step resolved_step;  // for ops that have no bound plan
   const char **inputs;
-  struct itineraries itineraries;
+  struct bound_plans bound_plans;
 };
 
 // On failure, the engine must still be destroyed. Destroying accepts a zeroed one.

@@ -32,16 +32,16 @@ void observer_op_began(const struct engine *engine, struct op *op) {
   if (observer->profiler.version != 0) start_channels(engine, op);
   if (observer->trace == NULL) return;
   const struct collective_traits *traits = &collective_traits[op->collective];
-  bool is_transfer = collective_is_point_to_point(op->collective);
+  bool is_p2p = collective_is_p2p(op->collective);
   struct trace_call call = {traits->name,
                             plan_algorithm_name(&op->plan),
                             op->plan.chooser,
                             op->plan.bytes,
-                            traits->rooted || is_transfer ? op->root : -1,
+                            traits->rooted || is_p2p ? op->root : -1,
                             (uint8_t)op->plan.channels,
                             (uint8_t)op->reduction.type,
                             traits->reduces ? (uint8_t)op->redop : TRACE_UNSTATED,
-                            is_transfer};
+                            is_p2p};
   op->observed.start_ns = clock_now_ns();
   op->observed.ticket = trace_begin(observer->trace, &call, op->number, op->observed.start_ns);
 }

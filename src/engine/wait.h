@@ -3,14 +3,14 @@
 #include "engine/engine.h"
 
 // What else ends the sleep of a thread that serves many callers. Such a thread calls each engine's on_stall itself.
-struct alarm {
+struct wakeup {
   int eventfd;
   int64_t longest_sleep_ns;
 };
 
 // Zeroed at the start of each call.
 struct waiter {
-  const struct alarm *alarm;  // NULL on a caller's thread
+  const struct wakeup *wakeup;  // NULL on a caller's thread
   unsigned polls;
   int64_t since_ns;
   enum { WAITER_SPINNING, WAITER_YIELDING, WAITER_DROWSY, WAITER_ASLEEP } phase;
@@ -24,11 +24,11 @@ void waiter_rouse(const struct waiter *waiter, struct engine *const *engines, si
 // Call after a round in which one did, or failed.
 static inline void waiter_reset(struct waiter *waiter, struct engine *const *engines, size_t count) {
   if (waiter->phase >= WAITER_DROWSY) waiter_rouse(waiter, engines, count);
-  *waiter = (struct waiter){.alarm = waiter->alarm};
+  *waiter = (struct waiter){.wakeup = waiter->wakeup};
 }
 
 // What a stuck engine is waiting for.
-struct obstacle {
+struct blocked_reason {
   const struct op *op;
   int rank, lane;
   bool has_left, is_remote;
@@ -37,5 +37,6 @@ struct obstacle {
 };
 
 // Calls `visit` for each, until it returns false.
-void engine_visit_obstacles(const struct engine *engine, bool (*visit)(void *context, const struct obstacle *obstacle),
-                            void *context);
+void engine_visit_blocked_reasons(const struct engine *engine,
+                                  bool (*visit)(void *context, const struct blocked_reason *blocked_reason),
+                                  void *context);

@@ -136,8 +136,7 @@ static void *start_transfer(const struct profiler *profiler, const struct profil
 void profiler_announce(struct profiler *profiler, const struct profiler_call *call, struct profiler_handles *out) {
   if (!profiler->is_in_group) begin_group(profiler);
   *out = (struct profiler_handles){.wants_channels = profiler->mask & tuttiProfileKernelCh};
-  out->call = collective_is_point_to_point(call->collective) ? start_transfer(profiler, call)
-                                                             : start_collective(profiler, call);
+  out->call = collective_is_p2p(call->collective) ? start_transfer(profiler, call) : start_collective(profiler, call);
   stop(profiler, out->call);
 }
 

@@ -3,7 +3,7 @@
 // Threads: one at a time for each profiler.
 #pragma once
 #include "base/status.h"
-#include "base/vocabulary.h"
+#include "base/types.h"
 #include "tutti/profiler_abi.h"
 
 struct profiler {

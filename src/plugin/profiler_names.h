@@ -1,6 +1,6 @@
 // How profiler events spell data types.
 #pragma once
-#include "base/vocabulary.h"
+#include "base/types.h"
 
 static const char *const profiler_type_names[DATATYPES] = {
     "ncclInt8",    "ncclUint8",   "ncclInt32",   "ncclUint32",   "ncclInt64",      "ncclUint64",

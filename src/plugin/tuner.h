@@ -3,7 +3,7 @@
 #include <stdint.h>
 
 #include "base/status.h"
-#include "base/vocabulary.h"
+#include "base/types.h"
 #include "tutti/tuner_abi.h"
 
 enum { NEWEST_TUNER = 6, NO_ANSWER = -1 };

@@ -1,4 +1,4 @@
-// Folds several inputs into one result, in a fixed order. Stateless: any thread may call it.
+// Reduces several inputs into one result, in a fixed order. Stateless: any thread may call it.
 #pragma once
 #include <stdint.h>
 
@@ -23,7 +23,7 @@ void reduction_init(struct reduction *out, const struct kernels *kernels, enum d
                     uint64_t factor);
 
 // out = ((inputs[0] op inputs[1]) op inputs[2])...; one input is a copy. An output may be exactly one of the inputs.
-struct fold {
+struct reduce_args {
   const char **inputs;
   int count;
   int raw;            // the input to scale, or -1
@@ -35,4 +35,4 @@ struct fold {
   size_t bytes;
 };
 
-void reduction_fold(const struct reduction *reduction, const struct fold *fold);
+void reduction_apply(const struct reduction *reduction, const struct reduce_args *reduce_args);

@@ -2,7 +2,7 @@
 // Granlund and Montgomery's: multiply by a reciprocal of one bit more than the element, rounded up, and shift.
 #pragma once
 #include "reduce/kernels.h"
-#include "reduce/lanes.h"
+#include "reduce/vector_types.h"
 
 // The upper half of each product.
 LANEWISE vector_u8 upper_product8(vector_u8 x, uint8_t y) {

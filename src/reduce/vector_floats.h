@@ -1,9 +1,9 @@
 // Float arithmetic on a vector of stored elements. Only a sum or product itself is done in float. Rounding, saturation,
 // NaNs and comparisons are done in lanes of the element's own width, of which a vector has two or four times as many.
 #pragma once
-#include "base/vocabulary.h"
-#include "reduce/lanes.h"
+#include "base/types.h"
 #include "reduce/minifloat.h"
+#include "reduce/vector_types.h"
 
 enum { HALF_VECTOR = VECTOR_BYTES / 2 };
 

@@ -10,12 +10,12 @@ generator_fn generate_tree, generate_ring, generate_one_shot, generate_two_shot,
 generator_fn generate_chain, generate_leaders, generate_rails, generate_exchange, generate_copy;
 
 #define NOBODY ((struct peers){0})
-#define OWN_BOARD ((struct peers){.count = 1, .medium = MEDIUM_BOARD})
+#define OWN_BCAST_FIFO ((struct peers){.count = 1, .medium = MEDIUM_BCAST})
 
 static inline struct peers peer(int rank) { return (struct peers){.first = rank, .count = 1}; }
 
-static inline struct peers board_of(int rank) {
-  return (struct peers){.first = rank, .count = 1, .medium = MEDIUM_BOARD};
+static inline struct peers bcast_fifo_of(int rank) {
+  return (struct peers){.first = rank, .count = 1, .medium = MEDIUM_BCAST};
 }
 
 static inline struct peers span_of(int first, int count, enum medium medium) {
@@ -27,7 +27,7 @@ static inline struct peers whole_tile(struct peers peers) {
   return peers;
 }
 
-// In rank order, so that two ranks which fold each other's values get the same bits.
+// In rank order, so that two ranks which reduce each other's values get the same bits.
 static inline struct peers both(int a, int b) {
   return (struct peers){.first = min_int(a, b), .count = 2, .gap = max_int(a, b) - min_int(a, b)};
 }
@@ -61,19 +61,19 @@ static inline void with_each_other(struct program *program, struct peers others,
   step.blocks = max_int(step.blocks, 1);
   step.peer_stride = direction;
   step.block_stride = direction * step.blocks;
-  for (int leg = 0; leg < 2; leg++) {
-    step.from.first = step.to.first = starts[leg];
-    step.block = first_block + (starts[leg] - others.first) * step.blocks;
-    repeat(program, (leg == 0) == (direction > 0) ? above : below, step);
+  for (int half = 0; half < 2; half++) {
+    step.from.first = step.to.first = starts[half];
+    step.block = first_block + (starts[half] - others.first) * step.blocks;
+    repeat(program, (half == 0) == (direction > 0) ? above : below, step);
   }
 }
 
-// The ranks that run a nested algorithm: every rank, or one from each host. Each member owns some blocks.
+// The ranks that run a nested algorithm: every rank, or one from each host. Each bootstrap owns some blocks.
 struct team {
   int size, me;
-  const int *starts;  // member i is rank starts[i] + offset, or rank i if this is NULL
+  const int *starts;  // bootstrap i is rank starts[i] + offset, or rank i if this is NULL
   int offset;
-  const int *block_starts;  // member i owns the blocks up to block_starts[i + 1], or the stage's block i if NULL
+  const int *block_starts;  // bootstrap i owns the blocks up to block_starts[i + 1], or the stage's block i if NULL
 };
 
 // The phases of HALVING, for a team of two or more. `source` holds this rank's contribution.

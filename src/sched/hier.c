@@ -24,7 +24,7 @@ static void broadcast_or_reduce(const struct request *request, struct place plac
   bool is_root = place.me == request->root, reduces = request->collective == COLLECTIVE_REDUCE;
   if (place.me != leader) {
     emit(program, reduces ? (struct step){.src = BUFFER_INPUT, .to = peer(leader)}
-                          : (struct step){.from = board_of(leader), .dst = BUFFER_OUTPUT});
+                          : (struct step){.from = bcast_fifo_of(leader), .dst = BUFFER_OUTPUT});
     return;
   }
   struct peers parent = is_root ? NOBODY : peer(leader_at(request, (index - 1) / 2));
@@ -42,13 +42,13 @@ static void broadcast_or_reduce(const struct request *request, struct place plac
   }
   emit(program, (struct step){
                     .from = parent, .src = is_root ? BUFFER_INPUT : BUFFER_NONE, .dst = BUFFER_OUTPUT, .to = children});
-  if (place.locals.count > 1) emit(program, (struct step){.src = BUFFER_OUTPUT, .to = OWN_BOARD});
+  if (place.locals.count > 1) emit(program, (struct step){.src = BUFFER_OUTPUT, .to = OWN_BCAST_FIFO});
 }
 
 static void follow(const struct request *request, struct place place, struct program *program) {
   int leader = place.locals.first, blocks = program->footprint.blocks;
   struct step give = {.src = BUFFER_INPUT, .to = peer(leader), .blocks = blocks};
-  struct step take = {.from = board_of(leader), .dst = BUFFER_OUTPUT, .blocks = blocks};
+  struct step take = {.from = bcast_fifo_of(leader), .dst = BUFFER_OUTPUT, .blocks = blocks};
   if (request->collective == COLLECTIVE_ALL_GATHER) {
     give = (struct step){.src = BUFFER_INPUT, .to = peer(leader), .block = place.me};
   } else if (request->collective == COLLECTIVE_REDUCE_SCATTER) {
@@ -78,7 +78,8 @@ static void lead(const struct request *request, struct place place, struct progr
     emit(program, (struct step){.from = place.locals, .src = BUFFER_INPUT, .dst = BUFFER_OUTPUT});
     team_swap_all(program, &leaders, BUFFER_OUTPUT);
   }
-  if (place.locals.count > 1) emit(program, (struct step){.src = BUFFER_OUTPUT, .to = OWN_BOARD, .blocks = blocks});
+  if (place.locals.count > 1)
+    emit(program, (struct step){.src = BUFFER_OUTPUT, .to = OWN_BCAST_FIFO, .blocks = blocks});
 }
 
 // One rank of each host speaks for it.
@@ -107,16 +108,16 @@ void generate_rails(const struct request *request, struct program *program) {
   struct place place = place_of(request);
   int hosts = request->shape.hosts, rails = shape_smallest_host(&request->shape), blocks = rails * hosts;
   int rail = place.me - place.locals.first, slice = rail * hosts;
-  struct peers boards = whole_tile(span_of(place.locals.first, place.locals.count, MEDIUM_BOARD));
+  struct peers bcast_fifos = whole_tile(span_of(place.locals.first, place.locals.count, MEDIUM_BCAST));
   program->footprint = (struct footprint){.blocks = blocks, .widest = {hosts / 2, blocks}, .pairs_are_remote = true};
 
   int stage = begin_stage(program, 0, NO_STAGE);
   if (place.locals.count > 1) {
-    emit(program, (struct step){.src = BUFFER_INPUT, .to = whole_tile(OWN_BOARD), .blocks = blocks});
+    emit(program, (struct step){.src = BUFFER_INPUT, .to = whole_tile(OWN_BCAST_FIFO), .blocks = blocks});
   }
   if (rail < rails) {
-    emit(program,
-         (struct step){.from = boards, .src = BUFFER_INPUT, .dst = BUFFER_OUTPUT, .block = slice, .blocks = hosts});
+    emit(program, (struct step){
+                      .from = bcast_fifos, .src = BUFFER_INPUT, .dst = BUFFER_OUTPUT, .block = slice, .blocks = hosts});
     stage = begin_stage(program, 0, stage);
     program->stages[stage].first_block = slice;
     program->stages[stage].block_count = hosts;
@@ -124,14 +125,15 @@ void generate_rails(const struct request *request, struct program *program) {
     team_halve(program, &team, BUFFER_OUTPUT, BUFFER_OUTPUT, BUFFER_OUTPUT, true);
     team_redouble(program, &team);
   } else {
-    emit(program, (struct step){.from = boards, .src = BUFFER_INPUT});  // unread frames would block the boards
+    emit(program,
+         (struct step){.from = bcast_fifos, .src = BUFFER_INPUT});  // unread frames would block the broadcast FIFOs
   }
   if (place.locals.count == 1) return;
 
   begin_stage(program, 1, stage);
   if (rail < rails) {
-    emit(program, (struct step){.src = BUFFER_OUTPUT, .to = OWN_BOARD, .block = slice, .blocks = hosts});
+    emit(program, (struct step){.src = BUFFER_OUTPUT, .to = OWN_BCAST_FIFO, .block = slice, .blocks = hosts});
   }
-  with_each_other(program, span_of(place.locals.first, rails, MEDIUM_BOARD), place.me, 1,
-                  (struct step){.from = board_of(0), .dst = BUFFER_OUTPUT, .blocks = hosts});
+  with_each_other(program, span_of(place.locals.first, rails, MEDIUM_BCAST), place.me, 1,
+                  (struct step){.from = bcast_fifo_of(0), .dst = BUFFER_OUTPUT, .blocks = hosts});
 }

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "base/arithmetic.h"
-#include "base/vocabulary.h"
+#include "base/types.h"
 
 enum {
   MAX_STAGES = 4,
@@ -17,16 +17,17 @@ enum {
 
 enum buffer { BUFFER_NONE, BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_SCRATCH, BUFFERS };
 
-// The ranks first, first + gap, and so on. As a destination, a board is this rank's own and reaches the whole host.
+// The ranks first, first + gap, and so on. As a destination, a broadcast FIFO is this rank's own and reaches the whole
+// host.
 struct peers {
   int32_t first, count, gap;
   uint8_t medium;   // enum medium
   bool whole_tile;  // the frame has room for every block, and the step fills or reads only its own
 };
 
-// Folds the frames `from` peers with the blocks in `src`, and delivers the result to `dst` and `to` peers. Where `from`
-// includes this rank, `src` takes that place in the fold; otherwise it comes last. Whatever is read from the input gets
-// PreMulSum's scaling.
+// Reduces the frames `from` peers with the blocks in `src`, and delivers the result to `dst` and `to` peers. Where
+// `from` includes this rank, `src` takes that place in the reduce; otherwise it comes last. Whatever is read from the
+// input gets PreMulSum's scaling.
 struct step {
   struct peers from, to;
   uint8_t src, dst;       // enum buffer

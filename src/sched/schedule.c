@@ -41,7 +41,7 @@ bool schedule_is_by_host(enum schedule schedule) {
   return catalogue[schedule].algorithm < TABLE_ROWS && schedule != SCHEDULE_CHAIN;
 }
 
-bool schedule_folds_in_rank_order(enum schedule schedule) {
+bool schedule_reduces_in_rank_order(enum schedule schedule) {
   return catalogue[schedule].algorithm == ALGORITHM_DIRECT || schedule == SCHEDULE_CHAIN || schedule == SCHEDULE_COPY;
 }
 

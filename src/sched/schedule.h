@@ -25,7 +25,7 @@ bool schedule_serves(enum schedule schedule, enum collective collective, const s
 int schedule_variant(enum schedule schedule);
 
 // If so, every element is ((rank 0 op rank 1) op rank 2) and so on, whatever the count and the hosts.
-bool schedule_folds_in_rank_order(enum schedule schedule);
+bool schedule_reduces_in_rank_order(enum schedule schedule);
 
 // If so, requests and programs number the ranks host by host. That keeps neighbours on one host.
 bool schedule_is_by_host(enum schedule schedule);
@@ -33,5 +33,5 @@ bool schedule_is_by_host(enum schedule schedule);
 // The schedule must serve the request. For Send and Recv the root is the peer; without a root, pass 0.
 void schedule_generate(enum schedule schedule, const struct request *request, struct program *out);
 
-// Whether a block that is sent from the input or the output stays as it is until all its readers have folded it.
+// Whether a block that is sent from the input or the output stays as it is until all its readers have reduced it.
 bool schedule_keeps_what_it_sends(enum schedule schedule, enum collective collective, bool is_in_place);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "sched/mailroom.h"
+#include "sched/verify_fifos.h"
 
 struct cell {
   struct value value;
@@ -15,7 +15,7 @@ struct rank_state {
     int step, round;
   } cursors[MAX_STAGES];
   int host;
-  struct demands demands;
+  struct schedule_needs schedule_needs;
 };
 
 struct verifier {
@@ -24,8 +24,8 @@ struct verifier {
   int root, blocks;
   const struct program *programs;
   struct rank_state *ranks;
-  struct mailroom mailroom;
-  struct value everyone;  // folded in rank order
+  struct verify_fifos verify_fifos;
+  struct value everyone;  // reduced in rank order
   bool is_out_of_order;
 };
 
@@ -102,26 +102,26 @@ struct end {
 
 static enum status open_end(const struct action *action, const struct peers *peers, int index, struct end *out) {
   struct verifier *verifier = action->verifier;
-  bool sends = peers == &action->step->to, is_board = peers->medium == MEDIUM_BOARD;
-  int me = action->rank, other = is_board && sends ? me : step_peer(action->step, peers, index, action->round);
-  if (other < 0 || other >= verifier->shape->ranks || (other == me && !is_board))
+  bool sends = peers == &action->step->to, is_bcast_fifo = peers->medium == MEDIUM_BCAST;
+  int me = action->rank, other = is_bcast_fifo && sends ? me : step_peer(action->step, peers, index, action->round);
+  if (other < 0 || other >= verifier->shape->ranks || (other == me && !is_bcast_fifo))
     return reject(action, "has no such peer");
   int host = verifier->ranks[me].host;
   bool is_local = verifier->ranks[other].host == host;
-  if (is_board ? !is_local : is_local && verifier->programs[me].footprint.pairs_are_remote) {
+  if (is_bcast_fifo ? !is_local : is_local && verifier->programs[me].footprint.pairs_are_remote) {
     return reject(action, "uses a link of the wrong kind");
   }
   const struct footprint *footprint = &verifier->programs[me].footprint;
   if ((peers->whole_tile ? footprint->blocks : action->step->blocks) > footprint->widest[peers->medium]) {
     return reject(action, "has a frame wider than the footprint says");
   }
-  out->fifo = mailroom_open(&verifier->mailroom, action->stage->lane, sends ? me : other,
-                            is_board ? TO_THE_HOST
-                            : sends  ? other
-                                     : me,
-                            is_board ? shape_host_size(verifier->shape, host) : 1);
+  out->fifo = verify_fifos_open(&verifier->verify_fifos, action->stage->lane, sends ? me : other,
+                                is_bcast_fifo ? TO_THE_HOST
+                                : sends       ? other
+                                              : me,
+                                is_bcast_fifo ? shape_host_size(verifier->shape, host) : 1);
   if (out->fifo == NULL) return FAIL_NO_MEMORY("the verifier's links");
-  out->reader = &out->fifo->readers[is_board ? me - verifier->shape->starts[host] : 0];
+  out->reader = &out->fifo->readers[is_bcast_fifo ? me - verifier->shape->starts[host] : 0];
   int *stage = sends ? &out->fifo->stage : &out->reader->stage;
   if (*stage != 0 && *stage != action->stage_index + 1) return reject(action, "shares a link with another stage");
   *stage = action->stage_index + 1;
@@ -189,7 +189,7 @@ static enum status add_frame(const struct action *action, int index, struct valu
   return STATUS_OK;
 }
 
-static enum status fold(const struct action *action, struct value *totals) {
+static enum status reduce_args(const struct action *action, struct value *totals) {
   const struct step *step = action->step;
   bool source_is_due = step->src != BUFFER_NONE;
   for (int i = 0; i < step->from.count; i++) {
@@ -257,13 +257,13 @@ static enum status advance(struct verifier *verifier, int rank, int stage, struc
     TRY(can_run(&action, &ready));
     if (!ready) break;
     memset(totals, 0, (size_t)action.step->blocks * sizeof *totals);
-    TRY(fold(&action, totals));
+    TRY(reduce_args(&action, totals));
     TRY(deliver(&action, totals));
     if (++state->cursors[stage].round == action.step->rounds) {
       state->cursors[stage].round = 0;
       state->cursors[stage].step++;
     }
-    state->demands.steps++;
+    state->schedule_needs.steps++;
     *moved = true;
   }
   return STATUS_OK;
@@ -290,17 +290,18 @@ static enum status run_to_the_end(struct verifier *verifier, struct value *total
 
 // Also counts the links.
 static enum status check_links_are_empty(struct verifier *verifier) {
-  for (const struct fifo *fifo = verifier->mailroom.all; fifo != NULL; fifo = fifo->next) {
+  for (const struct fifo *fifo = verifier->verify_fifos.all; fifo != NULL; fifo = fifo->next) {
     for (int i = 0; i < LINK_FRAMES; i++) {
       if (fifo->frames[i].unread > 0) return FAIL(STATUS_INTERNAL, "a frame of rank %d is never read", fifo->from);
     }
     struct rank_state *from = &verifier->ranks[fifo->from];
     if (fifo->to == TO_THE_HOST) {
-      from->demands.boards++;
-    } else if (fifo->from < fifo->to || mailroom_find(&verifier->mailroom, fifo->lane, fifo->to, fifo->from) == NULL) {
+      from->schedule_needs.bcast_fifos++;
+    } else if (fifo->from < fifo->to ||
+               verify_fifos_find(&verifier->verify_fifos, fifo->lane, fifo->to, fifo->from) == NULL) {
       struct rank_state *to = &verifier->ranks[fifo->to];
-      ++*(from->host == to->host ? &from->demands.local_links : &from->demands.remote_links);
-      ++*(from->host == to->host ? &to->demands.local_links : &to->demands.remote_links);
+      ++*(from->host == to->host ? &from->schedule_needs.local_links : &from->schedule_needs.remote_links);
+      ++*(from->host == to->host ? &to->schedule_needs.local_links : &to->schedule_needs.remote_links);
     }
   }
   return STATUS_OK;
@@ -359,23 +360,24 @@ static enum status prove(struct verifier *verifier, struct value *totals) {
 }
 
 enum status verify_programs(enum collective collective, const struct shape *shape, int root,
-                            const struct program *programs, struct demands *out) {
+                            const struct program *programs, struct schedule_needs *out) {
   struct verifier verifier = {collective, shape, root, programs[0].footprint.blocks, .programs = programs};
   verifier.ranks = calloc((size_t)shape->ranks, sizeof *verifier.ranks);
   struct value *totals = calloc((size_t)verifier.blocks, sizeof *totals);
-  enum status status = mailroom_create(shape->ranks, &verifier.mailroom) && verifier.ranks != NULL && totals != NULL
-                           ? prove(&verifier, totals)
-                           : FAIL_NO_MEMORY("the verifier");
-  struct demands most = {0};
+  enum status status =
+      verify_fifos_create(shape->ranks, &verifier.verify_fifos) && verifier.ranks != NULL && totals != NULL
+          ? prove(&verifier, totals)
+          : FAIL_NO_MEMORY("the verifier");
+  struct schedule_needs most = {0};
   for (int rank = 0; verifier.ranks != NULL && rank < shape->ranks; rank++) {
-    const struct demands *own = &verifier.ranks[rank].demands;
-    most = (struct demands){max_size(most.steps, own->steps), max_size(most.remote_links, own->remote_links),
-                            max_size(most.local_links, own->local_links), max_size(most.boards, own->boards),
-                            !verifier.is_out_of_order};
+    const struct schedule_needs *own = &verifier.ranks[rank].schedule_needs;
+    most = (struct schedule_needs){max_size(most.steps, own->steps), max_size(most.remote_links, own->remote_links),
+                                   max_size(most.local_links, own->local_links),
+                                   max_size(most.bcast_fifos, own->bcast_fifos), !verifier.is_out_of_order};
     for (int buffer = 0; buffer < BUFFERS; buffer++) free(verifier.ranks[rank].cells[buffer]);
   }
   if (out != NULL) *out = most;
-  mailroom_destroy(&verifier.mailroom);
+  verify_fifos_destroy(&verifier.verify_fifos);
   free(verifier.ranks);
   free(totals);
   return status;

@@ -11,13 +11,13 @@
 #include "sched/program.h"
 
 // What else the proof found. Counts are the most that any one rank needs, for one channel.
-struct demands {
+struct schedule_needs {
   size_t steps;         // per tile
   size_t remote_links;  // each is a socket
-  size_t local_links, boards;
-  bool folds_in_rank_order;  // on all ranks
+  size_t local_links, bcast_fifos;
+  bool reduces_in_rank_order;  // on all ranks
 };
 
 // `programs` has one entry per rank. The failure's message says what is wrong and where. `out` may be NULL.
 MUST_USE enum status verify_programs(enum collective collective, const struct shape *shape, int root,
-                                     const struct program *programs, struct demands *out);
+                                     const struct program *programs, struct schedule_needs *out);

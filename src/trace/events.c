@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
-#include "base/vocabulary.h"
+#include "base/types.h"
 
 // Longer names are cut. Escaping makes one at most six times as long, and an event has at most six.
 enum { NAME_BYTES = 128, ENDING_BYTES = 120 };

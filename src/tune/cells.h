@@ -3,7 +3,7 @@
 #include <stdint.h>
 
 #include "base/status.h"
-#include "base/vocabulary.h"
+#include "base/types.h"
 
 // Bit row * PROTOCOLS + protocol.
 typedef uint32_t cell_set;

@@ -30,22 +30,22 @@ int cheapest_cell(const float *costs, int cells) {
 }
 
 static bool is_offered(const struct chooser *chooser, enum collective collective, enum schedule schedule) {
-  if (chooser->preferences.is_deterministic && collective_traits[collective].reduces)
-    return schedule_folds_in_rank_order(schedule);
+  if (chooser->tuning_config.is_deterministic && collective_traits[collective].reduces)
+    return schedule_reduces_in_rank_order(schedule);
   return schedule != SCHEDULE_CHAIN;
 }
 
 // Returns the cells that can run. Work that involves no choice of algorithm takes the first row.
-static cell_set fill_table(const struct chooser *chooser, const struct question *question, struct options *out) {
+static cell_set fill_table(const struct chooser *chooser, const struct tuner_query *tuner_query, struct options *out) {
   cell_set available = 0;
   for (int cell = 0; cell < CELLS; cell++) out->costs[cell] = -1;
   for (enum schedule schedule = 0; schedule < SCHEDULES; schedule++) {
-    if (!is_offered(chooser, question->collective, schedule)) continue;
+    if (!is_offered(chooser, tuner_query->collective, schedule)) continue;
     int row = schedule_algorithm(schedule) < TABLE_ROWS ? (int)schedule_algorithm(schedule) : 0;
     for (int protocol = 0; protocol < PROTOCOLS; protocol++) {
       int cell = row * PROTOCOLS + protocol;
-      float cost =
-          model_cost(&chooser->model, question->collective, schedule, (enum protocol)protocol, question->bytes);
+      float cost = cost_model_estimate(&chooser->cost_model, tuner_query->collective, schedule, (enum protocol)protocol,
+                                       tuner_query->bytes);
       if (cost < 0 || (out->costs[cell] >= 0 && out->costs[cell] <= cost)) continue;
       out->costs[cell] = cost;
       out->schedules[cell] = (uint8_t)schedule;
@@ -55,57 +55,57 @@ static cell_set fill_table(const struct chooser *chooser, const struct question 
   return available;
 }
 
-static int most_channels(const struct chooser *chooser, const struct question *question) {
-  if (collective_is_point_to_point(question->collective) || chooser->model.topology.shape.ranks == 1) return 1;
-  int wished = question->wishes.most_channels;
-  return min_int(chooser->preferences.most_channels, wished > 0 ? wished : MAX_CHANNELS);
+static int most_channels(const struct chooser *chooser, const struct tuner_query *tuner_query) {
+  if (collective_is_p2p(tuner_query->collective) || chooser->cost_model.topology.shape.ranks == 1) return 1;
+  int requested = tuner_query->call_config.most_channels;
+  return min_int(chooser->tuning_config.most_channels, requested > 0 ? requested : MAX_CHANNELS);
 }
 
-static struct choice choice_in(const struct chooser *chooser, const struct question *question,
+static struct choice choice_in(const struct chooser *chooser, const struct tuner_query *tuner_query,
                                const struct options *options, int cell) {
   struct choice choice = {options->schedules[cell], (enum protocol)(cell % PROTOCOLS), .cost = options->costs[cell]};
-  int fewest = max_int(chooser->preferences.fewest_channels, question->wishes.fewest_channels);
-  int wanted = model_channels(&chooser->model, question->collective, choice.schedule, question->bytes);
-  choice.channels = min_int(max_int(wanted, fewest), most_channels(chooser, question));
-  choice.chunk_bytes =
-      model_chunk_bytes(&chooser->model, question->collective, choice.schedule, choice.protocol, question->bytes);
+  int fewest = max_int(chooser->tuning_config.fewest_channels, tuner_query->call_config.fewest_channels);
+  int wanted = cost_model_channels(&chooser->cost_model, tuner_query->collective, choice.schedule, tuner_query->bytes);
+  choice.channels = min_int(max_int(wanted, fewest), most_channels(chooser, tuner_query));
+  choice.chunk_bytes = cost_model_chunk_bytes(&chooser->cost_model, tuner_query->collective, choice.schedule,
+                                              choice.protocol, tuner_query->bytes);
   return choice;
 }
 
-enum status chooser_list_options(struct chooser *chooser, const struct question *question, struct options *out) {
-  const struct preferences *preferences = &chooser->preferences;
-  const char *name = collective_traits[question->collective].name;
-  int index = min_int((int)question->collective, TUNED_COLLECTIVES);
-  bool is_alone = chooser->model.topology.shape.ranks == 1, has_rows = index < TUNED_COLLECTIVES && !is_alone;
-  cell_set available = fill_table(chooser, question, out);
+enum status chooser_list_options(struct chooser *chooser, const struct tuner_query *tuner_query, struct options *out) {
+  const struct tuning_config *tuning_config = &chooser->tuning_config;
+  const char *name = collective_traits[tuner_query->collective].name;
+  int index = min_int((int)tuner_query->collective, TUNED_COLLECTIVES);
+  bool is_alone = chooser->cost_model.topology.shape.ranks == 1, has_rows = index < TUNED_COLLECTIVES && !is_alone;
+  cell_set available = fill_table(chooser, tuner_query, out);
   if (available == 0)
-    return FAIL(STATUS_USAGE, "no algorithm can run %s on %d ranks", name, chooser->model.topology.shape.ranks);
+    return FAIL(STATUS_USAGE, "no algorithm can run %s on %d ranks", name, chooser->cost_model.topology.shape.ranks);
 
-  cell_set by_protocol = available & (is_alone ? ALL_CELLS : preferences->protocols.allowed[index]);
-  cell_set cells = by_protocol & (has_rows ? preferences->algorithms.allowed[index] : ALL_CELLS);
-  cell_set wished = is_alone ? 0 : question->wishes.cells;
+  cell_set by_protocol = available & (is_alone ? ALL_CELLS : tuning_config->protocols.allowed[index]);
+  cell_set cells = by_protocol & (has_rows ? tuning_config->algorithms.allowed[index] : ALL_CELLS);
+  cell_set requested = is_alone ? 0 : tuner_query->call_config.cells;
   bool falls_back = cells == 0;
-  if (has_rows && (wished & available) != 0) {
-    cells = (wished & cells) != 0 ? wished & cells : wished & available;
+  if (has_rows && (requested & available) != 0) {
+    cells = (requested & cells) != 0 ? requested & cells : requested & available;
     falls_back = false;
-  } else if (wished != 0 && question->wishes.is_binding) {
+  } else if (requested != 0 && tuner_query->call_config.is_binding) {
     return FAIL(
         STATUS_ARGUMENT,
         "config->algSelection names nothing that can run %s here; with forceAlgSelection = 0 the default would run",
         name);
   } else if (falls_back) {
     cells = by_protocol != 0 ? by_protocol : available;
-    if (is_first_report(chooser, question->collective)) {
+    if (is_first_report(chooser, tuner_query->collective)) {
       WARN("NCCL_ALGO and NCCL_PROTO leave nothing that can run %s here%s; the default runs", name,
-           preferences->is_deterministic ? " under TUTTI_DETERMINISTIC" : "");
+           tuning_config->is_deterministic ? " under TUTTI_DETERMINISTIC" : "");
     }
   }
   for (int cell = 0; cell < CELLS; cell++) {
     if (!(cells >> cell & 1)) out->costs[cell] = -1;
   }
-  out->best = choice_in(chooser, question, out, cheapest_cell(out->costs, CELLS));
-  bool has_limits =
-      preferences->fewest_channels > 1 || question->wishes.fewest_channels > 1 || question->wishes.most_channels > 0;
+  out->best = choice_in(chooser, tuner_query, out, cheapest_cell(out->costs, CELLS));
+  bool has_limits = tuning_config->fewest_channels > 1 || tuner_query->call_config.fewest_channels > 1 ||
+                    tuner_query->call_config.most_channels > 0;
   out->best.chooser = falls_back ? "fallback" : cells != available || has_limits ? "setting" : "model";
   return STATUS_OK;
 }
@@ -144,12 +144,12 @@ static struct choice fall_back(struct chooser *chooser, const struct options *op
   return choice;
 }
 
-struct choice chooser_ask_plugin(struct chooser *chooser, const struct question *question,
+struct choice chooser_ask_plugin(struct chooser *chooser, const struct tuner_query *tuner_query,
                                  const struct options *options, int grouped, bool is_registered) {
   float costs[CELLS];
   memcpy(costs, options->costs, sizeof costs);
-  size_t parts = collective_has_parts(question->collective) ? (size_t)chooser->model.topology.shape.ranks : 1;
-  struct tuner_call call = {question->collective, question->bytes * parts, grouped, is_registered, costs,
+  size_t parts = collective_has_parts(tuner_query->collective) ? (size_t)chooser->cost_model.topology.shape.ranks : 1;
+  struct tuner_call call = {tuner_query->collective, tuner_query->bytes * parts, grouped, is_registered, costs,
                             .rows = TABLE_ROWS};
   enum report cause = REPORT_ERROR, *refusal = &cause;
   int result = tuner_ask(&chooser->tuner, &call);
@@ -157,11 +157,11 @@ struct choice chooser_ask_plugin(struct chooser *chooser, const struct question 
                          : read_answer(&call, options, refusal);
   if (cell == NO_CELL) return fall_back(chooser, options, cause);
 
-  struct choice choice = choice_in(chooser, question, options, cell);
+  struct choice choice = choice_in(chooser, tuner_query, options, cell);
   bool has_spoken = call.channels > 0 || call.algorithm != NO_ANSWER;
   for (int i = 0; i < CELLS; i++) has_spoken |= costs[i] != options->costs[i];
   choice.cost = call.algorithm != NO_ANSWER ? 0 : costs[cell];
-  if (call.channels > 0) choice.channels = min_int(call.channels, most_channels(chooser, question));
+  if (call.channels > 0) choice.channels = min_int(call.channels, most_channels(chooser, tuner_query));
   call.algorithm = cell / PROTOCOLS;
   call.protocol = cell % PROTOCOLS;
   call.channels = choice.channels;

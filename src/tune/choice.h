@@ -4,17 +4,17 @@
 #pragma once
 #include "plugin/tuner.h"
 #include "tune/cells.h"
-#include "tune/model.h"
+#include "tune/cost_model.h"
 
 // The same on every rank.
-struct preferences {
+struct tuning_config {
   struct cell_filter algorithms, protocols;
   int32_t fewest_channels, most_channels;
   int32_t is_deterministic;
 };
 
 // What one call asks for on top of that. Zeroed asks for nothing.
-struct wishes {
+struct call_config {
   cell_set cells;
   uint8_t fewest_channels, most_channels;
   bool is_binding;  // fail rather than use other cells
@@ -37,28 +37,28 @@ struct options {
 };
 
 struct chooser {
-  struct model model;
-  struct preferences preferences;
+  struct cost_model cost_model;
+  struct tuning_config tuning_config;
   struct tuner tuner;
   bool speaks;        // only one rank warns of what all of them see
   uint32_t reported;  // a bit for each kind of warning given
 };
 
-struct question {
+struct tuner_query {
   enum collective collective;
   size_t bytes;  // the call's count
-  struct wishes wishes;
+  struct call_config call_config;
 };
 
-MUST_USE enum status chooser_list_options(struct chooser *chooser, const struct question *question,
+MUST_USE enum status chooser_list_options(struct chooser *chooser, const struct tuner_query *tuner_query,
                                           struct options *out);
 
 static inline bool chooser_has_plugin_for(const struct chooser *chooser, enum collective collective) {
-  return chooser->tuner.version != 0 && collective < TUNED_COLLECTIVES && chooser->model.topology.shape.ranks > 1;
+  return chooser->tuner.version != 0 && collective < TUNED_COLLECTIVES && chooser->cost_model.topology.shape.ranks > 1;
 }
 
 // Whatever the plugin does, the result can run.
-struct choice chooser_ask_plugin(struct chooser *chooser, const struct question *question,
+struct choice chooser_ask_plugin(struct chooser *chooser, const struct tuner_query *tuner_query,
                                  const struct options *options, int grouped, bool is_registered);
 
 // The lowest cost that is not negative, and the first of equals.

@@ -25,7 +25,7 @@ class Troubleshooting(unittest.TestCase):
     def test_every_message_is_listed(self):
         page = " ".join((ROOT / "docs" / "troubleshooting.md").read_text().split())
         # The verifier speaks only to those who write schedules.
-        sources = [path for path in (ROOT / "src").glob("*/*.[ch]") if path.name != "verify.c"]
+        sources = [path for path in (ROOT / "src").rglob("*.[ch]") if path.name != "verify.c"]
         messages = [(path.name, phrases(call[2])) for path in sources for call in CALL.finditer(path.read_text())]
         self.assertGreater(len(messages), 150)
         missing = [(name, runs[0]) for name, runs in messages if runs and not any(run in page for run in runs)]

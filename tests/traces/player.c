@@ -25,18 +25,18 @@ static void print_links(void) {
   static uint64_t before[FRAMINGS];
   struct comm *inside;
   CHECK(handle_hold(comm, HOLD_SHARED, &inside) == STATUS_OK);
-  const struct fabric *fabric = inside->fabric;
+  const struct link_table *link_table = inside->link_table;
   printf("{\"event\":\"links\",\"rank\":%d,\"frames\":[", rank);
   for (int framing = 0; framing < FRAMINGS; framing++)
-    printf("%s%" PRIu64, framing > 0 ? "," : "", fabric->frames[framing] - before[framing]);
-  memcpy(before, fabric->frames, sizeof before);
+    printf("%s%" PRIu64, framing > 0 ? "," : "", link_table->frames[framing] - before[framing]);
+  memcpy(before, link_table->frames, sizeof before);
   printf("],\"opened\":[");
   for (int lane = 0, count = 0; lane < LANES; lane++) {
     for (int medium = 0; medium < MEDIA; medium++) {
-      for (int peer = 0; fabric->links[lane][medium] != NULL && peer < ranks; peer++) {
-        if (fabric->links[lane][medium][peer] == NULL) continue;
+      for (int peer = 0; link_table->links[lane][medium] != NULL && peer < ranks; peer++) {
+        if (link_table->links[lane][medium][peer] == NULL) continue;
         printf("%s[%d,\"%s\",%d]", count++ > 0 ? "," : "", lane / LANES_PER_CHANNEL,
-               medium == MEDIUM_BOARD ? "board" : "pair", peer);
+               medium == MEDIUM_BCAST ? "board" : "pair", peer);
       }
     }
   }

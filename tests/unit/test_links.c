@@ -2,22 +2,22 @@
 #include <unistd.h>
 
 #include "base/descriptor.h"
-#include "link/link.h"
 #include "sched/program.h"
 #include "support/testing.h"
+#include "transport/link.h"
 
 enum { RANKS = 3 };
-static struct fabric *fabrics[RANKS];
+static struct link_table *fabrics[RANKS];
 
 static int connect_all(void **state) {
   (void)state;
   static const int ranks[RANKS] = {0, 1, 2};
   struct arena *first, *arena;
-  size_t bytes = fabric_arena_bytes(RANKS);
+  size_t bytes = link_table_arena_bytes(RANKS);
   assert_int_equal(arena_create(bytes, &first), STATUS_OK);
   for (int rank = 0; rank < RANKS; rank++) {
     assert_int_equal(arena_adopt(DESCRIPTOR_OPEN(dup(arena_descriptor(first))), bytes, &arena), STATUS_OK);
-    assert_int_equal(fabric_create(rank, RANKS, (struct neighbourhood){RANKS, ranks}, arena, &fabrics[rank]),
+    assert_int_equal(link_table_create(rank, RANKS, (struct neighbourhood){RANKS, ranks}, arena, &fabrics[rank]),
                      STATUS_OK);
   }
   arena_release(first);
@@ -26,13 +26,13 @@ static int connect_all(void **state) {
 
 static int disconnect_all(void **state) {
   (void)state;
-  for (int rank = 0; rank < RANKS; rank++) fabric_destroy(fabrics[rank]);
+  for (int rank = 0; rank < RANKS; rank++) link_table_destroy(fabrics[rank]);
   return 0;
 }
 
 static struct link *link_of(int rank, enum medium medium, int peer) {
   struct link *link = NULL;
-  assert_int_equal(fabric_link(fabrics[rank], 0, medium, peer, &link), STATUS_OK);
+  assert_int_equal(link_table_get(fabrics[rank], 0, medium, peer, &link), STATUS_OK);
   return link;
 }
 
@@ -67,9 +67,9 @@ static void try_receive(struct link *link, int writer, uint64_t *taken, uint64_t
 
 TEST(a_pair_keeps_order_and_always_has_room_for_two) {
   uint64_t seed = 1, sent[2] = {0}, taken[2] = {0};
-  for (int turn = 0; turn < 60000; turn++) {
+  for (int stream_entry = 0; stream_entry < 60000; stream_entry++) {
     // In phases, so that traffic is sometimes one-way for long.
-    int side = random_below(&seed, 8) < turn / 1000 % 9;
+    int side = random_below(&seed, 8) < stream_entry / 1000 % 9;
     if (random_below(&seed, 2) == 0) {
       assert_true(try_send(link_of(side, MEDIUM_PAIR, !side), side, &sent[side]) ||
                   sent[side] - taken[side] >= LINK_FRAMES);
@@ -80,15 +80,15 @@ TEST(a_pair_keeps_order_and_always_has_room_for_two) {
   assert_true(taken[0] > 5000 && taken[1] > 5000);
 }
 
-TEST(a_board_waits_for_its_slowest_reader) {
+TEST(a_bcast_fifo_waits_for_its_slowest_reader) {
   uint64_t seed = 2, sent = 0, taken[RANKS] = {0};
-  for (int turn = 0; turn < 30000; turn++) {
+  for (int stream_entry = 0; stream_entry < 30000; stream_entry++) {
     int rank = random_below(&seed, RANKS);
     if (rank == 1) {
-      assert_true(try_send(link_of(1, MEDIUM_BOARD, 1), 1, &sent) ||
+      assert_true(try_send(link_of(1, MEDIUM_BCAST, 1), 1, &sent) ||
                   sent - min_size(taken[0], taken[2]) >= LINK_FRAMES);
     } else {
-      try_receive(link_of(rank, MEDIUM_BOARD, 1), 1, &taken[rank], sent);
+      try_receive(link_of(rank, MEDIUM_BCAST, 1), 1, &taken[rank], sent);
     }
   }
   assert_true(taken[0] > 5000 && taken[2] > 5000);
@@ -122,21 +122,21 @@ TEST(a_wrong_signature_delivers_nothing_and_a_gone_peer_is_noticed) {
   struct link *out = link_of(0, MEDIUM_PAIR, 1), *in = link_of(1, MEDIUM_PAIR, 0);
   assert_int_equal(link_poll_send(out, &frame), LINK_READY);
   link_send(out, &frame, data);
-  fabric_leave(fabrics[0]);
+  link_table_leave(fabrics[0]);
   assert_int_equal(link_poll_receive(in, &other, destination, &(bool){false}), LINK_MISMATCH);
   assert_string_equal(destination, "");
   assert_int_equal(link_poll_receive(in, &frame, destination, &(bool){false}), LINK_READY);
   assert_string_equal(destination, "data");
   link_release(in, &frame);
-  assert_int_equal(link_poll_receive(in, &frame, destination, &(bool){false}), LINK_DESERTED);
-  assert_int_equal(link_poll_send(in, &frame), LINK_DESERTED);
+  assert_int_equal(link_poll_receive(in, &frame, destination, &(bool){false}), LINK_PEER_CLOSED);
+  assert_int_equal(link_poll_send(in, &frame), LINK_PEER_CLOSED);
 }
 
 #define LINK_TEST(name) cmocka_unit_test_setup_teardown(name, connect_all, disconnect_all)
 
 int main(void) {
   const struct CMUnitTest tests[] = {LINK_TEST(a_pair_keeps_order_and_always_has_room_for_two),
-                                     LINK_TEST(a_board_waits_for_its_slowest_reader),
+                                     LINK_TEST(a_bcast_fifo_waits_for_its_slowest_reader),
                                      LINK_TEST(the_protocols_lay_out_data_differently),
                                      LINK_TEST(a_wrong_signature_delivers_nothing_and_a_gone_peer_is_noticed)};
   return cmocka_run_group_tests(tests, NULL, NULL);

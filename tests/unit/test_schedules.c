@@ -18,15 +18,16 @@ static int verify_everything(const struct shape *shape, int root_step) {
   int proofs = 0;
   for (enum schedule schedule = 0; schedule < SCHEDULES; schedule++) {
     for (enum collective collective = 0; collective < COLLECTIVES; collective++) {
-      if (!schedule_serves(schedule, collective, shape) || collective_is_point_to_point(collective)) continue;
+      if (!schedule_serves(schedule, collective, shape) || collective_is_p2p(collective)) continue;
       int roots = collective_traits[collective].rooted ? shape->ranks : 1;
       for (int root = roots - 1; root >= 0; root -= root_step, proofs++) {
         generate_all(schedule, collective, shape, root);
-        struct demands found;
+        struct schedule_needs found;
         if (verify_programs(collective, shape, root, programs, &found) == STATUS_OK) {
-          if (collective_traits[collective].reduces && schedule_folds_in_rank_order(schedule))
-            assert_true(found.folds_in_rank_order);
-          if (schedule == SCHEDULE_RING && collective == COLLECTIVE_ALL_REDUCE) assert_false(found.folds_in_rank_order);
+          if (collective_traits[collective].reduces && schedule_reduces_in_rank_order(schedule))
+            assert_true(found.reduces_in_rank_order);
+          if (schedule == SCHEDULE_RING && collective == COLLECTIVE_ALL_REDUCE)
+            assert_false(found.reduces_in_rank_order);
           continue;
         }
         fail_msg("%s %s, %d ranks on %d hosts, root %d: %s", schedule_name(schedule),
@@ -87,7 +88,7 @@ static void send_more_than_a_link_holds(void) {
   for (int rank = 0; rank < four.ranks; rank++) programs[rank].steps[0].rounds = LINK_FRAMES + 1;
 }
 
-static void reverse_the_fold(struct peers *from) {
+static void reverse_the_order(struct peers *from) {
   from->first += (from->count - 1) * from->gap;
   from->gap = -from->gap;
 }
@@ -105,8 +106,8 @@ TEST(verifier_finds_wrong_sums) {
   SPOIL(RING, REDUCE_SCATTER, steps[0].block++, "different blocks");
   SPOIL(RING, ALL_REDUCE, steps[0].block++, "another size");
   SPOIL(RING, ALL_GATHER, steps[1].dst = BUFFER_NONE, "wrong value");
-  SPOIL(ONE_SHOT, ALL_REDUCE, reverse_the_fold(&steps[1].from), "wrong value");
-  SPOIL(DOUBLING, ALL_REDUCE, reverse_the_fold(&steps[1].from), "wrong value");
+  SPOIL(ONE_SHOT, ALL_REDUCE, reverse_the_order(&steps[1].from), "wrong value");
+  SPOIL(DOUBLING, ALL_REDUCE, reverse_the_order(&steps[1].from), "wrong value");
   SPOIL(ONE_SHOT, REDUCE, steps[0].rounds = 2; programs[0].steps[0].from.first = 1; programs[0].steps[0].from.gap = 0;
         programs[0].steps[0].from.count = 2, "twice");
   SPOIL(EXCHANGE, ALL_TO_ALL, steps[0].block_stride = 0, "wrong value");

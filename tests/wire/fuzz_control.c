@@ -7,7 +7,7 @@
 #include "comm/comm.h"
 #include "wire/peer.h"
 
-enum { RANKS = 4, LONGEST_BODY = 2 * sizeof(struct fault_report) };
+enum { RANKS = 4, LONGEST_BODY = 2 * sizeof(struct error_report) };
 
 // Small numbers are the ones that get past the first checks.
 // Random bytes would hardly ever pass the first check.
@@ -28,7 +28,7 @@ static size_t make_body(enum message_kind kind, int rank, char body[LONGEST_BODY
   switch (kind) {
     case MESSAGE_GREETING: return 0;
     case MESSAGE_GOODBYE: return sizeof(struct goodbye);
-    case MESSAGE_INQUIRY: return sizeof(uint64_t);
+    case MESSAGE_PEER_QUERY: return sizeof(uint64_t);
     case MESSAGE_REPORT: return sizeof(struct report);
     case MESSAGE_PROBE:
     case MESSAGE_PROBE_ANSWER: return make_probe(body, seed);
@@ -70,18 +70,18 @@ static size_t open_descriptors(void) {
 static void harass_a_root(uint64_t *seed) {
   ncclUniqueId unique, keeper;
   struct job_id id = make_id(&unique), kept = make_id(&keeper);  // the second keeps the port open if the first goes
-  int fds[RANKS + 1], guests = 1 + random_below(seed, RANKS + 1);
-  for (int guest = 0; guest < guests; guest++) {
-    struct hello hello = peer_hello(&id.root, PURPOSE_CHECK_IN, guest % RANKS);
+  int fds[RANKS + 1], joiners = 1 + random_below(seed, RANKS + 1);
+  for (int joiner = 0; joiner < joiners; joiner++) {
+    struct hello hello = peer_hello(&id.root, PURPOSE_CHECK_IN, joiner % RANKS);
     if (random_below(seed, 16) == 0) mutate(&hello, offsetof(struct hello, token), seed);
     uint64_t code;
-    fds[guest] = peer_greet(&id.root, &id.secret, hello, &code);
+    fds[joiner] = peer_greet(&id.root, &id.secret, hello, &code);
     assert_true(code <= VERDICT_WRONG_VERSION);
-    if (random_below(seed, 8) > 0) send_message(fds[guest], MESSAGE_CHECK_IN, guest % RANKS, seed);
+    if (random_below(seed, 8) > 0) send_message(fds[joiner], MESSAGE_CHECK_IN, joiner % RANKS, seed);
   }
   for (int left = random_below(seed, 4); left > 0; left--)
-    send_message(fds[random_below(seed, guests)], any_kind(seed), 0, seed);
-  for (int guest = 0; guest < guests; guest++) peer_finish(fds[guest]);
+    send_message(fds[random_below(seed, joiners)], any_kind(seed), 0, seed);
+  for (int joiner = 0; joiner < joiners; joiner++) peer_finish(fds[joiner]);
   root_cancel(&id);
   root_cancel(&kept);
 }
@@ -92,8 +92,8 @@ static void harass_a_rank(uint64_t *seed) {
   struct comm *comm = NULL;
   assert_int_equal(ncclCommInitAll(comms, RANKS, NULL), ncclSuccess);
   assert_int_equal(handle_hold(comms[0], HOLD_SHARED, &comm), STATUS_OK);
-  struct contact contact = comm->member->peers[0].contact;
-  struct secret secret = comm->member->recipient.secret;
+  struct contact contact = comm->bootstrap->peers[0].contact;
+  struct secret secret = comm->bootstrap->endpoint.secret;
   handle_release(comms[0], HOLD_SHARED);
 
   struct hello hello = peer_hello(&contact, PURPOSE_CONTROL, RANKS - 1);

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/arithmetic.h"
-#include "link/tcp.h"
+#include "transport/tcp/tcp.h"
 #include "wire/peer.h"
 
 enum { FRAMES = 6, GUARD_BYTES = 64, GUARD = 0x5a };
@@ -49,7 +49,7 @@ static void record(struct stream *stream, uint64_t *seed) {
     assert_true(idle < 1000);
     for (; sent < FRAMES && random_below(seed, 2) && tcp_poll_send(&link) == LINK_READY; sent++)
       tcp_send(&link, &stream->frames[sent], stream->payloads[sent]);
-    assert_int_not_equal(tcp_flush(&link, &(bool){false}), LINK_DESERTED);
+    assert_int_not_equal(tcp_flush(&link, &(bool){false}), LINK_PEER_CLOSED);
     ssize_t got = read(reader, stream->bytes + at, min_size(total - at, 1 + any_size(seed)));
     at += got > 0 ? (size_t)got : 0;
     idle = got > 0 ? 0 : idle;
@@ -91,7 +91,7 @@ static void replay(struct stream *stream, uint64_t *seed) {
     const struct frame *frame = &stream->frames[i];
     char *memory = memset(malloc(frame->bytes + GUARD_BYTES), GUARD, frame->bytes + GUARD_BYTES);
     readiness = receive(&link, frame, random_below(seed, 2) ? memory : NULL, &relay, seed);
-    assert_int_equal(readiness, i != victim || way == 0 ? LINK_READY : way == 1 ? LINK_MISMATCH : LINK_DESERTED);
+    assert_int_equal(readiness, i != victim || way == 0 ? LINK_READY : way == 1 ? LINK_MISMATCH : LINK_PEER_CLOSED);
     for (size_t at = 0; at < GUARD_BYTES; at++) assert_int_equal(memory[frame->bytes + at], GUARD);
     if (readiness == LINK_READY) {
       assert_int_equal(memcmp(link.payload, stream->payloads[i], frame->bytes), 0);
@@ -99,7 +99,7 @@ static void replay(struct stream *stream, uint64_t *seed) {
     } else if (readiness == LINK_MISMATCH) {
       struct signature found = tcp_next_signature(&link);
       assert_memory_equal(&found, start, sizeof found);
-      struct call_terms own = signature_read(frame->signature, 1);
+      struct call_fields own = signature_read(frame->signature, 1);
       describe_disagreement(0, &own, 1, found);
       assert_contains(status_message(), "rank 1");
     }

@@ -3,8 +3,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "boot/handshake.h"
-#include "boot/root.h"
+#include "bootstrap/handshake.h"
+#include "bootstrap/root.h"
 #include "support/testing.h"
 #include "tutti/nccl.h"
 

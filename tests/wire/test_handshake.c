@@ -1,7 +1,7 @@
 // The handshake against peers of another version, and against those that replay what they have seen.
 #include <unistd.h>
 
-#include "boot/join.h"
+#include "bootstrap/join.h"
 #include "comm/comm.h"
 #include "wire/peer.h"
 
@@ -69,21 +69,21 @@ TEST(the_root_hangs_up_on_an_oversized_message) {
   root_cancel(&id);
 }
 
-// The dial of a rank that has given a shrink up may be answered late. Only its tombstone knows who is to blame.
+// The dial of a rank that has given a shrink up may be answered late. Only its failed_child knows who is to blame.
 TEST(an_abandoned_dial_is_no_sign_of_absence) {
   ncclComm_t handles[2];
   struct comm *parent;
-  struct member *child;
+  struct bootstrap *child;
   assert_int_equal(ncclCommInitAll(handles, 2, NULL), ncclSuccess);
   assert_int_equal(handle_hold(handles[1], HOLD_SHARED, &parent), STATUS_OK);
-  assert_int_equal(member_create(parent->member->timeouts, &child), STATUS_OK);
-  assert_int_equal(join_from_parent(child, parent->member, NULL, 2, 7), STATUS_OK);
+  assert_int_equal(bootstrap_create(parent->bootstrap->timeouts, &child), STATUS_OK);
+  assert_int_equal(join_from_parent(child, parent->bootstrap, NULL, 2, 7), STATUS_OK);
   const struct contact *contact = &child->peers[1].contact;
   uint64_t code;
-  peer_finish(peer_greet(contact, &child->recipient.secret, peer_hello(contact, PURPOSE_CONTROL, 0), &code));
+  peer_finish(peer_greet(contact, &child->endpoint.secret, peer_hello(contact, PURPOSE_CONTROL, 0), &code));
   assert_int_equal(code, VERDICT_WELCOME);
-  assert_false(member_knows_absence(child, 0));
-  member_destroy(child, ABSENT_DESTROYED);
+  assert_false(bootstrap_knows_absence(child, 0));
+  bootstrap_destroy(child, ABSENT_DESTROYED);
   handle_release(handles[1], HOLD_SHARED);
   for (int rank = 0; rank < 2; rank++) assert_int_equal(ncclCommDestroy(handles[rank]), ncclSuccess);
 }

@@ -1,0 +1,13 @@
+// What the service thread does for a bootstrap: admitting peers, reading their messages, and judging why a connection
+// ended. An end without a goodbye is a death.
+// Threads: under the service lock.
+#pragma once
+#include "bootstrap/bootstrap.h"
+
+extern const struct endpoint_ops control_ops;
+
+// Says goodbye, once.
+void control_leave(struct bootstrap *bootstrap, enum absence why);
+
+// Returns how many bytes of the report to send.
+size_t control_write_report(const struct error *error, struct error_report *out);

@@ -1,0 +1,86 @@
+// Frames through shared memory, between a pair of ranks or from a broadcast FIFO's one writer to all its readers. Never
+// waits.
+//
+// Every frame starts with a header line. The protocols differ in where the payload goes and what shows it is there:
+//   LL      40 bytes in the header, then a stamp in each 64 bytes. The reader fetches header and body at once.
+//   LL128   a stamp in each 128 bytes.
+//   SIMPLE  a plain slot, covered by the header's stamp, that reductions read and write directly.
+// A pair's slots change owner: the reader keeps the slot that it has just read, which is in its cache now, and gives
+// back one that is not. That halves the traffic between the two cores.
+// A SIMPLE frame may instead be a zero-copy send: its slot stays empty, and the reader takes the payload from the
+// writer's heap.
+//
+// Ordering: stamps are released by the writer and acquired by the reader, so a stamp vouches for its payload. Receipts
+// are released by the reader and acquired by the writer, so memory is fully read before it is written again.
+#pragma once
+#include "transport/frame.h"
+#include "transport/shm/peer_mapping.h"
+#include "transport/shm/rank_state.h"
+#include "transport/store_policy.h"
+
+enum {
+  HEADERS = 16,
+  STAMPED_BODIES = 8,
+  SLOTS_PER_WRITER = 4,
+};
+
+struct header {
+  // The frame's stamp and slot, with the writer's latest receipt for frames going the other way.
+  _Alignas(CACHE_LINE_BYTES) _Atomic uint64_t word;
+  struct signature signature;
+  char payload[INLINE_BYTES];
+};
+_Static_assert(sizeof(struct header) == CACHE_LINE_BYTES, "shared between processes");
+
+// One writer's part of a link. Each protocol has bodies of its own, so that old payload cannot pass for a stamp.
+struct ring {
+  struct header headers[HEADERS];
+  _Alignas(2 * CACHE_LINE_BYTES) _Atomic uint64_t receipt;  // of a pair's reader
+  _Alignas(2 * CACHE_LINE_BYTES) char ll[STAMPED_BODIES][STAMPED_LINES * LL_LINE_BYTES];
+  char ll128[STAMPED_BODIES][STAMPED_LINES * LL128_LINE_BYTES];
+};
+
+struct shm_link {
+  bool is_pair;
+  const struct doorbell *doorbell;
+  struct rank_state *peers;  // the other end; for a broadcast FIFO's writer, the whole host
+  int readers, own_index;    // of `peers`; own_index is -1 unless the writer is among them
+  size_t slot_bytes;
+
+  struct ring *out;
+  char *out_slots;
+  const _Atomic uint64_t *receipts;  // one per reader
+  size_t receipt_stride;
+  uint64_t sent, acknowledged;
+  uint64_t last_zcopy;  // the value of `sent` after it
+  struct store_policy slot_store_policy, zcopy_store_policy;
+  int slowest_reader;  // the reader in the way, as an index of `peers`
+
+  struct ring *in;
+  char *in_slots;
+  _Atomic uint64_t *own_receipt;
+  uint64_t taken;
+  const char *payload;  // of the next frame, once it has arrived
+  bool is_zcopy;        // that payload
+  struct peer_mapping peer_mapping;
+  size_t lines_read;
+  char *staging;  // owned; where stamped payload is put together
+
+  // A pair's slots: the free ones, last read on top, and a bit for each that flips when it is given away.
+  uint8_t free_slots[SLOTS_PER_WRITER], free_count, read_slot, given, seen_given;
+  uint8_t warm_slots;  // a bit for each that this side has read since the peer last had it
+};
+
+enum readiness shm_poll_send(struct shm_link *link, const struct frame *frame);
+char *shm_slot(struct shm_link *link, bool answering);
+bool shm_slot_is_warm(const struct shm_link *link);
+void shm_send(struct shm_link *link, const struct frame *frame, const char *payload);
+void shm_send_zcopy(struct shm_link *link, const struct frame *frame, const struct zcopy_source *zcopy_source);
+
+// Ready once every zero-copy send has been read.
+enum readiness shm_poll_zcopy(struct shm_link *link);
+
+bool shm_is_quiet(const struct shm_link *link);
+enum readiness shm_poll_receive(struct shm_link *link, const struct frame *frame, char *destination);
+struct signature shm_next_signature(const struct shm_link *link);
+void shm_release(struct shm_link *link, const struct frame *frame);

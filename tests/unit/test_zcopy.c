@@ -1,0 +1,187 @@
+// Frames that peers read straight from buffers of ncclMemAlloc.
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "exec/run.h"
+#include "support/crew.h"
+#include "support/testing.h"
+#include "support/trial.h"
+
+enum { LARGE = 1 << 18 };  // ints
+
+static uint64_t zcopy_sends_of(ncclComm_t handle) {
+  struct comm *comm;
+  CHECK(handle_hold(handle, HOLD_SHARED, &comm) == STATUS_OK);
+  uint64_t zcopy_sources = comm->link_table->zcopy_sources;
+  handle_release(handle, HOLD_SHARED);
+  return zcopy_sources;
+}
+
+// After this, every rank knows whether the others can borrow.
+static void warm_up(const struct rank *self) { CHECK_OK(sum_ranks(self->comm, 1)); }
+
+static void random_calls(struct rank *self) {
+  static const char *const selections[] = {"ring_simple", "tree_simple", "direct_simple", "hier_simple",
+                                           "halving_simple"};
+  uint64_t shared_seed = (uint64_t)self->ranks, own_seed = (uint64_t)self->rank;
+  warm_up(self);
+  for (int round = 0; round < 2 * TRIAL_KINDS * 5; round++) {
+    struct trial trial = trial_random(&shared_seed, self->ranks, 0);
+    trial.kind = (enum pattern_kind)(round % TRIAL_KINDS);
+    trial.in_place = round / TRIAL_KINDS % 2;
+    trial.count = (size_t)(9000 + random_below(&shared_seed, 400000 / self->ranks)) / element_bytes(trial.type);
+    ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
+    config.algSelection = selections[round / TRIAL_KINDS / 2];
+    config.forceAlgSelection = 0;
+    config.minCTAs = 1 + random_below(&shared_seed, 2);
+    trial.config = &config;
+    trial.is_from_library = random_below(&own_seed, 4) > 0;
+    trial_run(self->comm, &trial);
+  }
+  CHECK(zcopy_sends_of(self->comm) > 0);
+}
+
+TEST(any_ranks_may_lend_in_any_algorithm) {
+  run_job(&(struct job){2, random_calls, .hosts = "aa"});
+  run_job(&(struct job){3, random_calls, .as_threads = true});
+  run_job(&(struct job){5, random_calls, .hosts = "aaaaa"});
+  run_job(&(struct job){4, random_calls, .hosts = "aabb"});
+}
+
+static int *allocate_ints(int value) {
+  int *values;
+  CHECK_OK(ncclMemAlloc((void **)&values, LARGE * sizeof *values));
+  for (int i = 0; i < LARGE; i++) values[i] = value;
+  return values;
+}
+
+static bool all_are(const int *values, size_t count, int value) {
+  while (count > 0 && values[count - 1] == value) count--;
+  return count == 0;
+}
+
+// Rank 0 overwrites its buffer as soon as each call returns, and rank 1 comes late.
+static void reuse(struct rank *self) {
+  int *values = allocate_ints(0);
+  warm_up(self);
+  for (int round = 1; round <= 20; round++) {
+    size_t count = round % 2 ? LARGE : 8192;
+    for (size_t i = 0; i < count; i++) values[i] = self->rank == 0 ? round : -1;
+    if (self->rank == 1) nap_us(round * 100);
+    CHECK_OK(ncclBroadcast(values, values, count, ncclInt, 0, self->comm, NULL));
+    CHECK(all_are(values, count, round));
+  }
+  CHECK((zcopy_sends_of(self->comm) > 0) == (self->rank == 0 && crew_variant == 0));
+  // Sends that fit the link may still face each other.
+  CHECK_OK(ncclSend(values, 8192, ncclInt, !self->rank, self->comm, NULL));
+  CHECK_OK(ncclRecv(values, 8192, ncclInt, !self->rank, self->comm, NULL));
+  CHECK_OK(ncclMemFree(values));
+}
+
+// Root may open any process's descriptors.
+static void be_secretive(int rank) {
+  CHECK(geteuid() != 0 || setuid(65534) == 0);
+  CHECK(prctl(PR_SET_DUMPABLE, rank != 0) == 0);
+}
+
+static void reuse_in_secret(struct rank *self) {
+  reuse(self);
+  crew_meet(0, self->ranks);
+  CHECK(prctl(PR_SET_DUMPABLE, 1) == 0);
+}
+
+TEST(a_call_returns_only_when_its_loans_have_been_read) { run_crew(&(struct crew){"aa", .body = reuse}); }
+
+TEST(buffers_are_copied_where_they_cannot_be_lent) {
+  run_crew(&(struct crew){"aa", reuse, .variant = 1, .settings = SETTINGS_OF("TUTTI_SHARE_BUFFERS=0")});
+  run_crew(&(struct crew){"aa", reuse_in_secret, .variant = 1, .prepare = be_secretive});
+}
+
+enum { BY_ABORT, BY_TIMEOUT, BY_DEATH_OF_READER };
+
+static void *abort_soon(void *comm) {
+  nap_us(20000);
+  CHECK_OK(ncclCommAbort(comm));
+  return NULL;
+}
+
+// Rank 1 drives its engine directly, so nothing but the recall stands between it and the overwritten zero-copy send.
+static void read_too_late(const struct rank *self, int *values) {
+  struct comm *comm;
+  struct op op;
+  static struct error_slot healthy;
+  CHECK(handle_hold(self->comm, HOLD_DRIVING, &comm) == STATUS_OK);
+  struct call call = {COLLECTIVE_BROADCAST, values, values, 8192, .type = TYPE_I32};
+  comm->engine.setup.error_slot = &healthy;
+  CHECK(run_prepare(comm, &call, 1, &op, &(float){0}) == STATUS_OK && engine_start(&comm->engine, &op) == STATUS_OK);
+  for (int i = 0; i < 10; i++) CHECK(engine_advance(&comm->engine, &(bool){false}) == STATUS_OK);
+  CHECK(!op.is_done && op.cursors->peer_closed && values[0] == 666);
+  handle_release(self->comm, HOLD_DRIVING);
+}
+
+static void given_up(struct rank *self) {
+  int *values = allocate_ints(self->rank == 0 ? 5 : -1);
+  warm_up(self);
+  if (self->rank == 1 && crew_variant == BY_DEATH_OF_READER) {
+    nap_us(20000);
+    crew_die(1);
+  }
+  if (self->rank == 0) {
+    pthread_t thread;
+    if (crew_variant == BY_ABORT) CHECK(pthread_create(&thread, NULL, abort_soon, self->comm) == 0);
+    if (crew_variant == BY_TIMEOUT) CHECK_OK(tuttiCommSetTimeout(self->comm, 50));
+    static const ncclResult_t results[] = {ncclInvalidUsage, ncclTimeout, ncclRemoteError};
+    CHECK_FAILS(ncclBroadcast(values, values, 8192, ncclInt, 0, self->comm, NULL), results[crew_variant],
+                crew_variant == BY_ABORT ? "aborted" : "rank 1");
+    for (int i = 0; i < LARGE; i++) values[i] = 666;
+    if (crew_variant == BY_ABORT) pthread_join(thread, NULL);
+    if (crew_variant == BY_ABORT) self->comm = NULL;
+  }
+  if (crew_variant != BY_DEATH_OF_READER) {
+    crew_meet(0, 2);
+    if (self->rank == 1) read_too_late(self, values);
+    crew_meet(1, 2);
+  }
+  CHECK_OK(ncclMemFree(values));
+}
+
+TEST(nobody_succeeds_with_what_it_read_after_the_lender_gave_up) {
+  for (int variant = BY_ABORT; variant <= BY_DEATH_OF_READER; variant++)
+    run_crew(&(struct crew){"aa", given_up, .variant = variant});
+}
+
+static void heap_life(struct rank *self) {
+  (void)self;
+  int *first = allocate_ints(1), *second = allocate_ints(2);
+  CHECK_OK(ncclMemFree(first));
+  int *third = allocate_ints(3);
+  CHECK(third == first && all_are(second, LARGE, 2));
+  pid_t child = fork();
+  if (child == 0) {
+    CHECK(all_are(second, LARGE, 2));
+    second[0] = 9;
+    CHECK_OK(ncclMemFree(third));
+    CHECK(all_are(allocate_ints(4), LARGE, 4) && second[0] == 9);
+    _exit(0);
+  }
+  int status;
+  CHECK(waitpid(child, &status, 0) == child && status == 0);
+  CHECK(all_are(second, LARGE, 2) && all_are(third, LARGE, 3));
+  CHECK_OK(ncclMemFree(second));
+  CHECK_OK(ncclMemFree(third));
+}
+
+TEST(the_heap_reuses_room_and_is_safe_from_children) { run_crew(&(struct crew){"a", .body = heap_life}); }
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(any_ranks_may_lend_in_any_algorithm),
+      cmocka_unit_test(a_call_returns_only_when_its_loans_have_been_read),
+      cmocka_unit_test(buffers_are_copied_where_they_cannot_be_lent),
+      cmocka_unit_test(nobody_succeeds_with_what_it_read_after_the_lender_gave_up),
+      cmocka_unit_test(the_heap_reuses_room_and_is_safe_from_children),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
