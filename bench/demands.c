@@ -12,7 +12,7 @@
 static double buffer_mebibytes(const struct schedule_needs *schedule_needs, int neighbours) {
   const size_t buffers_per_socket = 3;  // one to receive into, and two for what the kernel has yet to take
   size_t bytes =
-      schedule_needs->remote_links * buffers_per_socket * TCP_FRAME_BYTES +
+      schedule_needs->remote_links * buffers_per_socket * tcp_transport.frame_bytes(MEDIUM_PAIR, PROTOCOL_SIMPLE, 1) +
       (schedule_needs->local_links * pair_frame_bytes(neighbours) + schedule_needs->bcast_fifos * BCAST_FRAME_BYTES) *
           SLOTS_PER_WRITER;
   return (double)bytes / (1 << 20);

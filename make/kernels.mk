@@ -1,7 +1,7 @@
 # The reduction kernels: their speed, and the instruction sets that this machine may lack. See docs/numerics.md.
 TYPES_OPERATORS ?= sum max avg
 # qemu-user has no subreapers and cannot start threads after a fork from several, which other suites need.
-AARCH64_TESTS ?= test_kernels test_links test_collectives
+AARCH64_TESTS ?= test_kernels test_transports test_collectives
 
 .PHONY: bench-types test-aarch64 test-avx512
 bench-types: all

@@ -44,11 +44,7 @@ enum status cluster_create(const struct release *release, int ranks, int nodes, 
   out->starts = calloc((size_t)nodes + 1, sizeof *out->starts);
   if (out->chooser == NULL || out->starts == NULL) return FAIL_NO_MEMORY("a cluster");
   for (int node = 0; node <= nodes; node++) out->starts[node] = (int)((long long)node * ranks / nodes);
-  struct topology topology = {{ranks, nodes, out->starts}, 1, .tcp_frame_bytes = NOMINAL_CHUNK_BYTES};
-  for (int medium = 0; medium < MEDIA; medium++) {
-    for (int protocol = 0; protocol < PROTOCOLS; protocol++)
-      topology.shared_frame_bytes[medium][protocol] = NOMINAL_CHUNK_BYTES;
-  }
+  struct topology topology = {{ranks, nodes, out->starts}, .oversubscription = 1};
   cost_model_init(&out->chooser->cost_model, &topology);
   struct tuning_config *tuning_config = &out->chooser->tuning_config;
   *tuning_config = (struct tuning_config){.fewest_channels = 1, .most_channels = MAX_CHANNELS};

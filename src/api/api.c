@@ -1,8 +1,9 @@
 // Errors, versions and groups.
 #include "api/api.h"
 
+#include "base/arithmetic.h"
 #include "base/settings.h"
-#include "exec/group.h"
+#include "comm/group.h"
 
 enum { SIM_INFO_MAGIC = 0x74685283 };
 
@@ -12,7 +13,7 @@ void api_report(const char *function, enum status status, bool spoils_group) {
 }
 
 enum status api_refuse_unready(const struct comm *comm, uint64_t hold) {
-  enum status status = error_slot_check(&comm->bootstrap->first_error);
+  enum status status = error_slot_check(comm->first_error, STOP_ANY);
   handle_release(comm->handle, hold);
   return status != STATUS_OK
              ? status

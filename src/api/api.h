@@ -1,5 +1,7 @@
-// What every exported function shares.
+// What every exported function shares: how it is defined, how it holds a communicator, and how it reports a failure.
+// Threads: any.
 #pragma once
+#include "base/log.h"
 #include "base/status.h"
 #include "comm/comm.h"
 #include "tutti/tutti.h"
@@ -38,7 +40,7 @@ MUST_USE static inline enum status api_hold(ncclComm_t handle, uint64_t hold, st
 
 // The same with HOLD_SHARED, but work may be going on in the background.
 MUST_USE static inline enum status api_hold_running(ncclComm_t handle, struct comm **out) {
-  TRY(handle_peek(handle, out, &(bool){false}));
+  TRY(handle_peek(handle, out));
   return atomic_load_explicit(&(*out)->is_ready, memory_order_acquire) ? STATUS_OK
                                                                        : api_refuse_unready(*out, HOLD_SHARED);
 }

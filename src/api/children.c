@@ -2,7 +2,8 @@
 #include "api/api.h"
 #include "api/config.h"
 #include "api/ids.h"
-#include "exec/group.h"
+#include "bootstrap/bootstrap.h"
+#include "comm/group.h"
 
 // Splits and grows involve every rank, and share a count. Each set of survivors has its own.
 enum { SERIES_OF_ALL_RANKS = 0 };
@@ -27,13 +28,13 @@ static enum status begin(const struct comm *parent, ncclComm_t *newcomm) {
 }
 
 static enum status split(struct comm *parent, int color, int key, ncclComm_t *newcomm, const ncclConfig_t *config) {
-  struct init_job *init_job;
+  struct init_job *job;
   TRY(begin(parent, newcomm));
   TRY(comm_health(parent));
-  TRY(create_child_job(parent, INIT_JOB_SPLIT, SERIES_OF_ALL_RANKS, config, newcomm, &init_job));
-  init_job->color = color;
-  init_job->key = key;
-  return group_submit_init_job(init_job);
+  TRY(create_child_job(parent, INIT_JOB_SPLIT, SERIES_OF_ALL_RANKS, config, newcomm, &job));
+  job->color = color;
+  job->key = key;
+  return group_submit_init_job(job);
 }
 
 NCCL_API(ncclCommSplit, ncclComm_t handle, int color, int key, ncclComm_t *newcomm, ncclConfig_t *config) {
@@ -68,18 +69,18 @@ static enum status shrink(struct comm *parent, const int *excluded, int excluded
     return FAIL(STATUS_ARGUMENT, "shrinkFlags is %d, and must be NCCL_SHRINK_DEFAULT or NCCL_SHRINK_ABORT", flags);
   int count = 0, *survivors = calloc((size_t)parent->ranks, sizeof *survivors);
   if (survivors == NULL) return FAIL_NO_MEMORY("the table of ranks");
-  struct init_job *init_job = NULL;
+  struct init_job *job = NULL;
   enum status status = list_survivors(parent, excluded, excluded_count, survivors, &count);
   uint64_t child_series = hash_keyed(&(struct secret){{0}}, survivors, (size_t)count * sizeof *survivors);
-  if (status == STATUS_OK) status = create_child_job(parent, INIT_JOB_SHRINK, child_series, config, newcomm, &init_job);
+  if (status == STATUS_OK) status = create_child_job(parent, INIT_JOB_SHRINK, child_series, config, newcomm, &job);
   if (status != STATUS_OK) {
     free(survivors);
     return status;
   }
   if (flags & NCCL_SHRINK_ABORT) comm_revoke(parent);
-  init_job->survivors = survivors;
-  init_job->ranks = count;
-  return group_submit_init_job(init_job);
+  job->survivors = survivors;
+  job->ranks = count;
+  return group_submit_init_job(job);
 }
 
 NCCL_API(ncclCommShrink, ncclComm_t handle, int *excludeRanksList, int excludeRanksCount, ncclComm_t *newcomm,
@@ -113,13 +114,13 @@ static enum status grow(struct comm *parent, int ranks, const ncclUniqueId *id, 
   if (ranks <= parent->ranks || ranks > MAX_RANKS)
     return FAIL(STATUS_ARGUMENT, "nRanks is %d, and must be from %d to %d", ranks, parent->ranks + 1, MAX_RANKS);
   if (rank != -1) return FAIL(STATUS_ARGUMENT, "rank is %d, and must be -1 on a rank that passes its comm", rank);
-  struct init_job *init_job;
-  TRY(create_child_job(parent, INIT_JOB_GROW, SERIES_OF_ALL_RANKS, config, newcomm, &init_job));
-  init_job->rank = parent->rank;
-  init_job->ranks = ranks;
-  enum status status = ids_read(id, 1, init_job);
-  if (status == STATUS_OK) return group_submit_init_job(init_job);
-  init_jobs_cancel(init_job);
+  struct init_job *job;
+  TRY(create_child_job(parent, INIT_JOB_GROW, SERIES_OF_ALL_RANKS, config, newcomm, &job));
+  job->rank = parent->rank;
+  job->ranks = ranks;
+  enum status status = ids_read(id, 1, job);
+  if (status == STATUS_OK) return group_submit_init_job(job);
+  init_jobs_cancel(job);
   return status;
 }
 

@@ -1,6 +1,7 @@
 // Reads NCCL's configuration structs, of any release.
 #pragma once
 #include "comm/comm.h"
+#include "tune/choice.h"
 
 // *out holds the defaults: zeroes, or the parent's. NULL keeps them. Settings win over both.
 MUST_USE enum status config_read(const ncclConfig_t *config, struct comm_config *out);

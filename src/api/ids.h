@@ -19,14 +19,14 @@ static inline void id_write(const struct job_id *id, ncclUniqueId *out) {
 }
 
 // With `ids` NULL, the init job gets one zeroed id.
-MUST_USE static inline enum status ids_read(const ncclUniqueId *ids, int count, struct init_job *init_job) {
-  init_job->ids = calloc((size_t)count, sizeof *init_job->ids);
-  init_job->id_count = count;
-  if (init_job->ids == NULL) return FAIL_NO_MEMORY("the unique ids");
+MUST_USE static inline enum status ids_read(const ncclUniqueId *ids, int count, struct init_job *job) {
+  job->ids = calloc((size_t)count, sizeof *job->ids);
+  job->id_count = count;
+  if (job->ids == NULL) return FAIL_NO_MEMORY("the unique ids");
   for (int i = 0; ids != NULL && i < count; i++) {
-    memcpy(&init_job->ids[i], &ids[i], sizeof *init_job->ids);
-    sa_family_t family = init_job->ids[i].root.address.any.sa_family;
-    if (init_job->ids[i].magic != WIRE_MAGIC || (family != AF_INET && family != AF_INET6)) {
+    memcpy(&job->ids[i], &ids[i], sizeof *job->ids);
+    sa_family_t family = job->ids[i].root.address.any.sa_family;
+    if (job->ids[i].magic != WIRE_MAGIC || (family != AF_INET && family != AF_INET6)) {
       return FAIL(STATUS_ARGUMENT,
                   "commId did not come from this library's ncclGetUniqueId, or was damaged on its way");
     }

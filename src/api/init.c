@@ -9,7 +9,8 @@
 #include "base/launcher.h"
 #include "base/settings.h"
 #include "bootstrap/join.h"
-#include "exec/group.h"
+#include "comm/group.h"
+#include "cuda/driver.h"
 #include "tutti/tutti.h"
 
 static enum status get_unique_id(ncclUniqueId *uniqueId) {
@@ -41,18 +42,18 @@ enum status init_rank(ncclComm_t *comm, struct place place, int nId, const ncclU
   struct comm_config own = {0};
   TRY(config_read(config, &own));
   own.is_non_blocking &= !place.must_block;
-  struct init_job *init_job;
-  TRY(init_job_create(INIT_JOB_FROM_ID, &own, comm, &init_job));
-  init_job->rank = place.rank;
-  init_job->ranks = place.ranks;
-  if (place.device != NULL) init_job->child->device = *place.device;
-  enum status status = ids_read(commIds, nId, init_job);
+  struct init_job *job;
+  TRY(init_job_create(INIT_JOB_FROM_ID, &own, comm, &job));
+  job->rank = place.rank;
+  job->ranks = place.ranks;
+  if (place.device != NULL) job->child->device = *place.device;
+  enum status status = ids_read(commIds, nId, job);
   if (status != STATUS_OK) {
-    init_jobs_cancel(init_job);
+    init_jobs_cancel(job);
     return status;
   }
-  *comm = init_job->handle;  // at once, so that it can be polled or aborted
-  return group_submit_init_job(init_job);
+  *comm = job->handle;  // at once, so that it can be polled or aborted
+  return group_submit_init_job(job);
 }
 
 NCCL_API(ncclCommInitRank, ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank) {

@@ -1,8 +1,8 @@
 // Asking about communicators, and ending them.
 #include "api/api.h"
-#include "exec/group.h"
-#include "exec/progress.h"
-#include "exec/run.h"
+#include "bootstrap/bootstrap.h"
+#include "comm/group.h"
+#include "exec/executor.h"
 
 static enum status store(int *out, const char *name, int value) {
   if (out == NULL) return FAIL(STATUS_ARGUMENT, "%s is NULL", name);
@@ -26,9 +26,9 @@ QUERY(ncclCommCuDevice, device, device)
 
 static enum status get_async_error(ncclComm_t handle, ncclResult_t *asyncError) {
   struct comm *comm;
-  bool is_busy;
   TRY(NOT_NULL(asyncError));
-  TRY(handle_peek(handle, &comm, &is_busy));
+  TRY(handle_peek(handle, &comm));
+  bool is_busy = handle_is_busy(handle);
   // While work goes on, its buffers are in use, so even a failure is not reported yet.
   enum status status = is_busy ? STATUS_IN_PROGRESS : comm_async_error(comm);
   if (status != STATUS_OK && !is_busy) {
@@ -48,9 +48,7 @@ NCCL_API(ncclCommGetAsyncError, ncclComm_t comm, ncclResult_t *asyncError) {
 static enum status get_last_call(const struct comm *comm, tuttiCallInfo_t *info) {
   tuttiCallInfo_t own;
   TRY(api_check_call_info(info));
-  if (progress_has_calls(comm))
-    return FAIL(STATUS_USAGE, "comm has calls queued; wait for them, or use tuttiEventGetCall");
-  if (!run_describe_last(comm, &own)) return FAIL(STATUS_USAGE, "no call has finished on this communicator");
+  TRY(executor_describe_last(comm->executor, &own));
   own.size = info->size;
   *info = own;
   return STATUS_OK;
@@ -65,8 +63,7 @@ EXPORT ncclResult_t tuttiCommGetLastCall(ncclComm_t comm, tuttiCallInfo_t *info)
 }
 
 static enum status check_is_live(const struct comm *comm) {
-  if (atomic_load_explicit(&comm->is_revoked, memory_order_relaxed))
-    return FAIL(STATUS_ARGUMENT, "comm has been revoked already");
+  if (comm_is_revoked(comm)) return FAIL(STATUS_ARGUMENT, "comm has been revoked already");
   if (atomic_load_explicit(&comm->is_finalized, memory_order_relaxed))
     return FAIL(STATUS_ARGUMENT, "comm has been finalized already");
   return STATUS_OK;
@@ -74,7 +71,7 @@ static enum status check_is_live(const struct comm *comm) {
 
 static enum status finalize(struct comm *comm) {
   TRY(check_is_live(comm));
-  progress_await(comm);
+  executor_await(comm->executor);
   TRY(comm_health(comm));
   atomic_store_explicit(&comm->is_finalized, true, memory_order_relaxed);
   return STATUS_OK;
@@ -102,8 +99,8 @@ NCCL_API(ncclCommRevoke, ncclComm_t comm, int revokeFlags) {
 static enum status end(ncclComm_t handle, enum absence why) {
   struct comm *comm;
   if (handle == NULL) return STATUS_OK;
-  TRY(handle_peek(handle, &comm, &(bool){false}));
-  if (why == ABSENT_ABORTED) comm_abort(comm);
+  TRY(handle_peek(handle, &comm));
+  if (why == ABSENT_ABORTED) bootstrap_abort(comm->bootstrap);
   handle_release(handle, HOLD_SHARED);
   return group_submit_closing(handle, why);
 }

@@ -5,8 +5,9 @@
 #include "api/api.h"
 #include "base/lock.h"
 #include "base/settings.h"
+#include "comm/registry.h"
 #include "cuda/memory.h"
-#include "engine/zcopy.h"
+#include "engine/step.h"
 
 enum { PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20, BUCKETS = 256 };
 
@@ -87,7 +88,7 @@ static enum status register_buffer(struct comm *comm, const void *buff, size_t s
   }
   TRY(NOT_NULL(buff));
   if (size > MAX_COUNT) return FAIL(STATUS_ARGUMENT, "size %zu is larger than any address space", size);
-  return registry_add_buffer(&comm->registry, buff, size, handle);
+  return registry_add_buffer(comm->registry, buff, size, handle);
 }
 
 NCCL_API(ncclCommRegister, ncclComm_t communicator, void *buff, size_t size, void **handle) {
@@ -95,7 +96,7 @@ NCCL_API(ncclCommRegister, ncclComm_t communicator, void *buff, size_t size, voi
 }
 
 static enum status deregister_buffer(struct comm *comm, const void *handle) {
-  if (handle == NULL || registry_remove_buffer(&comm->registry, handle)) return STATUS_OK;
+  if (handle == NULL || registry_remove_buffer(comm->registry, handle)) return STATUS_OK;
   return FAIL(STATUS_USAGE, "handle %p is no registration of this communicator", handle);
 }
 

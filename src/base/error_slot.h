@@ -1,27 +1,44 @@
-// A sticky failure shared by threads: the first one raised stays, and every wait looks at it.
+// Why a communicator has stopped. The slot keeps its first error, and notes whether the program has revoked or aborted
+// it. Every wait checks the slot, for the price of one load.
+// Threads: any.
 #pragma once
 #include <stdatomic.h>
 #include <stdbool.h>
 
 #include "base/status.h"
 
+enum stop_reason { STOP_ERROR = 1, STOP_REVOKED = 2, STOP_ABORTED = 4, STOP_ANY = 7 };
+
 // Zeroed means healthy.
 struct error_slot {
-  atomic_bool claimed;
-  atomic_bool raised;  // released by error_slot_set once `error` is complete, acquired by error_slot_check
+  atomic_uint reasons;  // STOP_ERROR is released once `error` is complete
+  atomic_bool is_claimed;
+  bool follows_revoke;  // the error came after the revoke, which then stays the reason given
   struct error error;
 };
 
-// Stores `status` with this thread's message. Returns false if a fault was there already.
-static inline bool error_slot_set(struct error_slot *error_slot, enum status status) {
-  if (atomic_exchange_explicit(&error_slot->claimed, true, memory_order_relaxed)) return false;
-  error_save(&error_slot->error, status);
-  atomic_store_explicit(&error_slot->raised, true, memory_order_release);
+static inline bool error_slot_has(const struct error_slot *slot, unsigned reasons) {
+  return atomic_load_explicit(&slot->reasons, memory_order_acquire) & reasons;
+}
+
+static inline void error_slot_add(struct error_slot *slot, unsigned reasons) {
+  atomic_fetch_or_explicit(&slot->reasons, reasons, memory_order_release);
+}
+
+// Stores this thread's error. Returns false if there was one already.
+static inline bool error_slot_set(struct error_slot *slot, enum status status) {
+  if (atomic_exchange_explicit(&slot->is_claimed, true, memory_order_relaxed)) return false;
+  error_save(&slot->error, status);
+  slot->follows_revoke = error_slot_has(slot, STOP_REVOKED) && !error_slot_has(slot, STOP_ABORTED);
+  error_slot_add(slot, STOP_ERROR);
   return true;
 }
 
-// Makes the fault, if there is one, this thread's failure.
-MUST_USE static inline enum status error_slot_check(const struct error_slot *error_slot) {
-  if (!atomic_load_explicit(&error_slot->raised, memory_order_acquire)) return STATUS_OK;
-  return error_restore(&error_slot->error);
+// If the communicator has stopped for one of the reasons, makes the first of them this thread's error.
+MUST_USE static inline enum status error_slot_check(const struct error_slot *slot, unsigned reasons) {
+  unsigned found = atomic_load_explicit(&slot->reasons, memory_order_acquire) & reasons;
+  if (found == 0) return STATUS_OK;
+  if ((found & STOP_ERROR) && !((found & STOP_REVOKED) && slot->follows_revoke)) return error_restore(&slot->error);
+  return found & STOP_ABORTED ? FAIL(STATUS_USAGE, "the communicator was aborted")
+                              : FAIL(STATUS_USAGE, "the communicator was revoked");
 }

@@ -1,52 +1,13 @@
-// Everything about a call on which the ranks must agree, packed into two words that travel with each frame. It is no
-// hash: a rank that meets a wrong one can say what the other rank called.
+// Everything about a call on which the ranks must agree, packed into two words that travel with each frame.
+// sched/call_fields.h packs and unpacks it.
 #pragma once
+#include <stdbool.h>
 #include <stdint.h>
-
-#include "base/types.h"
-
-#define MAX_COUNT ((UINT64_C(1) << 48) - 1)
-enum { CHUNK_UNIT_BYTES = 8, MAX_CHUNK_BYTES = CHUNK_UNIT_BYTES << 16, NUMBER_BITS = 24 };
 
 struct signature {
   uint64_t what, how;
 };
 
-struct call_fields {
-  enum collective collective;  // both sides of a transfer say Send
-  size_t count;
-  enum datatype type;
-  enum redop op;
-  int root;
-  uint64_t number;  // counts from 1; only its last NUMBER_BITS travel
-  enum algorithm algorithm;
-  int variant;  // 0 or 1: which of the algorithm's schedules
-  enum protocol protocol;
-  int channels;
-  size_t chunk_bytes;
-};
-
-// Leaves out the operator, the root and the number, so that the result can be cached.
-struct signature signature_begin(const struct call_fields *terms);
-
-static inline struct signature signature_finish(struct signature begun, enum redop op, int root, uint64_t number) {
-  return (struct signature){begun.what | (uint64_t)op << 56,
-                            begun.how | (uint64_t)root << NUMBER_BITS | (number & ((1U << NUMBER_BITS) - 1))};
-}
-
 static inline bool signature_equal(struct signature a, struct signature b) {
   return a.what == b.what && a.how == b.how;
 }
-
-// Any bits give terms that are in range. The number is the one nearest to `near`.
-struct call_fields signature_read(struct signature signature, uint64_t near);
-
-struct call_text {
-  char text[128];
-};
-
-// As in `AllReduce(count 8, f32, Sum)`. For Send and Recv, `root` is the peer.
-struct call_text call_describe(const struct call_fields *terms);
-
-// Sets this thread's message to a report of both calls. `own` is Send or Recv as the rank really called it.
-void describe_disagreement(int rank, const struct call_fields *own, int other_rank, struct signature other);

@@ -117,12 +117,6 @@ ssize_t socket_receive(int fd, struct iovec *parts, size_t count) {
 
 bool socket_peer_has_closed(int fd) { return poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) > 0; }
 
-bool socket_awaits_reader(int fd) {
-  struct tcp_info info;
-  return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
-         info.tcpi_state == TCP_ESTABLISHED && info.tcpi_unacked == 0;
-}
-
 bool socket_peer_is_same_user(int fd) {
   struct ucred peer;
   return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 && peer.uid == geteuid();

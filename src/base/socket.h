@@ -36,9 +36,6 @@ ssize_t socket_receive(int fd, struct iovec *parts, size_t count);
 // Reads nothing, so data may still be waiting.
 bool socket_peer_has_closed(int fd);
 
-// Whether TCP has delivered all that the peer's window allows, so that only the peer's reading can make room.
-bool socket_awaits_reader(int fd);
-
 // Over a local socket, and only between processes of one user. Receiving gives -1 if nothing has come yet.
 bool socket_peer_is_same_user(int fd);
 MUST_USE enum status socket_send_descriptor(int fd, int passed);

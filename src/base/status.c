@@ -30,7 +30,23 @@ void status_describe(struct site site, int error, const char *format, ...) {
   }
   memcpy(latest.message, text, strlen(text) + 1);
   latest.site = site;
+  latest.rank = NO_RANK;
+  latest.errnum = error;
 }
+
+void status_prefix(const char *format, ...) {
+  char text[MESSAGE_BYTES];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
+  snprintf(text + strlen(text), sizeof text - strlen(text), ": %s", latest.message);
+  memcpy(latest.message, text, sizeof text);
+}
+
+void status_set_rank(int rank) { latest.rank = rank; }
+int status_rank(void) { return latest.rank; }
+int status_errnum(void) { return latest.errnum; }
 
 const char *status_message(void) { return latest.message; }
 

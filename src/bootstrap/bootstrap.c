@@ -47,24 +47,25 @@ void bootstrap_tell_all(struct bootstrap *bootstrap, enum purpose purpose, enum 
   }
 }
 
-void bootstrap_spread_failure(struct bootstrap *bootstrap, enum status status) {
-  error_slot_set(&bootstrap->first_error, status);
-  if (!error_slot_set(&bootstrap->control_error, status)) return;
+void bootstrap_spread_error(struct bootstrap *bootstrap, enum status status) {
+  if (!error_slot_set(&bootstrap->first_error, status)) return;
   struct error_report report;
-  size_t bytes = control_write_report(&bootstrap->control_error.error, &report);
+  size_t bytes = error_report_write(&bootstrap->first_error.error, &report);
   bootstrap_tell_all(bootstrap, PURPOSE_CONTROL, MESSAGE_ERROR, &report, bytes);
   bootstrap_tell_all(bootstrap, PURPOSE_CHECK_IN, MESSAGE_ERROR, &report, bytes);
   bootstrap_announce(bootstrap);
 }
 
+void bootstrap_blame_self(const struct bootstrap *bootstrap) {
+  status_prefix("%s", bootstrap_name_locked(bootstrap, bootstrap->rank).text);
+  status_set_rank(bootstrap->rank);
+}
+
 void bootstrap_fail_locked(struct bootstrap *bootstrap, enum status status) {
-  // Every rank will show this message, and a shortage does not say whose it is.
-  bool is_anonymous = (status == STATUS_SYSTEM || status == STATUS_INTERNAL) && bootstrap->peers != NULL &&
-                      strncmp(status_message(), "rank ", strlen("rank ")) != 0;
-  if (is_anonymous)
-    status_describe(status_site(), 0, "%s: %s", bootstrap_name_locked(bootstrap, bootstrap->rank).text,
-                    status_message());
-  bootstrap_spread_failure(bootstrap, status);
+  // Every rank will show this message, and a local failure does not say whose it is.
+  bool is_local = status == STATUS_SYSTEM || status == STATUS_INTERNAL || status == STATUS_CUDA;
+  if (is_local && status_rank() == NO_RANK && bootstrap->peers != NULL) bootstrap_blame_self(bootstrap);
+  bootstrap_spread_error(bootstrap, status);
 }
 
 void bootstrap_fail(struct bootstrap *bootstrap, enum status status) {
@@ -75,24 +76,22 @@ void bootstrap_fail(struct bootstrap *bootstrap, enum status status) {
 
 void bootstrap_abort(struct bootstrap *bootstrap) {
   service_lock();
-  bootstrap->is_aborted = bootstrap->is_revoked = true;
-  error_slot_set(&bootstrap->first_error, STATUS_USAGE);
-  error_slot_set(&bootstrap->control_error, STATUS_USAGE);
+  error_slot_add(&bootstrap->first_error, STOP_ABORTED | STOP_REVOKED);
+  error_slot_set(&bootstrap->first_error, FAIL(STATUS_USAGE, "the communicator was aborted"));
   bootstrap_announce(bootstrap);
   service_unlock();
 }
 
 void bootstrap_revoke(struct bootstrap *bootstrap) {
   service_lock();
-  bootstrap->is_revoked = true;
-  error_slot_set(&bootstrap->first_error, STATUS_USAGE);
+  error_slot_add(&bootstrap->first_error, STOP_REVOKED);
   bootstrap_announce(bootstrap);
   service_unlock();
 }
 
 void bootstrap_stop_data(struct bootstrap *bootstrap) {
   service_lock();
-  if (bootstrap->link_table != NULL) link_table_leave(bootstrap->link_table);
+  if (bootstrap->link_table != NULL) link_table_mark_gone(bootstrap->link_table, bootstrap->rank);
   for (int lane = 0; lane < LANES; lane++) {
     for (int peer = 0; bootstrap->connections[lane] != NULL && peer < bootstrap->ranks; peer++) {
       bootstrap_hang_up(bootstrap, peer, (enum purpose)lane);
@@ -126,11 +125,14 @@ enum status bootstrap_explain_absence_locked(const struct bootstrap *bootstrap, 
   };
   const struct peer *peer = &bootstrap->peers[rank];
   struct rank_text name = bootstrap_name_locked(bootstrap, rank);
-  if (peer->absence != ABSENT_UNREACHABLE) return FAIL(STATUS_REMOTE, "%s %s", name.text, causes[peer->absence]);
+  if (peer->absence != ABSENT_UNREACHABLE)
+    return FAIL_RANK(STATUS_REMOTE, rank, "%s %s", name.text, causes[peer->absence]);
   // No network lies between the processes of one host.
-  if (peer->contact.locality == service_locality()) return FAIL(STATUS_REMOTE, "%s %s", name.text, causes[PRESENT]);
+  if (peer->contact.locality == service_locality())
+    return FAIL_RANK(STATUS_REMOTE, rank, "%s %s", name.text, causes[PRESENT]);
   status_describe(HERE, peer->error, "%s has left, or cannot be reached at %s", name.text,
                   address_format(&peer->contact.address).text);
+  status_set_rank(rank);
   return STATUS_REMOTE;
 }
 
@@ -167,9 +169,14 @@ static void warn_of_slow_init(struct bootstrap *bootstrap, int peer) {
                    : "the root, which answers when every rank has come" GROUPED_INIT_HINT);
 }
 
+enum status bootstrap_check(const struct bootstrap *bootstrap) {
+  TRY(error_slot_check(&bootstrap->first_error, STOP_ERROR));
+  return bootstrap->parent_error != NULL ? error_slot_check(bootstrap->parent_error, bootstrap->parent_reasons)
+                                         : STATUS_OK;
+}
+
 enum status bootstrap_await(struct bootstrap *bootstrap, int peer) {
-  TRY(error_slot_check(&bootstrap->control_error));
-  if (bootstrap->parent_error != NULL) TRY(error_slot_check(bootstrap->parent_error));
+  TRY(bootstrap_check(bootstrap));
   if (peer >= 0 && bootstrap->peers[peer].absence != PRESENT) return bootstrap_explain_absence_locked(bootstrap, peer);
   int64_t now = clock_now_ns();
   if (now >= bootstrap->deadline_ns) {

@@ -62,15 +62,15 @@ struct bootstrap {
   struct peer *peers;               // owned; by rank
   uint64_t *ancestors;  // owned; by rank, the tokens of the communicator that this one came from, during init
 
-  struct error_slot control_error;        // the control network has failed, or the communicator was aborted
-  struct error_slot first_error;          // that, or the communicator was revoked: the engine must stop
+  struct error_slot first_error;          // the communicator's. A revoke stops the engine, but not this network
   const struct error_slot *parent_error;  // may be NULL; also ends the waits of init. Used by the thread in init alone
+  unsigned parent_reasons;                // those of its reasons that count
   struct call_history call_history;
   struct wait_state waiting;
-  struct wait_probe chain;                // the fullest answer to its latest probe
-  _Atomic uint64_t thread;                // the program's thread that made it or last made a call; needs no lock
-  struct link_table *link_table;          // borrowed; NULL until attached
-  bool is_revoked, is_aborted, has_left;  // aborting revokes too
+  struct wait_probe chain;        // the fullest answer to its latest probe
+  _Atomic uint64_t thread;        // the program's thread that made it or last made a call; needs no lock
+  struct link_table *link_table;  // borrowed; NULL until attached
+  bool has_left;
 
   int uplink;                                 // a lower rank, or -1
   struct connection **connections[PURPOSES];  // owned; by rank. Check-ins are by 0 and 1
@@ -101,7 +101,7 @@ void bootstrap_attach(struct bootstrap *bootstrap, struct link_table *link_table
 // Makes this thread's failure the fault of every rank, unless there is one already.
 void bootstrap_fail(struct bootstrap *bootstrap, enum status status);
 
-// Stop this rank's work, and tell nobody yet. The message is this thread's.
+// Stop this rank's work, and tell nobody yet.
 void bootstrap_abort(struct bootstrap *bootstrap);
 void bootstrap_revoke(struct bootstrap *bootstrap);
 
@@ -127,11 +127,12 @@ bool bootstrap_knows_absence(struct bootstrap *bootstrap, int rank);
 // The rest is for src/bootstrap, under the service lock.
 
 struct rank_text bootstrap_name_locked(const struct bootstrap *bootstrap, int rank);
+void bootstrap_blame_self(const struct bootstrap *bootstrap);  // names this rank in this thread's error
 void bootstrap_fail_locked(struct bootstrap *bootstrap, enum status status);
 MUST_USE enum status bootstrap_explain_absence_locked(const struct bootstrap *bootstrap, int rank);
 
 // As bootstrap_fail_locked, for a failure that another process has reported.
-void bootstrap_spread_failure(struct bootstrap *bootstrap, enum status status);
+void bootstrap_spread_error(struct bootstrap *bootstrap, enum status status);
 
 // Wakes whoever waits for the bootstrap, in init or in a call.
 void bootstrap_announce(struct bootstrap *bootstrap);
@@ -145,6 +146,9 @@ struct connection *bootstrap_connection(const struct bootstrap *bootstrap, int p
 // Finds or dials a connection. *out is NULL if the peer has gone or its contact is not known.
 MUST_USE enum status bootstrap_reach(struct bootstrap *bootstrap, int peer, enum purpose purpose,
                                      struct connection **out);
+
+// Fails if init must stop, because of an error or an abort here or in the parent.
+MUST_USE enum status bootstrap_check(const struct bootstrap *bootstrap);
 
 // Waits for any news of the bootstrap. Fails if it is broken or its deadline has passed, or if `peer` has gone.
 MUST_USE enum status bootstrap_await(struct bootstrap *bootstrap, int peer);

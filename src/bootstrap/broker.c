@@ -78,8 +78,7 @@ static enum status await_reply(const struct bootstrap *bootstrap, int fd, struct
   for (;;) {
     struct broker_reply reply;
     poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, ABORT_CHECK_MS);
-    TRY(error_slot_check(&bootstrap->control_error));
-    if (bootstrap->parent_error != NULL) TRY(error_slot_check(bootstrap->parent_error));
+    TRY(bootstrap_check(bootstrap));
     ssize_t bytes = socket_receive(fd, &(struct iovec){&reply, sizeof reply}, 1);
     if (bytes == 0 && clock_now_ns() < bootstrap->deadline_ns + 2 * SECOND_NS) continue;
     if (bytes != sizeof reply) return lose_broker();

@@ -15,18 +15,12 @@ static struct bootstrap *bootstrap_of(struct endpoint *endpoint) {
   return CONTAINER_OF(endpoint, struct bootstrap, endpoint);
 }
 
-size_t control_write_report(const struct error *error, struct error_report *out) {
-  out->status = error->status;
-  memcpy(out->text, error->message, sizeof out->text);
-  return offsetof(struct error_report, text) + strlen(out->text);
-}
-
 static enum verdict_code admit(struct endpoint *endpoint, const struct hello *hello) {
   struct bootstrap *bootstrap = bootstrap_of(endpoint);
   if (hello->version != WIRE_VERSION) return VERDICT_WRONG_VERSION;
   int peer = (int)hello->rank;
   if (hello->purpose >= PURPOSE_CHECK_IN || hello->rank >= (uint32_t)bootstrap->ranks || peer == bootstrap->rank ||
-      bootstrap->has_left || (bootstrap->is_revoked && hello->purpose < LANES)) {
+      bootstrap->has_left || (error_slot_has(&bootstrap->first_error, STOP_REVOKED) && hello->purpose < LANES)) {
     return VERDICT_GONE;
   }
   if (bootstrap_make_table(bootstrap, hello->purpose) != STATUS_OK) {
@@ -49,10 +43,11 @@ static bool opened(struct endpoint *endpoint, struct connection *connection) {
   if (purpose_has_messages(purpose)) socket_keep_alive(connection->watcher.fd, bootstrap->timeouts.host_ns);
   if (purpose == PURPOSE_CONTROL) {
     enum status status = connection_send(connection, MESSAGE_GREETING, NULL, 0);
-    if (status == STATUS_OK && !bootstrap->is_aborted && error_slot_check(&bootstrap->control_error) != STATUS_OK) {
+    if (status == STATUS_OK && error_slot_has(&bootstrap->first_error, STOP_ERROR) &&
+        !error_slot_has(&bootstrap->first_error, STOP_ABORTED)) {
       struct error_report report;
       status = connection_send(connection, MESSAGE_ERROR, &report,
-                               control_write_report(&bootstrap->control_error.error, &report));
+                               error_report_write(&bootstrap->first_error.error, &report));
     }
     if (status != STATUS_OK) bootstrap_fail_locked(bootstrap, status);
   }
@@ -93,7 +88,7 @@ static bool received(struct endpoint *endpoint, struct connection *connection, e
   int peer = connection->dial.peer;
   bool is_root = connection->dial.purpose == PURPOSE_CHECK_IN;
   connection->is_greeted = true;
-  if (kind == MESSAGE_ERROR) bootstrap_spread_failure(bootstrap, error_report_read(data, bytes));
+  if (kind == MESSAGE_ERROR) bootstrap_spread_error(bootstrap, error_report_read(data, bytes));
   if (kind == MESSAGE_DATA) return add_to_inbox(bootstrap, is_root ? from_root(peer) : peer, data, bytes);
   if (kind == MESSAGE_ERROR || kind == MESSAGE_GREETING) return true;
   if (is_root) return false;
@@ -120,8 +115,9 @@ static void control_ended(struct bootstrap *bootstrap, const struct connection *
   } else if (error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH) {
     note_absence(bootstrap, peer, ABSENT_UNREACHABLE, error);
     bootstrap_fail_locked(
-        bootstrap, FAIL(STATUS_REMOTE, "%s is cut off: its host has not answered for %g s (TUTTI_HOST_TIMEOUT)",
-                        bootstrap_name_locked(bootstrap, peer).text, clock_seconds(bootstrap->timeouts.host_ns)));
+        bootstrap,
+        FAIL_RANK(STATUS_REMOTE, peer, "%s is cut off: its host has not answered for %g s (TUTTI_HOST_TIMEOUT)",
+                  bootstrap_name_locked(bootstrap, peer).text, clock_seconds(bootstrap->timeouts.host_ns)));
   } else {
     note_absence(bootstrap, peer, ABSENT_DEAD, 0);
     bootstrap_fail_locked(bootstrap, bootstrap_explain_absence_locked(bootstrap, peer));
@@ -161,8 +157,8 @@ static void ended(struct endpoint *endpoint, struct connection *connection, enum
     // Once it has answered, the root's process is free to go.
     if (!connection->is_greeted) lose_root(bootstrap, connection, status);
   } else if (status != STATUS_REMOTE) {
-    bootstrap_fail_locked(
-        bootstrap, FAIL(status, "%s: %s", bootstrap_name_locked(bootstrap, bootstrap->rank).text, status_message()));
+    bootstrap_blame_self(bootstrap);
+    bootstrap_fail_locked(bootstrap, status);
   } else if (purpose == PURPOSE_CONTROL && is_abandoned_dial(bootstrap, connection)) {
     dial_back(bootstrap, peer);
     return;
@@ -196,7 +192,7 @@ void control_leave(struct bootstrap *bootstrap, enum absence why) {
   for (uint64_t back = 0; back < GOODBYE_CALLS; back++)
     call_history_find(&bootstrap->call_history, goodbye.latest - back, &goodbye.calls[back]);
   bootstrap_tell_all(bootstrap, PURPOSE_CONTROL, MESSAGE_GOODBYE, &goodbye, sizeof goodbye);
-  if (bootstrap->link_table != NULL) link_table_leave(bootstrap->link_table);
+  if (bootstrap->link_table != NULL) link_table_mark_gone(bootstrap->link_table, bootstrap->rank);
 }
 
 static void exiting(struct endpoint *endpoint) { control_leave(bootstrap_of(endpoint), ABSENT_EXITED); }

@@ -8,6 +8,3 @@ extern const struct endpoint_ops control_ops;
 
 // Says goodbye, once.
 void control_leave(struct bootstrap *bootstrap, enum absence why);
-
-// Returns how many bytes of the report to send.
-size_t control_write_report(const struct error *error, struct error_report *out);

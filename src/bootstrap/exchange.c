@@ -28,8 +28,8 @@ enum status exchange_receive(struct bootstrap *bootstrap, int sender, void *out,
   *at = inbox_message->next;
   free(inbox_message);
   return fits ? STATUS_OK
-              : FAIL(STATUS_USAGE, "rank %d and rank %d are setting up different communicators", bootstrap->rank,
-                     sender);
+              : FAIL_RANK(STATUS_USAGE, sender, "rank %d and rank %d are setting up different communicators",
+                          bootstrap->rank, sender);
 }
 
 // Watches the parent and all children at once, so that a late one does not hide the failure of another.
@@ -55,7 +55,7 @@ static enum status send_data(struct bootstrap *bootstrap, int peer, const void *
   if (connection != NULL) TRY(connection_send(connection, MESSAGE_DATA, data, bytes));
   while (connection == NULL || connection->queued > 0) {
     if (connection != NULL && connection->phase == OPEN && clock_now_ns() < bootstrap->deadline_ns) {
-      TRY(error_slot_check(&bootstrap->control_error));
+      TRY(error_slot_check(&bootstrap->first_error, STOP_ERROR));
       service_await(&bootstrap->changed, clock_now_ns() + MILLISECOND_NS);  // flushing is not announced
     } else {
       TRY(bootstrap_await(bootstrap, peer));

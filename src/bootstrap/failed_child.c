@@ -46,7 +46,7 @@ enum status failed_child_create(struct failed_child **out) {
 void failed_child_place(struct failed_child **failed_child, const struct bootstrap *parent, uint64_t child_id,
                         const struct error *error, struct failed_child **list) {
   struct failed_child *own = *failed_child;
-  own->report_bytes = control_write_report(error, &own->report);
+  own->report_bytes = error_report_write(error, &own->report);
   service_lock();
   // The token is the one that join_from_parent gives. The parent keeps the service running, so enrolling succeeds.
   own->endpoint = (struct endpoint){&failed_child_ops, hash_mix(parent->endpoint.token, child_id),

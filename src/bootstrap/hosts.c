@@ -151,21 +151,21 @@ static void group_by_host(const struct discovery *discovery, struct hosts *hosts
   for (int first = 0, end; first < ranks; first = end) {
     hosts->starts[++hosts->count] = end = run_end(discovery, first);
     if (discovery->sorted[first].key == (uint64_t)discovery->leaders[discovery->bootstrap->rank]) {
-      hosts->neighbours = (struct neighbourhood){end - first, &hosts->by_host[first]};
+      hosts->local = (struct local_ranks){end - first, &hosts->by_host[first]};
     }
   }
 }
 
 // Under the service lock.
-static enum status hand_over(struct bootstrap *bootstrap, struct neighbourhood neighbours, struct arena **arena) {
-  size_t bytes = link_table_arena_bytes(neighbours.count);
-  int leader = neighbours.ranks[0], fd = -1, passed = -1;
+static enum status hand_over(struct bootstrap *bootstrap, struct local_ranks local, struct arena **arena) {
+  size_t bytes = shm_host_arena_bytes(local.count);
+  int leader = local.list[0], fd = -1, passed = -1;
   if (bootstrap->rank == leader) {
     TRY(arena_create(bytes, arena));
-    for (int i = 1; i < neighbours.count; i++) {
-      TRY(await_arena_socket(bootstrap, neighbours.ranks[i], false, &fd));
+    for (int i = 1; i < local.count; i++) {
+      TRY(await_arena_socket(bootstrap, local.list[i], false, &fd));
       TRY(socket_send_descriptor(fd, arena_descriptor(*arena)));
-      bootstrap_hang_up(bootstrap, neighbours.ranks[i], PURPOSE_ARENA);
+      bootstrap_hang_up(bootstrap, local.list[i], PURPOSE_ARENA);
     }
     return STATUS_OK;
   }
@@ -186,7 +186,7 @@ static enum status discover(const struct discovery *discovery, struct hosts *hos
   TRY(agree_on_leaders(discovery));
   group_by_host(discovery, hosts);
   service_lock();
-  enum status status = hosts->neighbours.count > 1 ? hand_over(bootstrap, hosts->neighbours, arena) : STATUS_OK;
+  enum status status = hosts->local.count > 1 ? hand_over(bootstrap, hosts->local, arena) : STATUS_OK;
   for (int rank = 0; rank < bootstrap->ranks; rank++) bootstrap_hang_up(bootstrap, rank, PURPOSE_ARENA);
   service_unlock();
   return status;

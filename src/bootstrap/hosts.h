@@ -7,7 +7,7 @@ struct hosts {
   int count;
   int *starts;   // owned; host h has by_host[starts[h]] up to by_host[starts[h + 1]]
   int *by_host;  // owned
-  struct neighbourhood neighbours;
+  struct local_ranks local;
   int nodes;  // as a tuner counts them: NCCL_SHM_DISABLE makes every rank a host, but not a node
   int fewest_per_node, most_per_node;
   int machine_ranks;           // that share this rank's processors and caches

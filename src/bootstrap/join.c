@@ -80,7 +80,7 @@ static enum status await_root_reply(struct bootstrap *bootstrap, int index, int6
 }
 
 static bool ran_out_of_time(const struct bootstrap *bootstrap, enum status status) {
-  return status == STATUS_TIMEOUT && error_slot_check(&bootstrap->control_error) == STATUS_OK;
+  return status == STATUS_TIMEOUT && !error_slot_has(&bootstrap->first_error, STOP_ERROR);
 }
 
 static enum status await_root(struct bootstrap *bootstrap, int index, const struct job_id *id, struct contact *parent) {

@@ -47,7 +47,8 @@ static uint64_t lanes_in_transit(const struct bootstrap *bootstrap, int peer) {
 }
 
 bool peer_query_answer(struct bootstrap *bootstrap, struct connection *connection, const void *data, size_t bytes) {
-  struct report report = {.latest = call_history_latest(&bootstrap->call_history), .is_revoked = bootstrap->is_revoked};
+  struct report report = {.latest = call_history_latest(&bootstrap->call_history),
+                          .is_revoked = error_slot_has(&bootstrap->first_error, STOP_REVOKED)};
   if (bytes != sizeof report.number) return false;
   memcpy(&report.number, data, bytes);
   report.is_known = call_history_find(&bootstrap->call_history, report.number, &report.signature);

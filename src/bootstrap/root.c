@@ -23,7 +23,7 @@ struct root {
   int64_t timeout_ns;         // of the rank whose patience ends first
   int expected, arrived, connected;
   bool is_complete;
-  struct error_report error;  // after a failure, the root stays to tell those still to come
+  struct error error;  // after a failure, the root stays to tell those still to come
 };
 
 static struct root *root_of(struct endpoint *endpoint) { return CONTAINER_OF(endpoint, struct root, endpoint); }
@@ -36,15 +36,14 @@ static void destroy(struct root *root) {
 }
 
 static void send_error(const struct root *root, struct connection *connection) {
-  size_t bytes = offsetof(struct error_report, text) + strlen(root->error.text);
-  if (connection_send(connection, MESSAGE_ERROR, &root->error, bytes) != STATUS_OK)
+  struct error_report report;
+  if (connection_send(connection, MESSAGE_ERROR, &report, error_report_write(&root->error, &report)) != STATUS_OK)
     shutdown(connection->watcher.fd, SHUT_RDWR);
 }
 
 static void fail_job(struct root *root, enum status status) {
   if (root->error.status != STATUS_OK) return;
-  root->error.status = status;
-  snprintf(root->error.text, sizeof root->error.text, "%s", status_message());
+  error_save(&root->error, status);
   for (int rank = 0; root->joiners != NULL && rank < root->first.ranks; rank++) {
     if (root->joiners[rank].connection != NULL) send_error(root, root->joiners[rank].connection);
   }
@@ -91,14 +90,15 @@ static enum status add_joiner(struct root *root, struct connection *connection, 
                 first->rank, first->host, first->ranks, in->rank, in->host, in->ranks);
   }
   if (in->shards != first->shards || in->shard != first->shard || !is_expected(root, in->rank)) {
-    return FAIL(STATUS_USAGE, "rank %d and rank %d passed different lists of unique ids", first->rank, in->rank);
+    return FAIL_RANK(STATUS_USAGE, in->rank, "rank %d and rank %d passed different lists of unique ids", first->rank,
+                     in->rank);
   }
   struct joiner *joiner = &root->joiners[in->rank];
   if (joiner->has_come) {
-    return FAIL(STATUS_USAGE,
-                "rank %d is claimed twice: by process %d on host %s and by process %d on host %s; either a rank "
-                "number is repeated, or one unique id is used for two communicators at once",
-                in->rank, joiner->check_in.pid, joiner->check_in.host, in->pid, in->host);
+    return FAIL_RANK(STATUS_USAGE, in->rank,
+                     "rank %d is claimed twice: by process %d on host %s and by process %d on host %s; either a rank "
+                     "number is repeated, or one unique id is used for two communicators at once",
+                     in->rank, joiner->check_in.pid, joiner->check_in.host, in->pid, in->host);
   }
   *joiner = (struct joiner){connection, *in, true};
   return STATUS_OK;
@@ -172,7 +172,8 @@ static void ended(struct endpoint *endpoint, struct connection *connection, enum
     joiner->connection = NULL;
     const struct check_in *in = &joiner->check_in;
     if (status == STATUS_REMOTE)
-      status_describe(HERE, 0, "rank %d (host %s, pid %d) died or left during init", in->rank, in->host, in->pid);
+      status = FAIL_RANK(status, in->rank, "rank %d (host %s, pid %d) died or left during init", in->rank, in->host,
+                         in->pid);
     fail_job(root, status);
   }
   if (--root->connected == 0 && root->joiners != NULL && root->arrived >= root->expected) destroy(root);

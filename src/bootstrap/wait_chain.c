@@ -41,8 +41,10 @@ static void pass_back(struct wait_probe answer) {
     return;
   }
   struct bootstrap *origin = as_bootstrap(service_find(answer.origin));
-  if (origin != NULL && answer.sent_ns == origin->chain.sent_ns && answer.hops >= origin->chain.hops)
+  if (origin != NULL && answer.sent_ns == origin->chain.sent_ns && answer.hops >= origin->chain.hops) {
     origin->chain = answer;
+    bootstrap_announce(origin);
+  }
 }
 
 // Adds the bootstrap's wait, and sends the probe to the rank that it waits for.

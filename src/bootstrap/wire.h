@@ -7,7 +7,7 @@
 
 #include "base/address.h"
 #include "base/hash.h"
-#include "base/signature.h"
+#include "sched/call_fields.h"
 
 #define WIRE_MAGIC UINT32_C(0x49545554)
 enum { WIRE_VERSION = 2 };  // covers shared memory, schedules and the cost model too
@@ -75,6 +75,7 @@ struct goodbye {
 
 struct error_report {
   uint32_t status;
+  int32_t rank, errnum;
   char text[MESSAGE_BYTES];
 };
 
@@ -135,13 +136,20 @@ static inline bool checks_in_with(int shard, int rank, int ranks, int shards) {
   return shard_of(rank, ranks, shards) == shard || shard_of(tree_parent(rank), ranks, shards) == shard;
 }
 
-// Makes a peer's report this thread's failure.
+// Returns how many bytes of the report to send.
+static inline size_t error_report_write(const struct error *error, struct error_report *out) {
+  *out = (struct error_report){error->status, error->rank, .errnum = error->errnum};
+  memcpy(out->text, error->message, sizeof out->text);
+  return offsetof(struct error_report, text) + strlen(out->text);
+}
+
+// Makes a peer's report this thread's error.
 static inline enum status error_report_read(const void *data, size_t bytes) {
-  uint32_t status = STATUS_OK;
-  if (bytes >= sizeof status) memcpy(&status, data, sizeof status);
-  if (status == STATUS_OK || status > STATUS_TIMEOUT || status == STATUS_IN_PROGRESS ||
-      bytes > sizeof(struct error_report)) {
+  struct error_report in = {0};
+  if (bytes >= offsetof(struct error_report, text) && bytes < sizeof in) memcpy(&in, data, bytes);
+  if (in.status == STATUS_OK || in.status > STATUS_TIMEOUT || in.status == STATUS_IN_PROGRESS)
     return FAIL(STATUS_INTERNAL, "a peer sent a malformed report of a failure");
-  }
-  return FAIL(status, "%.*s", (int)(bytes - sizeof status), (const char *)data + sizeof status);
+  struct error error = {in.status, in.rank, in.errnum, .site = HERE};
+  memcpy(error.message, in.text, sizeof error.message - 1);
+  return error_restore(&error);
 }

@@ -1,9 +1,8 @@
-// Gives a communicator the trace and the profiler plugin that the settings ask for. Neither can fail the communicator.
+// Starts the trace and the profiler plugin that the settings ask for. A job goes on without either if it fails to
+// start. Threads: the one that runs the init job, and at the end the one that closes the handle.
 #pragma once
 #include "comm/comm.h"
 
-// Comes before the tuner's init, as in NCCL: a library that is both learns its rank here.
-void observing_start(struct comm *comm);
-
-// Accepts a communicator for which nothing was started.
+// Leaves `observer` NULL if nobody watches.
+MUST_USE enum status observing_start(struct comm *comm);
 void observing_stop(struct comm *comm);

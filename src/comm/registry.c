@@ -1,5 +1,7 @@
 #include "comm/registry.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/hash.h"
@@ -21,17 +23,29 @@ struct entry {
   };
 };
 
-void registry_init(struct registry *registry, uint64_t salt) {
-  *registry = (struct registry){.next_operator = (uint32_t)hash_mix(0, salt)};
-  pthread_mutex_init(&registry->mutex, NULL);
+struct registry {
+  pthread_mutex_t mutex;
+  struct entry *entries;  // owned
+  uint32_t next_operator;
+};
+
+enum status registry_create(struct registry **out) {
+  // Each numbers its operators from another start, so those of one communicator are unlikely to be valid in another.
+  static atomic_uint made;
+  if ((*out = calloc(1, sizeof **out)) == NULL) return FAIL_NO_MEMORY("a communicator");
+  (*out)->next_operator = (uint32_t)hash_mix(0, atomic_fetch_add_explicit(&made, 1, memory_order_relaxed));
+  pthread_mutex_init(&(*out)->mutex, NULL);
+  return STATUS_OK;
 }
 
 void registry_destroy(struct registry *registry) {
+  if (registry == NULL) return;
   for (struct entry *entry = registry->entries, *next; entry != NULL; entry = next) {
     next = entry->next;
     free(entry);
   }
   pthread_mutex_destroy(&registry->mutex);
+  free(registry);
 }
 
 // These two run under the mutex.

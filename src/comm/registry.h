@@ -1,7 +1,6 @@
 // What a program has attached to a communicator: operators, registered buffers, and a count of its children.
-// Safe from any thread.
+// Threads: any.
 #pragma once
-#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -14,14 +13,10 @@ struct pre_mul_sum {
   const void *late_factor;
 };
 
-struct registry {
-  pthread_mutex_t mutex;
-  struct entry *entries;  // owned
-  uint32_t next_operator;
-};
+struct registry;
 
-// `salt` makes it unlikely that one communicator's operators are valid in another.
-void registry_init(struct registry *registry, uint64_t salt);
+// Destroying accepts NULL.
+MUST_USE enum status registry_create(struct registry **out);
 void registry_destroy(struct registry *registry);
 
 MUST_USE enum status registry_add_operator(struct registry *registry, const struct pre_mul_sum *op, int *out);

@@ -5,32 +5,28 @@
 #include "base/arithmetic.h"
 #include "base/log.h"
 
-void cuda_state_init(struct cuda_state *cuda_state, int *device) {
-  cuda_state->home = cuda_current_context();
-  if (cuda_state->home != NULL) cuda_driver.functions.cuCtxGetDevice(device);
-}
-
-void cuda_state_open(struct cuda_state *cuda_state, int queues, size_t staging_bytes) {
-  cuda_state->queues = queues;
-  cuda_state->staging_bytes = staging_bytes;
+void cuda_state_open(struct cuda_state *state, CUcontext home, int queues, size_t staging_bytes) {
+  state->home = home;
+  state->queues = queues;
+  state->staging_bytes = staging_bytes;
   INFO(LOG_INIT, "CUDA: %s", cuda_describe());
-  if (cuda_state->home == NULL) return;
-  struct context_scope visit = {0};
-  if (cuda_enter(&visit, cuda_state->home) != STATUS_OK || cuda_state_fit(cuda_state, cuda_state->home, 0) != STATUS_OK)
+  if (state->home == NULL) return;
+  struct context_scope scope = {0};
+  if (cuda_enter(&scope, state->home) != STATUS_OK || cuda_state_fit(state, state->home, 0) != STATUS_OK)
     INFO(LOG_INIT, "CUDA: no staging yet: %s", status_message());
-  cuda_leave(&visit);
+  cuda_leave(&scope);
 }
 
-enum status cuda_state_fit(struct cuda_state *cuda_state, CUcontext context, size_t staging_bytes) {
-  struct staging_pool *old = cuda_state_pool(cuda_state), *fitting;
+enum status cuda_state_fit(struct cuda_state *state, CUcontext context, size_t staging_bytes) {
+  struct staging_pool *old = cuda_state_pool(state), *fitting;
   if (old != NULL && old->context == context && old->staging_bytes >= staging_bytes) return STATUS_OK;
-  TRY(staging_pool_take(context, max_size(cuda_state->staging_bytes, staging_bytes), cuda_state->queues, &fitting));
-  atomic_store_explicit(&cuda_state->staging_pool, fitting, memory_order_release);
+  TRY(staging_pool_take(context, max_size(state->staging_bytes, staging_bytes), state->queues, &fitting));
+  atomic_store_explicit(&state->pool, fitting, memory_order_release);
   staging_pool_retire(old);
   return STATUS_OK;
 }
 
-void cuda_state_close(struct cuda_state *cuda_state) {
-  staging_pool_retire(cuda_state_pool(cuda_state));
-  free(cuda_state->tails);
+void cuda_state_close(struct cuda_state *state) {
+  staging_pool_retire(cuda_state_pool(state));
+  free(state->tails);
 }

@@ -118,18 +118,18 @@ CUcontext cuda_current_context(void) {
                                                                                                             : NULL;
 }
 
-enum status cuda_enter(struct context_scope *visit, CUcontext context) {
-  if (visit->context == context) return STATUS_OK;
-  cuda_leave(visit);
+enum status cuda_enter(struct context_scope *scope, CUcontext context) {
+  if (scope->context == context) return STATUS_OK;
+  cuda_leave(scope);
   TRY(CUDA(cuCtxPushCurrent, context));
-  *visit = (struct context_scope){context, CU_STREAM_CAPTURE_MODE_RELAXED};
-  cuda_driver.functions.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+  *scope = (struct context_scope){context, CU_STREAM_CAPTURE_MODE_RELAXED};
+  cuda_driver.functions.cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
   return STATUS_OK;
 }
 
-void cuda_leave(struct context_scope *visit) {
-  if (visit->context == NULL) return;
-  cuda_driver.functions.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
-  cuda_driver.functions.cuCtxPopCurrent(&visit->context);
-  visit->context = NULL;
+void cuda_leave(struct context_scope *scope) {
+  if (scope->context == NULL) return;
+  cuda_driver.functions.cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
+  cuda_driver.functions.cuCtxPopCurrent(&scope->context);
+  scope->context = NULL;
 }

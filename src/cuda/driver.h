@@ -61,10 +61,10 @@ static inline enum status cuda_check(struct site site, const char *function, uns
 CUcontext cuda_current_context(void);
 
 // Between these, the context is current and calls cannot spoil a graph that the program is capturing elsewhere.
-// Entering again changes the context. Leaving restores the thread, and accepts a zeroed visit.
+// Entering again changes the context. Leaving restores the thread, and accepts a zeroed scope.
 struct context_scope {
   CUcontext context;
   unsigned capture_mode;
 };
-MUST_USE enum status cuda_enter(struct context_scope *visit, CUcontext context);
-void cuda_leave(struct context_scope *visit);
+MUST_USE enum status cuda_enter(struct context_scope *scope, CUcontext context);
+void cuda_leave(struct context_scope *scope);

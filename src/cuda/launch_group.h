@@ -8,14 +8,14 @@
 // One call, which has something to move.
 struct cuda_task {
   // Set by the caller, who zeroes the rest:
-  struct cuda_state *cuda_state;
+  struct cuda_state *state;
   int queue;
   bool is_send;
   CUstream stream;
   CUcontext context;          // of its memory, if that is known; then of its stream
   const void *staged_factor;  // a scalar that the processor cannot read, or NULL
   size_t factor_bytes;
-  struct staged_op staged_op;  // described, and then planned here
+  struct staged_op staged;  // described, and then planned here
   struct cuda_task *next;
 
   struct cuda_task *next_in_queue;

@@ -43,9 +43,9 @@ enum status memory_allocate_on_device(size_t bytes, void **out) {
 }
 
 enum status memory_free_on_device(void *start, CUcontext context) {
-  struct context_scope visit = {0};
-  enum status status = cuda_enter(&visit, context);
+  struct context_scope scope = {0};
+  enum status status = cuda_enter(&scope, context);
   if (status == STATUS_OK) status = CUDA(cuMemFree, (uintptr_t)start);
-  cuda_leave(&visit);
+  cuda_leave(&scope);
   return status;
 }

@@ -25,27 +25,26 @@ struct staged_op {
   uint32_t number;            // of the segment before its first
 };
 
-// `blocks` is the number in one of the op's tiles.
-void staged_op_describe(struct staged_op *out, const struct op *op, const struct placement *placement, int rank,
-                        int ranks, int blocks);
+void staged_op_describe(struct staged_op *out, const struct call *call, const struct placement *placement, int rank,
+                        int ranks);
 
 // The least staging with which it can run.
-size_t staged_op_least_room(const struct staged_op *staged_op);
+size_t staged_op_least_room(const struct staged_op *staged);
 
 // Cuts it into segments, and numbers them.
-void staged_op_plan(struct staged_op *staged_op, char *room, size_t room_bytes, struct counters *counters);
+void staged_op_plan(struct staged_op *staged, char *room, size_t room_bytes, struct counters *counters);
 
 // Within the call's count. For `segments`, that is its end.
-size_t staged_op_segment_offset(const struct staged_op *staged_op, uint32_t segment);
+size_t staged_op_segment_offset(const struct staged_op *staged, uint32_t segment);
 
 // Where the buffer's first part lies while the segment is staged. The parts are `segment_bytes` apart.
-char *staged_op_address(const struct staged_op *staged_op, const struct staged_buffer *buffer, uint32_t segment);
+char *staged_op_address(const struct staged_op *staged, const struct staged_buffer *buffer, uint32_t segment);
 
 // For the progress thread:
-bool staged_op_is_filled(const struct staged_op *staged_op, uint32_t segment);
-bool staged_op_awaits_stream(const struct staged_op *staged_op);  // a slot is free, and the stream has yet to fill it
-void staged_op_pass_on_finished(const struct staged_op *staged_op, const struct op *op);
+bool staged_op_is_filled(const struct staged_op *staged, uint32_t segment);
+bool staged_op_awaits_stream(const struct staged_op *staged);  // a slot is free, and the stream has yet to fill it
+void staged_op_pass_on_finished(const struct staged_op *staged, const struct op *op);
 
 // Lets the stream go on past the call, whether it has run or failed. Nothing may use the staging pool for it
 // afterwards.
-void staged_op_release(const struct staged_op *staged_op);
+void staged_op_release(const struct staged_op *staged);

@@ -19,51 +19,49 @@ static void forget_after_fork(void) {
   pools_in_use = 0;
 }
 
-static void destroy(struct staging_pool *staging_pool) {
+static void destroy(struct staging_pool *pool) {
   const struct cuda_functions *cuda = &cuda_driver.functions;
-  struct context_scope visit = {0};
-  if (cuda_enter(&visit, staging_pool->context) == STATUS_OK) {
-    if (staging_pool->mapped != 0) cuda->cuMemHostUnregister(staging_pool->staging);
-    if (staging_pool->side_stream != NULL) cuda->cuStreamDestroy(staging_pool->side_stream);
-    if (staging_pool->event != NULL) cuda->cuEventDestroy(staging_pool->event);
+  struct context_scope scope = {0};
+  if (cuda_enter(&scope, pool->context) == STATUS_OK) {
+    if (pool->mapped != 0) cuda->cuMemHostUnregister(pool->staging);
+    if (pool->side_stream != NULL) cuda->cuStreamDestroy(pool->side_stream);
+    if (pool->event != NULL) cuda->cuEventDestroy(pool->event);
   }
-  cuda_leave(&visit);
-  if (staging_pool->staging != NULL) munmap(staging_pool->staging, staging_pool->mapped_bytes);
-  free(staging_pool);
+  cuda_leave(&scope);
+  if (pool->staging != NULL) munmap(pool->staging, pool->mapped_bytes);
+  free(pool);
 }
 
 // The mapping is the library's own, so the progress thread can still read it while the program tears CUDA down.
-static enum status allocate_parts(struct staging_pool *staging_pool) {
-  size_t counter_bytes = (size_t)staging_pool->queues * sizeof *staging_pool->counters;
-  staging_pool->mapped_bytes =
-      round_up(staging_pool->staging_bytes + counter_bytes + sizeof *staging_pool->factor, LARGEST_PAGE_BYTES);
-  void *start = mmap(NULL, staging_pool->mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+static enum status allocate_parts(struct staging_pool *pool) {
+  size_t counter_bytes = (size_t)pool->queues * sizeof *pool->counters;
+  pool->mapped_bytes = round_up(pool->staging_bytes + counter_bytes + sizeof *pool->factor, LARGEST_PAGE_BYTES);
+  void *start = mmap(NULL, pool->mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) return FAIL_NO_MEMORY("staging for CUDA");
-  madvise(start, staging_pool->mapped_bytes, MADV_DONTFORK);
-  staging_pool->staging = start;
-  staging_pool->counters = (void *)(staging_pool->staging + staging_pool->staging_bytes);
-  staging_pool->factor = (void *)(staging_pool->counters + staging_pool->queues);
-  TRY(CUDA(cuMemHostRegister, start, staging_pool->mapped_bytes,
-           CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP));
-  staging_pool->mapped = (uintptr_t)start;
-  TRY(CUDA(cuMemHostGetDevicePointer, &staging_pool->mapped, start, 0));
-  TRY(CUDA(cuStreamCreate, &staging_pool->side_stream, CU_STREAM_NON_BLOCKING));
-  return CUDA(cuEventCreate, &staging_pool->event, CU_EVENT_DISABLE_TIMING);
+  madvise(start, pool->mapped_bytes, MADV_DONTFORK);
+  pool->staging = start;
+  pool->counters = (void *)(pool->staging + pool->staging_bytes);
+  pool->factor = (void *)(pool->counters + pool->queues);
+  TRY(CUDA(cuMemHostRegister, start, pool->mapped_bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP));
+  pool->mapped = (uintptr_t)start;
+  TRY(CUDA(cuMemHostGetDevicePointer, &pool->mapped, start, 0));
+  TRY(CUDA(cuStreamCreate, &pool->side_stream, CU_STREAM_NON_BLOCKING));
+  return CUDA(cuEventCreate, &pool->event, CU_EVENT_DISABLE_TIMING);
 }
 
 static enum status create(CUcontext context, size_t staging_bytes, int queues, struct staging_pool **out) {
-  struct staging_pool *staging_pool = malloc(sizeof *staging_pool);
-  if (staging_pool == NULL) return FAIL_NO_MEMORY("staging for CUDA");
-  *staging_pool =
+  struct staging_pool *pool = malloc(sizeof *pool);
+  if (pool == NULL) return FAIL_NO_MEMORY("staging for CUDA");
+  *pool =
       (struct staging_pool){context, .staging_bytes = round_up(staging_bytes, LARGEST_PAGE_BYTES), .queues = queues};
-  enum status status = allocate_parts(staging_pool);
+  enum status status = allocate_parts(pool);
   if (status == STATUS_OK) {
-    *out = staging_pool;
+    *out = pool;
     return STATUS_OK;
   }
   struct error error;
   error_save(&error, status);
-  destroy(staging_pool);
+  destroy(pool);
   TRY(error_restore(&error));
   return status;  // the same, but clang's analyzer cannot see that
 }
@@ -77,10 +75,10 @@ static struct staging_pool *take_retired(void) {
   return list;
 }
 
-static void put_back(struct staging_pool *staging_pool) {
+static void put_back(struct staging_pool *pool) {
   lock_take(LOCK_CUDA);
-  staging_pool->next_retired = retired;
-  retired = staging_pool;
+  pool->next_retired = retired;
+  retired = pool;
   lock_drop(LOCK_CUDA);
 }
 
@@ -92,25 +90,24 @@ static void begin_use(void) {
 }
 
 // Returns all the staging pools once none is in use.
-static struct staging_pool *end_use(struct staging_pool *staging_pool) {
+static struct staging_pool *end_use(struct staging_pool *pool) {
   lock_take(LOCK_CUDA);
-  staging_pool->next_retired = retired;
+  pool->next_retired = retired;
   bool is_last = --pools_in_use == 0;
-  retired = is_last ? NULL : staging_pool;
+  retired = is_last ? NULL : pool;
   lock_drop(LOCK_CUDA);
-  return is_last ? staging_pool : NULL;
+  return is_last ? pool : NULL;
 }
 
 enum status staging_pool_take(CUcontext context, size_t staging_bytes, int queues, struct staging_pool **out) {
   struct staging_pool *found = NULL;
-  for (struct staging_pool *staging_pool = take_retired(), *next; staging_pool != NULL; staging_pool = next) {
-    next = staging_pool->next_retired;
-    if (found == NULL && staging_pool->context == context && staging_pool->staging_bytes >= staging_bytes &&
-        staging_pool->queues >= queues && !staging_pool->is_unusable &&
-        cuda_driver.functions.cuEventQuery(staging_pool->event) == CUDA_SUCCESS) {
-      found = staging_pool;
+  for (struct staging_pool *pool = take_retired(), *next; pool != NULL; pool = next) {
+    next = pool->next_retired;
+    if (found == NULL && pool->context == context && pool->staging_bytes >= staging_bytes && pool->queues >= queues &&
+        !pool->is_unusable && cuda_driver.functions.cuEventQuery(pool->event) == CUDA_SUCCESS) {
+      found = pool;
     } else {
-      put_back(staging_pool);
+      put_back(pool);
     }
   }
   if (found == NULL) TRY(create(context, staging_bytes, queues, &found));
@@ -121,39 +118,39 @@ enum status staging_pool_take(CUcontext context, size_t staging_bytes, int queue
   return STATUS_OK;
 }
 
-static unsigned query(const struct staging_pool *staging_pool) {
-  struct context_scope visit = {0};
-  bool has_entered = cuda_enter(&visit, staging_pool->context) == STATUS_OK;
-  unsigned answer = has_entered ? cuda_driver.functions.cuEventQuery(staging_pool->event) : CUDA_ERROR_INVALID_CONTEXT;
-  cuda_leave(&visit);
+static unsigned query(const struct staging_pool *pool) {
+  struct context_scope scope = {0};
+  bool has_entered = cuda_enter(&scope, pool->context) == STATUS_OK;
+  unsigned answer = has_entered ? cuda_driver.functions.cuEventQuery(pool->event) : CUDA_ERROR_INVALID_CONTEXT;
+  cuda_leave(&scope);
   return answer;
 }
 
-static bool has_drained(const struct staging_pool *staging_pool, int64_t deadline_ns) {
+static bool has_drained(const struct staging_pool *pool, int64_t deadline_ns) {
   unsigned answer;
-  while ((answer = query(staging_pool)) == CUDA_ERROR_NOT_READY && clock_now_ns() < deadline_ns)
+  while ((answer = query(pool)) == CUDA_ERROR_NOT_READY && clock_now_ns() < deadline_ns)
     clock_sleep(100 * MICROSECOND_NS);
-  return answer == CUDA_SUCCESS ? !staging_pool->is_unusable : answer != CUDA_ERROR_NOT_READY;
+  return answer == CUDA_SUCCESS ? !pool->is_unusable : answer != CUDA_ERROR_NOT_READY;
 }
 
-void staging_pool_retire(struct staging_pool *staging_pool) {
-  if (staging_pool == NULL) return;
+void staging_pool_retire(struct staging_pool *pool) {
+  if (pool == NULL) return;
   int64_t deadline_ns = clock_now_ns() + DRAIN_NS;
-  struct staging_pool *list = end_use(staging_pool);
+  struct staging_pool *list = end_use(pool);
   bool have_drained = true;
-  for (staging_pool = list; staging_pool != NULL && have_drained; staging_pool = staging_pool->next_retired)
-    have_drained = staging_pool->is_unusable || has_drained(staging_pool, deadline_ns);
-  for (struct staging_pool *next; (staging_pool = list) != NULL; list = next) {
-    next = staging_pool->next_retired;
-    if (have_drained && has_drained(staging_pool, 0)) {
-      destroy(staging_pool);
+  for (pool = list; pool != NULL && have_drained; pool = pool->next_retired)
+    have_drained = pool->is_unusable || has_drained(pool, deadline_ns);
+  for (struct staging_pool *next; (pool = list) != NULL; list = next) {
+    next = pool->next_retired;
+    if (have_drained && has_drained(pool, 0)) {
+      destroy(pool);
     } else {
-      put_back(staging_pool);
+      put_back(pool);
     }
   }
 }
 
-enum status staging_pool_check(const struct staging_pool *staging_pool) {
-  unsigned answer = query(staging_pool);
+enum status staging_pool_check(const struct staging_pool *pool) {
+  unsigned answer = query(pool);
   return cuda_check(HERE, "work on the GPU", answer == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : answer);
 }

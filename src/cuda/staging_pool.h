@@ -36,11 +36,11 @@ struct staging_pool {
 MUST_USE enum status staging_pool_take(CUcontext context, size_t staging_bytes, int queues, struct staging_pool **out);
 
 // Streams and queued calls may go on using it. Accepts NULL.
-void staging_pool_retire(struct staging_pool *staging_pool);
+void staging_pool_retire(struct staging_pool *pool);
 
 // Fails if the context has had an error from which it cannot recover, after which its streams stand still.
-MUST_USE enum status staging_pool_check(const struct staging_pool *staging_pool);
+MUST_USE enum status staging_pool_check(const struct staging_pool *pool);
 
-static inline CUdeviceptr staging_pool_map(const struct staging_pool *staging_pool, const void *within) {
-  return staging_pool->mapped + (size_t)((const char *)within - staging_pool->staging);
+static inline CUdeviceptr staging_pool_map(const struct staging_pool *pool, const void *within) {
+  return pool->mapped + (size_t)((const char *)within - pool->staging);
 }

@@ -5,117 +5,52 @@
 
 #include "base/clock.h"
 #include "engine/observer.h"
-#include "engine/step.h"
-#include "engine/zcopy.h"
 
 // When another rank fails or dies, calls in flight get this long to finish with the data that it had already given.
 #define GRACE_NS (20 * MILLISECOND_NS)
 
-enum status engine_create(const struct engine_setup *setup, struct engine *out) {
-  size_t ranks = (size_t)setup->shape.ranks;
+// Beyond these, a plan is resolved step by step as it runs.
+enum { MOST_RESOLVED_STEPS = 16, MOST_RESOLVED_SOURCES = 80, MOST_RESOLVED_PIECES = 32 };
+
+enum status engine_create(const struct engine_setup *setup, size_t largest_frame_bytes, struct engine *out) {
+  size_t ranks = (size_t)setup->links->ranks;
   *out = (struct engine){.setup = *setup,
-                         .positions = calloc(ranks, sizeof(int)),
                          .p2p_counts = calloc(2 * ranks, sizeof(uint64_t)),
-                         .staging = calloc(1, setup->shape.hosts > 1 ? TCP_FRAME_BYTES : LL128_FRAME_BYTES),
-                         .resolved_step.sources = calloc(ranks + 1, sizeof(struct link *)),
-                         .resolved_step.pieces = calloc(ranks + 1, sizeof(struct piece)),
-                         .inputs = calloc(ranks + 1, sizeof(char *))};
-  if (!out->positions || !out->p2p_counts || !out->staging || !out->resolved_step.sources ||
-      !out->resolved_step.pieces || !out->inputs) {
-    return FAIL_NO_MEMORY("the engine");
-  }
-  bool is_reordered = false;
-  for (int position = 0; position < setup->shape.ranks; position++) {
-    out->positions[setup->by_host[position]] = position;
-    is_reordered |= setup->by_host[position] != position;
-  }
-  if (!is_reordered) {
-    free(out->positions);
-    out->positions = NULL;
-  }
-  return STATUS_OK;
+                         .staging = calloc(1, largest_frame_bytes),
+                         .inputs = calloc(ranks + 1, sizeof(char *)),
+                         .step.sources = calloc(ranks + 1, sizeof(struct link *)),
+                         .step.pieces = calloc(ranks + 1, sizeof(struct piece))};
+  bool has_all = out->p2p_counts && out->staging && out->inputs && out->step.sources && out->step.pieces;
+  return has_all ? STATUS_OK : FAIL_NO_MEMORY("the engine");
 }
 
 void engine_destroy(struct engine *engine) {
-  for (int collective = 0; collective < COLLECTIVES; collective++) {
-    for (int schedule = 0; schedule < SCHEDULES; schedule++) free(engine->programs[collective][schedule]);
-  }
-  free(engine->positions);
   free(engine->p2p_counts);
   free(engine->staging);
   free(engine->scratch);
-  free(engine->resolved_step.sources);
-  free(engine->resolved_step.pieces);
   free(engine->inputs);
-  bound_plans_destroy(&engine->bound_plans);
+  free(engine->step.sources);
+  free(engine->step.pieces);
 }
 
-static void generate(const struct engine *engine, const struct op *op, int root, struct cached_program *out) {
-  struct request request = {op->collective, engine->setup.shape, engine->setup.link_table->rank, root};
-  if (engine->positions != NULL && schedule_is_by_host(op->plan.schedule)) {
-    request.rank = engine->positions[request.rank];
-    if (collective_traits[op->collective].rooted) request.root = engine->positions[root];
-  }
-  schedule_generate(op->plan.schedule, &request, &out->program);
-  out->root = root;
-  out->rereads_output = false;
-  for (int i = 0; i < out->program.step_count; i++) out->rereads_output |= out->program.steps[i].src == BUFFER_OUTPUT;
-}
-
-static unsigned framings_with(const struct engine *engine, const struct op *op, const struct step *step,
-                              const struct peers *peers) {
-  const struct link_table *link_table = engine->setup.link_table;
-  bool is_reordered = engine->positions != NULL && schedule_is_by_host(op->plan.schedule);
+unsigned engine_foresee_framings(const struct engine *engine, const struct plan *plan) {
+  const struct link_table *links = engine->setup.links;
+  if (links->shm.ranks.count == links->ranks) return plan->schedule == SCHEDULE_COPY ? 0 : 1U << plan->protocol;
   unsigned framings = 0;
-  for (int round = 0; round < step->rounds; round++) {
-    for (int i = 0; i < peers->count; i++) {
-      if (peers == &step->to && peers->medium == MEDIUM_BCAST) return 1U << op->plan.protocol;
-      int peer = step_peer(step, peers, i, round);
-      if (is_reordered) peer = engine->setup.by_host[peer];
-      if (peer != link_table->rank)
-        framings |= 1U << (link_table_is_neighbour(link_table, peer) ? op->plan.protocol : FRAMING_TCP);
+  for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+    for (int round = 0; round < step->rounds; round++) {
+      for (int i = 0; i < step->from.count + step->to.count; i++) {
+        const struct peers *peers = i < step->from.count ? &step->from : &step->to;
+        if (peers->medium == MEDIUM_BCAST) {
+          framings |= 1U << plan->protocol;
+          continue;
+        }
+        int peer = plan_rank(plan, step_peer(step, peers, peers == &step->from ? i : i - step->from.count, round));
+        if (peer != links->rank) framings |= link_table_framing(links, peer, plan->protocol);
+      }
     }
   }
   return framings;
-}
-
-unsigned engine_foresee_framings(const struct engine *engine, const struct op *op) {
-  const struct shape *shape = &engine->setup.shape;
-  if (op->plan.schedule == SCHEDULE_COPY) return 0;
-  if (shape->hosts == 1) return 1U << op->plan.protocol;
-  if (collective_is_p2p(op->collective))
-    return 1U << (link_table_is_neighbour(engine->setup.link_table, op->root) ? op->plan.protocol : FRAMING_TCP);
-  struct cached_program made;
-  generate(engine, op, op->root, &made);
-  unsigned framings = 0;
-  for (const struct step *step = made.program.steps; step < made.program.steps + made.program.step_count; step++)
-    framings |= framings_with(engine, op, step, &step->from) | framings_with(engine, op, step, &step->to);
-  return framings;
-}
-
-static enum status choose_program(struct engine *engine, struct op *op) {
-  // Transfers with different peers run at once, so they share a program whose rank 0 stands for the peer.
-  bool is_p2p = collective_is_p2p(op->collective);
-  int root = is_p2p ? 0 : op->root;
-  struct cached_program **cached = &engine->programs[op->collective][op->plan.schedule];
-  if (*cached == NULL) {
-    *cached = calloc(1, sizeof **cached);
-    if (*cached == NULL) return FAIL_NO_MEMORY("a program");
-    (*cached)->root = -1;
-  }
-  if ((*cached)->root != root) generate(engine, op, root, *cached);
-  op->program = &(*cached)->program;
-  bool is_reordered = engine->positions != NULL && schedule_is_by_host(op->plan.schedule);
-  op->ranks = is_p2p ? &op->root : is_reordered ? engine->setup.by_host : NULL;
-
-  const struct collective_traits *traits = &collective_traits[op->collective];
-  size_t ranks = (size_t)engine->setup.shape.ranks;
-  op->has_parts = collective_has_parts(op->collective);
-  op->pitches[BUFFER_INPUT] = extent_is_all(traits->input) ? op->plan.bytes : 0;
-  op->pitches[BUFFER_OUTPUT] = extent_is_all(traits->output) ? op->plan.bytes : 0;
-  op->streaming = op->plan.bytes * (extent_is_all(traits->output) ? ranks : 1) >= engine->setup.streaming_bytes &&
-                  op->input != op->output && !(*cached)->rereads_output;
-  return STATUS_OK;
 }
 
 static enum status reserve_scratch(struct engine *engine, size_t bytes) {
@@ -126,10 +61,9 @@ static enum status reserve_scratch(struct engine *engine, size_t bytes) {
   return engine->scratch != NULL ? STATUS_OK : FAIL_NO_MEMORY("scratch memory");
 }
 
-static void begin_tile(const struct op *op, struct cursor *cursor) {
-  size_t left = cursor->end - cursor->offset, blocks = (size_t)op->program->footprint.blocks;
-  size_t chunk = op->plan.chunk_bytes;
-  if (op->has_parts || blocks == 1) {
+static void begin_tile(const struct plan *plan, struct cursor *cursor) {
+  size_t left = cursor->end - cursor->offset, blocks = (size_t)plan->footprint.blocks, chunk = plan->chunk_bytes;
+  if (plan->has_parts || blocks == 1) {
     cursor->length = cursor->chunk = min_size(chunk, left);
     cursor->packed = cursor->length * blocks;
   } else {
@@ -138,23 +72,55 @@ static void begin_tile(const struct op *op, struct cursor *cursor) {
     cursor->chunk =
         min_size(chunk, round_up(even, even >= 4 * (size_t)CACHE_LINE_BYTES ? CACHE_LINE_BYTES : CHUNK_UNIT_BYTES));
   }
-  cursor->step = &op->program->steps[cursor->stage->first_step];
+  cursor->step = &plan->steps[cursor->stage->first_step];
 }
 
-static enum status place_cursors(struct engine *engine, struct op *op) {
-  const struct program *program = op->program;
-  const struct plan *plan = &op->plan;
+// If the op is one tile of one stage, and short, resolves all its steps into one block of memory for the plan.
+static enum status resolve_plan(struct link_table *links, const struct op *op, struct plan *plan) {
+  struct cursor cursor = op->cursors[0];
+  const struct step *end = cursor.step + cursor.stage->steps;
+  size_t steps = 0, sources = 0, pieces = 0;
+  for (const struct step *step = cursor.step; step < end; step++) {
+    steps += (size_t)step->rounds;
+    sources += (size_t)step->rounds * (size_t)(step->from.count + 1);
+    pieces += (size_t)step->rounds * (size_t)(plan->has_parts ? step->blocks : min_int(step->blocks, 2));
+  }
+  plan->is_examined = true;
+  if (op->cursor_count != 1 || cursor.length != cursor.end || plan->may_stream || steps == 0 ||
+      steps > MOST_RESOLVED_STEPS || sources > MOST_RESOLVED_SOURCES || pieces > MOST_RESOLVED_PIECES)
+    return STATUS_OK;
+  struct resolved_step *step = plan->resolved =
+      malloc(steps * sizeof *step + pieces * sizeof(struct piece) + sources * sizeof(struct link *));
+  if (step == NULL) return FAIL_NO_MEMORY("the steps of a call");
+  struct piece *piece = (struct piece *)(step + steps);
+  struct link **source = (struct link **)(piece + pieces);
+  for (; cursor.step < end; cursor_pass_round(&cursor), step++) {
+    step->sources = source;
+    step->pieces = piece;
+    TRY(step_resolve(links, op, &cursor, step));
+    source += step->source_count;
+    piece += step->piece_count;
+  }
+  plan->resolved_end = step;
+  return STATUS_OK;
+}
+
+static __attribute__((noinline)) enum status place_cursors(struct engine *engine, struct op *op, struct plan *plan) {
+  const struct collective_traits *traits = &collective_traits[plan->collective];
+  op->pitches[BUFFER_INPUT] = extent_is_all(traits->input) ? plan->bytes : 0;
+  op->pitches[BUFFER_OUTPUT] = extent_is_all(traits->output) ? plan->bytes : 0;
+  op->streaming = plan->may_stream && op->call->input != op->call->output;
   size_t scratch_bytes = 0;
-  if (program->footprint.uses_scratch) {
-    scratch_bytes = round_up((size_t)program->footprint.blocks * plan->chunk_bytes, CACHE_LINE_BYTES);
+  if (plan->footprint.uses_scratch) {
+    scratch_bytes = round_up((size_t)plan->footprint.blocks * plan->chunk_bytes, CACHE_LINE_BYTES);
     TRY(reserve_scratch(engine, scratch_bytes * (size_t)plan->channels));
   }
-  int first_lane = collective_is_p2p(op->collective) ? P2P_LANE : 0;
+  int first_lane = collective_is_p2p(plan->collective) ? P2P_LANE : 0;
   for (int channel = 0; channel < plan->channels; channel++) {
     struct cursor *own = &op->cursors[op->cursor_count];
     size_t offset = (size_t)channel * plan->share_bytes;
-    for (int i = 0; i < program->stage_count; i++) {
-      const struct stage *stage = &program->stages[i];
+    for (int i = 0; i < plan->stage_count; i++) {
+      const struct stage *stage = &plan->stages[i];
       // Field by field: an initializer would clear the struct with a slow string instruction.
       own[i].stage = stage;
       own[i].lane = first_lane + channel * LANES_PER_CHANNEL + stage->lane;
@@ -164,69 +130,81 @@ static enum status place_cursors(struct engine *engine, struct op *op) {
       own[i].scratch_offset = (size_t)channel * scratch_bytes;
       own[i].after = stage->after == NO_STAGE ? NULL : &own[stage->after];
       own[i].blocker = NULL;
-      begin_tile(op, &own[i]);
+      begin_tile(plan, &own[i]);
     }
-    op->cursor_count += program->stage_count;
+    op->cursor_count += plan->stage_count;
   }
   op->cursors_left = op->cursor_count;
-  return STATUS_OK;
+  return plan->is_examined || op->call->tile_source != NULL ? STATUS_OK : resolve_plan(engine->setup.links, op, plan);
 }
 
-static __attribute__((noinline)) enum status prepare_cursors(struct engine *engine, struct op *op) {
-  TRY(choose_program(engine, op));
-  TRY(place_cursors(engine, op));
-  return bound_plan_make(&engine->bound_plans, engine->setup.link_table, op, &op->bound_plan);
+// The sender decides frame by frame, so no other rank needs to know where its buffers lie.
+static __attribute__((noinline)) void consider_zcopy(struct op *op) {
+  const struct plan *plan = op->plan;
+  const struct call *call = op->call;
+  // A send that fits the link does not wait for its receiver, and programs rely on that.
+  bool must_not_wait =
+      plan->collective == COLLECTIVE_SEND && plan->bytes <= (size_t)SLOTS_PER_WRITER * LEAST_PAIR_FRAME_BYTES;
+  if (must_not_wait || plan->protocol != PROTOCOL_SIMPLE || call->tile_source != NULL ||
+      !schedule_allows_zcopy(plan->schedule, plan->collective, call->input == call->output))
+    return;
+  op->zcopy_sources[BUFFER_NONE] = op->zcopy_sources[BUFFER_SCRATCH] = (struct zcopy_source){0};
+  op->zcopy_sources[BUFFER_INPUT] = heap_locate(call->input);
+  op->zcopy_sources[BUFFER_OUTPUT] = heap_locate(call->output);
+  op->may_zcopy = op->zcopy_sources[BUFFER_INPUT].inode != 0 || op->zcopy_sources[BUFFER_OUTPUT].inode != 0;
 }
 
-static inline enum status prepare_buffers(struct engine *engine, struct op *op) {
-  if (op->late_factor != NULL)
-    memcpy(&op->reduction.factor, op->late_factor, datatype_traits[op->reduction.type].bytes);
-  op->bound_plan = bound_plan_find(&engine->bound_plans, op);
-  if (op->bound_plan == NULL) TRY(prepare_cursors(engine, op));
-  if (op->bound_plan != NULL) {
-    op->bound_plan->users++;
+static inline enum status prepare(struct engine *engine, struct op *op, const struct call *call) {
+  struct plan *plan = call->plan;
+  uint64_t factor = call->factor;
+  if (call->late_factor != NULL) memcpy(&factor, call->late_factor, datatype_traits[plan->type].bytes);
+  reduction_init(&op->reduction, engine->setup.kernels, plan->type, call->redop, engine->setup.links->ranks, factor);
+  if (plan->resolved_end == NULL || call->tile_source != NULL) TRY(place_cursors(engine, op, plan));
+  op->is_resolved = plan->resolved_end != NULL && call->tile_source == NULL;
+  if (op->is_resolved) {
     op->cursor_count = op->cursors_left = 1;
-    op->cursors->resolved_step = op->bound_plan->resolved_steps;
+    op->cursors->resolved = plan->resolved;
     op->cursors->arrived = 0;
     op->cursors->blocker = NULL;
   }
-  op->buffers[BUFFER_INPUT] = (char *)op->input;
-  op->buffers[BUFFER_OUTPUT] = op->output;
+  op->buffers[BUFFER_INPUT] = (char *)call->input;
+  op->buffers[BUFFER_OUTPUT] = call->output;
   op->buffers[BUFFER_SCRATCH] = engine->scratch;
-  zcopy_prepare(op, engine->setup.shape.ranks);
+  if (plan->bytes >= LEAST_ZCOPY_BYTES) consider_zcopy(op);
   return STATUS_OK;
 }
 
-static enum status begin(struct engine *engine, struct op *op) {
-  if (collective_is_p2p(op->collective)) {
-    op->number = ++engine->p2p_counts[(op->collective == COLLECTIVE_RECV ? engine->setup.shape.ranks : 0) + op->root];
-    op->signature = signature_finish(op->plan.signature, 0, 0, op->number);
-  } else {
-    op->number = call_history_latest(engine->setup.call_history) + 1;
-    op->signature = signature_finish(op->plan.signature, op->redop, op->root, op->number);
-    call_history_record(engine->setup.call_history, op->number, op->signature);
-  }
-  op->cursor_count = op->cursors_left = 0;
-  op->streaming = op->may_zcopy = op->is_done = false;
-  op->zcopy_links = NULL;
-  op->framings = 0;
-  if (op->plan.channels > 0) TRY(prepare_buffers(engine, op));
-  if (engine_is_observed(engine)) observer_op_began(engine, op);
-  return STATUS_OK;
-}
-
-static enum status give_up(struct engine *engine, const struct op *op, enum status status) {
-  for (struct op *cut = engine->running; cut != NULL && engine_is_observed(engine); cut = cut->next)
+// `culprit` is not among the running ops.
+static __attribute__((cold)) enum status give_up(struct engine *engine, struct op *culprit, enum status status) {
+  for (struct op *cut = engine->running; cut != NULL && engine->setup.observer != NULL; cut = cut->next)
     observer_op_ended(engine, cut, false);
-  link_table_revoke_zcopy(engine->setup.link_table);
+  shm_host_revoke_zcopy(&engine->setup.links->shm);
+  culprit->next = engine->running;
+  engine->failed = culprit;
   engine->running = NULL;
-  engine->failed = op;
   return status;
 }
 
-enum status engine_start(struct engine *engine, struct op *op) {
-  enum status status = begin(engine, op);
+enum status engine_start(struct engine *engine, struct op *op, struct call *call) {
+  const struct plan *plan = op->plan = call->plan;
+  op->call = call;
+  if (collective_is_p2p(plan->collective)) {
+    int side = plan->collective == COLLECTIVE_RECV ? engine->setup.links->ranks : 0;
+    op->number = ++engine->p2p_counts[side + plan->root];
+    op->signature = signature_finish(plan->signature, 0, 0, op->number);
+  } else {
+    op->number = call_history_latest(engine->setup.history) + 1;
+    op->signature = signature_finish(plan->signature, call->redop, plan->root, op->number);
+    call_history_record(engine->setup.history, op->number, op->signature);
+  }
+  op->cursor_count = op->cursors_left = 0;
+  op->streaming = op->may_zcopy = op->has_warned = false;
+  op->has_moved = true;
+  op->outstanding = NULL;
+  op->framings = 0;
+  enum status status = plan->channels > 0 ? prepare(engine, op, call) : STATUS_OK;
   if (status != STATUS_OK) return give_up(engine, op, status);
+  if (engine->setup.observer != NULL) observer_op_began(engine, op);
   op->next = engine->running;
   engine->running = op;
   return STATUS_OK;
@@ -239,28 +217,28 @@ static inline bool is_still_blocked(const struct cursor *cursor) {
 static inline void end_cursor(const struct engine *engine, struct op *op, struct cursor *cursor) {
   cursor->step = NULL;
   op->cursors_left--;
-  if (engine_is_observed(engine)) observer_cursor_ended(engine, op, cursor);
+  if (engine->setup.observer != NULL) observer_cursor_ended(engine, op, cursor);
 }
 
 // Stops at the end of a tile, so that the other cursors get their turn.
 static enum status advance_cursor(struct engine *engine, struct op *op, struct cursor *cursor, bool *moved) {
   const struct cursor *after = cursor->after;
-  if (cursor->step == NULL || (after != NULL && after->step != NULL && after->offset <= cursor->offset))
+  const struct tile_source *source = op->call->tile_source;
+  if (cursor->step == NULL || (after != NULL && after->step != NULL && after->offset <= cursor->offset) ||
+      is_still_blocked(cursor) || (source != NULL && !source->show_tile(source, op, cursor->offset)))
     return STATUS_OK;
-  if (is_still_blocked(cursor)) return STATUS_OK;
-  if (op->tile_source != NULL && !op->tile_source->show_tile(op->tile_source, op, cursor->offset)) return STATUS_OK;
-  const struct step *end = &op->program->steps[cursor->stage->first_step + cursor->stage->steps];
+  const struct step *end = &op->plan->steps[cursor->stage->first_step + cursor->stage->steps];
   for (; cursor->step < end; cursor_pass_round(cursor)) {
-    if (cursor->blocker == NULL || engine->resolved != cursor)
-      TRY(step_resolve(engine->setup.link_table, op, cursor, &engine->resolved_step));
-    engine->resolved = cursor;
-    cursor->resolved_step = &engine->resolved_step;
-    TRY(step_run(engine, op, cursor, &engine->resolved_step + 1, moved));
+    if (cursor->blocker == NULL || engine->step_cursor != cursor)
+      TRY(step_resolve(engine->setup.links, op, cursor, &engine->step));
+    engine->step_cursor = cursor;
+    cursor->resolved = &engine->step;
+    TRY(step_run(engine, op, cursor, &engine->step + 1, moved));
     if (cursor->blocker != NULL) return STATUS_OK;
   }
   cursor->offset += cursor->length;
   if (cursor->offset < cursor->end) {
-    begin_tile(op, cursor);
+    begin_tile(op->plan, cursor);
   } else {
     end_cursor(engine, op, cursor);
   }
@@ -272,56 +250,69 @@ static __attribute__((noinline)) enum status advance_cursors(struct engine *engi
   return STATUS_OK;
 }
 
-static inline enum status run_bound_plan(struct engine *engine, struct op *op, bool *moved) {
+static inline enum status advance_resolved(struct engine *engine, struct op *op, bool *moved) {
   struct cursor *cursor = op->cursors;
   if (is_still_blocked(cursor)) return STATUS_OK;
-  TRY(step_run(engine, op, cursor, op->bound_plan->end, moved));
-  if (cursor->blocker != NULL) return STATUS_OK;
-  op->bound_plan->users--;
-  end_cursor(engine, op, cursor);
+  TRY(step_run(engine, op, cursor, op->plan->resolved_end, moved));
+  if (cursor->blocker == NULL) end_cursor(engine, op, cursor);
   return STATUS_OK;
 }
 
-static enum status check_error(struct engine *engine) {
-  enum status status = error_slot_check(engine->setup.error_slot);
+// A send that waits for the peer alone is looked at only after the op's last step, since looking costs a cache miss.
+static __attribute__((noinline)) void complete_sends(struct op *op, bool *moved) {
+  for (struct link **at = &op->outstanding, *link; (link = *at) != NULL;) {
+    bool is_due = op->cursors_left == 0 || link_needs_pushing(link);
+    link->completion = is_due ? LINK_CALL(complete, link, moved) : LINK_BLOCKED;
+    if (link->completion == LINK_READY) {
+      *at = link->next_outstanding;
+    } else {
+      at = &link->next_outstanding;
+    }
+  }
+}
+
+static __attribute__((cold)) enum status check_error(struct engine *engine) {
+  enum status status = error_slot_check(engine->setup.first_error, STOP_ANY);
   if (status != STATUS_REMOTE) return status;
   int64_t now = clock_now_ns();
   if (engine->failing_since_ns == 0) engine->failing_since_ns = now;
   return now - engine->failing_since_ns < GRACE_NS ? STATUS_OK : status;
 }
 
-// The last op stays until TCP has all its data, since nothing would push that on once the caller has left.
-static bool is_done(const struct engine *engine, struct op *op) {
-  if (op->cursors_left > 0 || (op->zcopy_links != NULL && !zcopy_is_over(op))) return false;
-  return engine->setup.link_table->unflushed == NULL || op->successor != NULL || op->next != NULL ||
-         engine->running != op;
-}
-
 enum status engine_advance(struct engine *engine, bool *moved) {
-  if (engine->running == NULL) return STATUS_OK;
-  if (engine_is_observed(engine)) observer_advancing(engine->observer);
-  enum status status = check_error(engine);
-  if (status != STATUS_OK) return give_up(engine, engine->running, status);
-  if (engine->setup.link_table->unflushed != NULL) *moved |= link_table_flush(engine->setup.link_table);
-
+  if (engine->setup.observer != NULL) observer_advancing(engine->setup.observer);
+  enum status status = error_slot_has(engine->setup.first_error, STOP_ANY) ? check_error(engine) : STATUS_OK;
   for (struct op **at = &engine->running, *op; (op = *at) != NULL;) {
-    if (op->cursors_left > 0) {
-      status = op->bound_plan != NULL ? run_bound_plan(engine, op, moved) : advance_cursors(engine, op, moved);
-      if (status != STATUS_OK) return give_up(engine, op, status);
-    }
-    if (!is_done(engine, op)) {
+    bool has_moved = false;
+    if (status == STATUS_OK && op->cursors_left > 0)
+      status = op->is_resolved ? advance_resolved(engine, op, &has_moved) : advance_cursors(engine, op, &has_moved);
+    if (status == STATUS_OK && op->outstanding != NULL) complete_sends(op, &has_moved);
+    bool is_done = op->cursors_left == 0 && op->outstanding == NULL;
+    if (has_moved || is_done) *moved = op->has_moved = true;
+    if (status == STATUS_OK && !is_done) {
       at = &op->next;
       continue;
     }
-    *moved = op->is_done = true;
-    if (op->streaming) op->reduction.kernels->finish_streaming();
-    if (engine_is_observed(engine)) observer_op_ended(engine, op, true);
     *at = op->next;
-    if (op->successor == NULL) continue;
-    status = begin(engine, op->successor);
-    if (status != STATUS_OK) return give_up(engine, op->successor, status);
-    op->successor->next = op->next;
-    *at = op->successor;
+    if (op->streaming) op->reduction.kernels->finish_streaming();
+    if (engine->setup.observer != NULL) observer_op_ended(engine, op, status == STATUS_OK);
+    if (status != STATUS_OK) return give_up(engine, op, status);
+    op->next = engine->finished;
+    engine->finished = op;
   }
   return STATUS_OK;
+}
+
+bool op_visit_blocked_reasons(const struct op *op, bool (*visit)(void *, struct blocked_reason), void *context) {
+  for (const struct cursor *cursor = op->cursors; cursor < op->cursors + op->cursor_count; cursor++) {
+    if (cursor->blocker != NULL &&
+        !visit(context, (struct blocked_reason){op, cursor->blocker, cursor->blocked_sending, cursor->peer_closed}))
+      return false;
+  }
+  for (struct link *link = op->outstanding; link != NULL; link = link->next_outstanding) {
+    if ((op->cursors_left == 0 || link_needs_pushing(link)) &&
+        !visit(context, (struct blocked_reason){op, link, true, link->completion == LINK_PEER_CLOSED}))
+      return false;
+  }
+  return true;
 }

@@ -1,64 +1,56 @@
-// Runs the programs of one rank in one communicator. Nothing here waits: see engine/wait.h.
+// Runs the ops of one rank in one communicator. Nothing here waits, and nothing here decides their order.
 // Threads: one at a time.
 #pragma once
 #include "base/call_history.h"
 #include "base/error_slot.h"
-#include "engine/bound_plan.h"
-
-// Called at least every 100 ms while the engine is stuck, and with 0 when it moves again. May raise the engine's fault.
-typedef void stall_fn(void *context, int64_t stuck_ns);
+#include "engine/step.h"
 
 // All pointers are borrowed.
 struct engine_setup {
-  struct link_table *link_table;
-  struct shape shape;
-  const int *by_host;  // the ranks, host by host
-  const struct error_slot *error_slot;
-  struct call_history *call_history;
-  bool is_oversubscribed;  // ranks outnumber processors
-  size_t streaming_bytes;  // results this large would only flush the cache
-  stall_fn *on_stall;
-  void *context;
-};
-
-struct cached_program {
-  int root;
-  bool rereads_output;
-  struct program program;
+  struct link_table *links;
+  const struct kernels *kernels;
+  const struct error_slot *first_error;
+  struct call_history *history;
+  struct observer *observer;  // NULL unless somebody watches
 };
 
 struct engine {
   struct engine_setup setup;
-  struct observer *observer;  // NULL unless somebody watches
   struct op *running;
-  const struct op *failed;  // that was running, or about to, when the engine failed
+  struct op *finished;  // since its owner last emptied this list
+  struct op *failed;    // when the engine failed, those that were running, led by the one to blame
   int64_t failing_since_ns;
-  const struct cursor *resolved;  // for which `resolved_step` was last filled in
 
   // Owned:
-  int *positions;                                           // the inverse of `by_host`; NULL if that changes nothing
-  struct cached_program *programs[COLLECTIVES][SCHEDULES];  // made on first use
-  uint64_t *p2p_counts;                                     // sends, then receives, by peer
+  uint64_t *p2p_counts;  // sends, then receives, by peer
   char *staging, *scratch;
   size_t scratch_bytes;
-  struct resolved_step resolved_step;  // for ops that have no bound plan
   const char **inputs;
-  struct bound_plans bound_plans;
+  struct resolved_step step;         // for ops whose plan is not resolved
+  const struct cursor *step_cursor;  // for which that was last filled in
 };
 
 // On failure, the engine must still be destroyed. Destroying accepts a zeroed one.
-MUST_USE enum status engine_create(const struct engine_setup *setup, struct engine *out);
+MUST_USE enum status engine_create(const struct engine_setup *setup, size_t largest_frame_bytes, struct engine *out);
 void engine_destroy(struct engine *engine);
 
-// Starts an op. It and its successors must stay in place until the engine is idle. Only one chain may hold
-// collectives, and only one the sends to, or the receives from, any peer.
-MUST_USE enum status engine_start(struct engine *engine, struct op *op);
+// The op and the call stay in place until the op has finished or failed. Only one op at a time may be a collective, a
+// send to any one peer, or a receive from one.
+MUST_USE enum status engine_start(struct engine *engine, struct op *op, struct call *call);
 
 // Runs what can run, for a bounded time, and sets *moved if anything did. After a failure the engine is idle for good.
 MUST_USE enum status engine_advance(struct engine *engine, bool *moved);
 
-// The framings that an op with work to do is going to use. It need not have started.
-unsigned engine_foresee_framings(const struct engine *engine, const struct op *op);
+// The framings that a plan with work to do is going to use.
+unsigned engine_foresee_framings(const struct engine *engine, const struct plan *plan);
 
-static inline bool engine_is_observed(const struct engine *engine) { return engine->observer != NULL; }
-static inline bool engine_is_idle(const struct engine *engine) { return engine->running == NULL; }
+// A link that an op is waiting for.
+struct blocked_reason {
+  const struct op *op;
+  struct link *link;
+  bool is_sending, peer_closed;
+};
+
+// Calls `visit` for each, until it returns false. Returns false if it did.
+bool op_visit_blocked_reasons(const struct op *op, bool (*visit)(void *context, struct blocked_reason reason),
+                              void *context);

@@ -1,23 +1,48 @@
-// The calling thread's group. Work submitted inside one waits for the outermost end; outside, it runs at once.
+// Tasks that are submitted together, on any number of communicators. The caller runs them if it has to wait for them
+// all anyway and their executors are idle. Otherwise they are queued for the progress thread, which then owns the
+// group. Threads: a group belongs to the thread that fills it, until it is queued. From then on it is under
+// LOCK_PROGRESS.
 #pragma once
-#include "comm/init_job.h"
+#include "exec/overlap.h"
 
-void group_start(void);
-MUST_USE enum status group_end(void);
+struct task_group {
+  size_t count, capacity;
+  struct task *tasks;
+  size_t executor_count;
+  struct executor **executors;  // whose handles the caller holds
+  struct access *accesses;      // room for overlaps_resolve
+  struct cuda_task *cuda_tasks;
+  size_t cuda_capacity;
+  bool has_overlaps;
+  struct overlaps overlaps;
 
-// Ends a group without running it. *cost is left alone unless the outermost group ends and has calls.
-MUST_USE enum status group_simulate_end(float *cost);
+  bool is_queued;
+  size_t users;  // its tasks that have yet to end, and the thread that submits it
+  struct task_group *next_spare;
+};
 
-bool group_is_open(void);
+// Copies the task to the end of *group, which is made if it is NULL.
+MUST_USE enum status task_group_add(struct task_group **group, const struct task *task);
 
-// Inside a group, remembers this thread's failure for the outermost end, which then runs nothing.
-void group_note_failure(enum status status);
+static inline bool task_group_is_empty(const struct task_group *group) { return group == NULL || group->count == 0; }
 
-// The caller must not hold the handle.
-MUST_USE enum status group_submit_call(const struct call *call);
+// Whether that communicator's executor is among `executors`.
+bool task_group_holds(const struct task_group *group, ncclComm_t handle);
 
-// Takes over the init job.
-MUST_USE enum status group_submit_init_job(struct init_job *init_job);
+// The caller holds each task's handle with HOLD_DRIVING, and has listed its executor once in `executors`.
+//
+// This runs or queues the tasks, and releases each handle as soon as it can. A failure on one communicator does not
+// stop the others. If `may_detach` and all are non-blocking, work that takes long goes on in the background, and the
+// result is STATUS_IN_PROGRESS. Afterwards *group is empty, and may be another or NULL.
+MUST_USE enum status task_group_run(struct task_group **group, bool may_detach);
 
-// Closes the handle once the group has run and other threads' calls have ended. The caller must not hold it.
-MUST_USE enum status group_submit_closing(ncclComm_t handle, enum absence why);
+// The same for a group that is only planned. *cost is the estimate for its last call.
+MUST_USE enum status task_group_simulate(struct task_group *group, float *cost);
+
+// Releases the handles and empties the group. Both accept NULL.
+void task_group_clear(struct task_group *group);
+void task_group_destroy(struct task_group *group);
+
+// For this folder: a task has ended.
+void task_group_release(struct task_group *group);
+void task_groups_free_spares(void);

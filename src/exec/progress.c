@@ -1,228 +1,111 @@
 #include "exec/progress.h"
 
-#include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
-#include "base/clock.h"
 #include "base/descriptor.h"
+#include "base/handle.h"
 #include "base/lock.h"
 #include "base/thread.h"
-#include "engine/wait.h"
-#include "exec/run.h"
+#include "exec/group.h"
+#include "exec/state.h"
 
 // Calls tend to come in bursts, and waking the thread costs more than a small one.
 #define LINGER_NS (50 * MICROSECOND_NS)
-// A stream rings no bell when it writes a counter.
-#define GPU_NAP_NS (100 * MICROSECOND_NS)
-#define STALL_NS (2 * MILLISECOND_NS)
-#define EXAMINATION_INTERVAL_NS MILLISECOND_NS
+// Less than a waiter takes to fall asleep, so a helper never does.
+#define HELP_NS MILLISECOND_NS
 
-struct worker {
+struct progress {
   pthread_t thread;
-  int bell;
-  // Each side sets its flag and then reads the other's, so either the thread sees the news or the bell is rung.
-  atomic_bool has_news, is_asleep;
+  struct wakeup wakeup;
 
   // Under LOCK_PROGRESS:
-  size_t task_queues;
-  struct task_queue *arrivals;
+  size_t users;
+  struct executor *arrivals;
+  bool is_driven;  // by the thread or a helper, who then owns the rest
+  pthread_cond_t helper_left;
 
-  // The thread's own:
-  struct task_queue *served;
-  size_t engine_count;
-  struct engine *engines[MAX_COMMUNICATORS];
+  size_t count;
+  struct executor *executors[MAX_COMMUNICATORS];
 };
 
-static struct worker *current;  // under LOCK_PROGRESS
+static struct progress *current;  // under LOCK_PROGRESS
 
-static bool has_cuda_task(const struct task *list) {
-  while (list != NULL && list->op.tile_source == NULL) list = list->next;
-  return list != NULL;
+static void notify(struct progress *progress) {
+  if (!atomic_exchange_explicit(&progress->wakeup.has_news, true, memory_order_seq_cst) &&
+      atomic_load_explicit(&progress->wakeup.is_asleep, memory_order_seq_cst))
+    eventfd_write(progress->wakeup.eventfd, 1);
 }
 
-// A CUDA stream cannot report the failure, and few programs ask the communicator.
-static void report(struct task_queue *task_queue, enum status status) {
-  if ((has_cuda_task(task_queue->running) || has_cuda_task(task_queue->starting)) &&
-      !task_queue->comm->aborted.raised && !task_queue->comm->is_revoked)
-    NOTICE("%s; its stream goes on, and the results are undefined", status_message());
-  error_slot_set(&task_queue->comm->failed_call, status);
-  error_save(&task_queue->error, status);
-}
-
-static enum status start_tasks(struct task_queue *task_queue, bool *moved) {
-  for (struct task **at = &task_queue->starting, *task; (task = *at) != NULL;) {
-    if (task->op.tile_source != NULL && !staged_op_is_filled(&task->staged_op, 0)) {
-      at = &task->next;
-      continue;
-    }
-    *at = task->next;
-    *moved = true;
-    TRY(engine_start(&task_queue->comm->engine, &task->op));
-    task->next = task_queue->running;
-    task_queue->running = task;
-  }
-  return STATUS_OK;
-}
-
-static bool awaits_gpu(const struct task_queue *task_queue) {
-  for (const struct task *task = task_queue->running; task != NULL; task = task->next) {
-    if (task->op.tile_source != NULL && staged_op_awaits_stream(&task->staged_op)) return true;
-  }
-  return task_queue->starting != NULL;
-}
-
-static void gather_done(struct task_queue *task_queue) {
-  for (struct task **at = &task_queue->running, *task; (task = *at) != NULL;) {
-    if (!task->op.is_done) {
-      if (task->op.tile_source != NULL) staged_op_pass_on_finished(&task->staged_op, &task->op);
-      at = &task->next;
-      continue;
-    }
-    run_record(task_queue->comm, &task->op);
-    run_describe_last(task_queue->comm, &task->ran);
-    *at = task->next;
-    task->next = task_queue->done;
-    task_queue->done = task;
+// Takes in new executors and tasks, ends those tasks that are over, and gives back executors that have none left.
+static void exchange_news(struct progress *progress) {
+  atomic_store_explicit(&progress->wakeup.has_news, false, memory_order_relaxed);
+  for (; progress->arrivals != NULL; progress->arrivals = progress->arrivals->next_arrival)
+    progress->executors[progress->count++] = progress->arrivals;
+  for (size_t i = 0; i < progress->count; i++) executor_retire(progress->executors[i]);
+  for (size_t i = progress->count; i-- > 0;) {
+    struct executor *executor = progress->executors[i];
+    executor_take_ready(executor);
+    if (executor->tasks > 0) continue;
+    progress->executors[i] = progress->executors[--progress->count];
+    bool is_detached = executor->is_detached;
+    executor->is_detached = false;
+    atomic_store_explicit(&executor->is_queued, false, memory_order_release);
+    if (is_detached) handle_release(executor->setup.handle, HOLD_BUSY);
   }
 }
 
-// Returns true if anything moved.
-static bool advance(struct task_queue *task_queue) {
-  struct comm *comm = task_queue->comm;
-  if (task_queue->pending_error.status != STATUS_OK) {
-    bootstrap_fail(comm->bootstrap, error_restore(&task_queue->pending_error));
-    task_queue->pending_error.status = STATUS_OK;
-  }
-  enum status status = engine_is_idle(&comm->engine) ? error_slot_check(&comm->bootstrap->first_error) : STATUS_OK;
-  if (status != STATUS_OK) {
-    const struct task *next = task_queue->starting;
-    const char *calls = next != NULL ? collective_traits[next->op.collective].name : "its queued calls";
-    report(task_queue, FAIL(status, "rank %d cannot start %s: %s", comm->rank, calls, status_message()));
-    return true;
-  }
-  bool moved = false;
-  status = start_tasks(task_queue, &moved);
-  if (status == STATUS_OK) status = engine_advance(&comm->engine, &moved);
-  if (status != STATUS_OK) report(task_queue, run_report_failure(comm, status));
-  if (moved) gather_done(task_queue);
-  return moved || status != STATUS_OK;
-}
-
-// Each communicator has its own clock, so a busy one cannot hide that another is stuck.
-static void watch_for_stall(struct task_queue *task_queue, bool moved) {
-  const struct engine *engine = &task_queue->comm->engine;
-  if (moved || engine_is_idle(engine)) {
-    if (task_queue->next_examination_ns != 0) engine->setup.on_stall(engine->setup.context, 0);
-    task_queue->stuck_since_ns = task_queue->next_examination_ns = 0;
-    return;
-  }
-  int64_t now = clock_now_ns();
-  if (task_queue->stuck_since_ns == 0) task_queue->stuck_since_ns = now;
-  if (now - task_queue->stuck_since_ns < STALL_NS || now < task_queue->next_examination_ns) return;
-  engine->setup.on_stall(engine->setup.context, now - task_queue->stuck_since_ns);
-  task_queue->next_examination_ns = now + EXAMINATION_INTERVAL_NS;
-}
-
-static void end_tasks(struct task_queue *task_queue) {
-  for (struct task *task; (task = task_queue->done) != NULL; task_queue_finish(task)) task_queue->done = task->next;
-  if (task_queue->error.status != STATUS_OK) task_queue_fail(task_queue, error_restore(&task_queue->error));
-  task_queue->error.status = STATUS_OK;
-}
-
-// A call behind one that failed would pass on undefined data, and skipping it would put the ranks out of step.
-static void take_ready_tasks(struct task_queue *task_queue) {
-  for (struct task *task; (task = task_queue->ready) != NULL;) {
-    task_queue->ready = task->next;
-    enum status status = task->stream != NULL ? stream_check_earlier(task->stream, &task->stream_entry) : STATUS_OK;
-    if (status == STATUS_OK) {
-      task->next = task_queue->starting;
-      task_queue->starting = task;
-    } else {
-      error_save(&task_queue->pending_error, status);
-    }
-  }
-}
-
-// Returns false when the thread is to end.
-static bool exchange_news(struct worker *worker) {
-  lock_take(LOCK_PROGRESS);
-  atomic_store_explicit(&worker->has_news, false, memory_order_relaxed);
-  for (struct task_queue *task_queue; (task_queue = worker->arrivals) != NULL; worker->served = task_queue) {
-    worker->arrivals = task_queue->next_served;
-    task_queue->next_served = worker->served;
-  }
-  for (struct task_queue *task_queue = worker->served; task_queue != NULL; task_queue = task_queue->next_served)
-    end_tasks(task_queue);
-  worker->engine_count = 0;
-  for (struct task_queue **at = &worker->served, *task_queue; (task_queue = *at) != NULL;) {
-    if (task_queue->tasks == 0) {
-      *at = task_queue->next_served;
-      atomic_store_explicit(&task_queue->comm->is_queued, false, memory_order_release);
-      continue;
-    }
-    take_ready_tasks(task_queue);
-    worker->engines[worker->engine_count++] = &task_queue->comm->engine;
-    at = &task_queue->next_served;
-  }
-  bool is_needed = worker->task_queues > 0;
+// One round between two exchanges of news, without the lock.
+static void drive(struct progress *progress, int64_t deadline_ns) {
+  progress->is_driven = true;
   lock_drop(LOCK_PROGRESS);
   cuda_notify_streams();
-  return is_needed;
+  executors_drive(progress->executors, progress->count,
+                  &(struct waiter){&progress->wakeup, .deadline_ns = deadline_ns});
+  lock_take(LOCK_PROGRESS);
+  progress->is_driven = false;
+  exchange_news(progress);
 }
 
-static bool has_news(struct worker *worker) { return atomic_load_explicit(&worker->has_news, memory_order_seq_cst); }
-
-static void set_asleep(struct worker *worker, bool is_asleep) {
-  atomic_store_explicit(&worker->is_asleep, is_asleep, memory_order_seq_cst);
-}
-
-static void await_work(struct worker *worker) {
-  for (int64_t end_ns = clock_now_ns() + LINGER_NS; !has_news(worker) && clock_now_ns() < end_ns;) sched_yield();
-  set_asleep(worker, true);
-  while (!has_news(worker)) {
-    poll(&(struct pollfd){.fd = worker->bell, .events = POLLIN}, 1, -1);
-    eventfd_read(worker->bell, &(eventfd_t){0});
+static void await_work(struct progress *progress) {
+  struct waiter waiter = {.wakeup = &progress->wakeup};
+  lock_drop(LOCK_PROGRESS);
+  cuda_notify_streams();
+  for (int64_t end_ns = clock_now_ns() + LINGER_NS; !waiter_must_stop(&waiter) && clock_now_ns() < end_ns;)
+    sched_yield();
+  waiter_set_asleep(&waiter, NULL, 0, true);
+  while (!waiter_must_stop(&waiter)) {
+    poll(&(struct pollfd){.fd = progress->wakeup.eventfd, .events = POLLIN}, 1, -1);
+    eventfd_read(progress->wakeup.eventfd, &(eventfd_t){0});
   }
-}
-
-// Runs until a task ends or there is news.
-static void serve(struct worker *worker) {
-  struct wakeup wakeup = {worker->bell, NEVER_NS};
-  struct waiter waiter = {.wakeup = &wakeup};
-  for (bool has_results = false; !has_results && !has_news(worker);) {
-    bool any_moved = false;
-    wakeup.longest_sleep_ns = NEVER_NS;
-    for (struct task_queue *task_queue = worker->served; task_queue != NULL; task_queue = task_queue->next_served) {
-      // Asked first, so that a counter written meanwhile is seen by one of the two.
-      if (awaits_gpu(task_queue)) wakeup.longest_sleep_ns = GPU_NAP_NS;
-      bool moved = advance(task_queue);
-      watch_for_stall(task_queue, moved);
-      any_moved |= moved;
-      has_results |= task_queue->done != NULL || task_queue->error.status != STATUS_OK;
-    }
-    if (any_moved) {
-      waiter_reset(&waiter, worker->engines, worker->engine_count);
-      continue;
-    }
-    waiter_idle(&waiter, worker->engines, worker->engine_count);
-    if (waiter.phase >= WAITER_DROWSY) set_asleep(worker, true);
-  }
-  waiter_reset(&waiter, worker->engines, worker->engine_count);
+  waiter_set_asleep(&waiter, NULL, 0, false);
+  lock_take(LOCK_PROGRESS);
 }
 
 static void *work(void *argument) {
-  struct worker *worker = argument;
-  while (exchange_news(worker)) {
-    if (worker->served != NULL) {
-      serve(worker);
-    } else {
-      await_work(worker);
-    }
-    atomic_store_explicit(&worker->is_asleep, false, memory_order_relaxed);
+  struct progress *progress = argument;
+  lock_take(LOCK_PROGRESS);
+  for (;;) {
+    while (progress->is_driven) pthread_cond_wait(&progress->helper_left, lock_mutex(LOCK_PROGRESS));
+    exchange_news(progress);
+    while (progress->count > 0) drive(progress, 0);
+    if (progress->users == 0) break;
+    await_work(progress);
   }
+  lock_drop(LOCK_PROGRESS);
   return NULL;
+}
+
+void progress_help(bool (*is_waiting)(const void *), const void *context) {
+  struct progress *progress = current;
+  if (progress == NULL || progress->is_driven) return;
+  int64_t deadline_ns = clock_now_ns() + HELP_NS;
+  exchange_news(progress);
+  while (progress->count > 0 && is_waiting(context) && clock_now_ns() < deadline_ns) drive(progress, deadline_ns);
+  pthread_cond_signal(&progress->helper_left);
+  // The helper may have taken the news that was meant for the thread. CUDA streams wait for the thread's next look too.
+  if (progress->count > 0 || progress->users == 0 || cuda_driver.advance_streams != NULL) notify(progress);
 }
 
 static void forget_after_fork(void) {
@@ -230,88 +113,55 @@ static void forget_after_fork(void) {
   streams_forget_after_fork();
 }
 
-static void free_worker(struct worker *worker) {
-  descriptor_close(&worker->bell);
-  free(worker);
+static void free_progress(struct progress *progress) {
+  descriptor_close(&progress->wakeup.eventfd);
+  pthread_cond_destroy(&progress->helper_left);
+  free(progress);
 }
 
-static enum status start_worker(void) {
-  struct worker *worker = calloc(1, sizeof *worker);
-  if (worker == NULL) return FAIL_NO_MEMORY("the progress thread");
-  worker->bell = DESCRIPTOR_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  enum status status = worker->bell >= 0 ? thread_start("tutti-progress", work, worker, &worker->thread)
-                                         : FAIL_ERRNO("cannot start the thread %s", "tutti-progress");
+static enum status start_thread(void) {
+  struct progress *progress = calloc(1, sizeof *progress);
+  if (progress == NULL) return FAIL_NO_MEMORY("the progress thread");
+  pthread_cond_init(&progress->helper_left, NULL);
+  progress->wakeup.eventfd = DESCRIPTOR_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  enum status status = progress->wakeup.eventfd >= 0 ? thread_start("tutti-progress", work, progress, &progress->thread)
+                                                     : FAIL_ERRNO("cannot start the thread %s", "tutti-progress");
   if (status != STATUS_OK) {
-    free_worker(worker);
+    free_progress(progress);
     return status;
   }
   lock_on_fork(LOCK_PROGRESS, forget_after_fork);
-  current = worker;
+  current = progress;
   return STATUS_OK;
 }
 
-enum status progress_open(struct comm *comm) {
-  if (comm->task_queue != NULL) return STATUS_OK;
-  struct task_queue *task_queue = task_queue_create(comm);
-  if (task_queue == NULL) return FAIL_NO_MEMORY("a queue of calls");
-  enum status status = current != NULL ? STATUS_OK : start_worker();
-  if (status != STATUS_OK) {
-    task_queue_destroy(task_queue);
-    return status;
-  }
-  current->task_queues++;
-  comm->task_queue = task_queue;
+enum status progress_prepare(struct executor *executor) {
+  if (executor->uses_progress) return STATUS_OK;
+  if (current == NULL) TRY(start_thread());
+  current->users++;
+  executor->uses_progress = true;
   return STATUS_OK;
 }
 
-static void ring(struct worker *worker) {
-  if (!atomic_exchange_explicit(&worker->has_news, true, memory_order_seq_cst) &&
-      atomic_load_explicit(&worker->is_asleep, memory_order_seq_cst))
-    eventfd_write(worker->bell, 1);
-}
-
-void progress_notify(struct task_queue *task_queue) {
-  if (!atomic_exchange_explicit(&task_queue->comm->is_queued, true, memory_order_relaxed)) {
-    task_queue->next_served = current->arrivals;
-    current->arrivals = task_queue;
+void progress_adopt(struct executor *executor) {
+  if (!atomic_exchange_explicit(&executor->is_queued, true, memory_order_relaxed)) {
+    executor->next_arrival = current->arrivals;
+    current->arrivals = executor;
   }
-  ring(current);
+  notify(current);
 }
 
-bool progress_has_calls(const struct comm *comm) {
-  if (!comm_is_queued(comm)) return false;
-  // A CUDA stream is released a moment before the communicator, within one hold of the lock.
+void progress_forget(struct executor *executor) {
+  if (!executor->uses_progress) return;
   lock_take(LOCK_PROGRESS);
-  bool is_queued = comm_is_queued(comm);
-  lock_drop(LOCK_PROGRESS);
-  return is_queued;
-}
-
-// A task that has yet to start leads its queue, and waits for its stream.
-bool progress_is_held_by_cuda(const struct comm *comm, const struct op *stuck) {
-  const struct task *own = CONTAINER_OF(stuck, struct task, op);
-  for (const struct task *task = comm->task_queue->starting; task != NULL; task = task->next) {
-    if (task->op.tile_source == NULL || task->stream_entry.ticket <= own->stream_entry.ticket) return false;
-  }
-  return stuck->tile_source != NULL && comm->task_queue->starting != NULL;
-}
-
-void progress_await(const struct comm *comm) {
-  for (; comm_is_queued(comm); clock_sleep(100 * MICROSECOND_NS)) comm_examine_gpu(comm);
-}
-
-void progress_close(struct comm *comm) {
-  if (comm->task_queue == NULL) return;
-  progress_await(comm);
-  lock_take(LOCK_PROGRESS);
-  task_queue_destroy(comm->task_queue);
-  struct worker *unneeded = --current->task_queues == 0 ? current : NULL;
+  struct progress *unneeded = --current->users == 0 ? current : NULL;
   if (unneeded != NULL) {
-    ring(unneeded);
+    notify(unneeded);
+    task_groups_free_spares();
     current = NULL;
   }
   lock_drop(LOCK_PROGRESS);
   if (unneeded == NULL) return;
   pthread_join(unneeded->thread, NULL);
-  free_worker(unneeded);
+  free_progress(unneeded);
 }

@@ -1,22 +1,19 @@
-// The progress thread, which runs the queued calls of every communicator in the process. It lasts while any of them
-// has a task queue, and has a communicator's engine for as long as comm_is_queued says so.
+// The progress thread, which drives every executor in the process that has queued tasks. It lasts while any executor
+// that has used it does. A thread that waits for a host stream takes its place for a short while, which saves handing
+// the work over and back.
+// Threads: any. All functions but the last need LOCK_PROGRESS.
 #pragma once
-#include "exec/queue.h"
+#include "exec/task.h"
 
-// These need LOCK_PROGRESS, and the caller drives the communicator. The first makes its task queue if it has none; the
-// second follows task_queue_add.
-MUST_USE enum status progress_open(struct comm *comm);
-void progress_notify(struct task_queue *task_queue);
+// Makes sure that the thread runs. Call before progress_adopt.
+MUST_USE enum status progress_prepare(struct executor *executor);
 
-// Whether any have yet to end.
-bool progress_has_calls(const struct comm *comm);
+// The caller drives the executor and has added tasks. The progress thread takes it over, unless it has it already.
+void progress_adopt(struct executor *executor);
 
-// Returns once the calls queued have ended. The caller holds the handle.
-void progress_await(const struct comm *comm);
+// Drives the queued executors while `is_waiting` holds, for a millisecond at most, unless another thread is at it.
+// Drops the lock meanwhile.
+void progress_help(bool (*is_waiting)(const void *context), const void *context);
 
-// The same when nobody can queue more, and then frees the task queue.
-void progress_close(struct comm *comm);
-
-// For the progress thread. Whether a running op is on a CUDA stream, and the program has gone on to
-// enqueue more, all of it behind that op.
-bool progress_is_held_by_cuda(const struct comm *comm, const struct op *stuck);
+// For an executor without tasks that is being destroyed.
+void progress_forget(struct executor *executor);

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/lock.h"
+#include "exec/progress.h"
 
 struct event {
   struct stream *stream;
@@ -123,10 +124,21 @@ static enum status check_through(const struct stream *stream, uint64_t ticket) {
   return stream->failed_ticket <= ticket ? error_restore(&stream->error) : STATUS_OK;
 }
 
+struct awaited {
+  const struct stream *stream;
+  uint64_t ticket;
+};
+
+static bool is_pending(const void *context) {
+  const struct awaited *awaited = context;
+  return !has_passed(awaited->stream, awaited->ticket);
+}
+
 static enum status await_ticket(struct stream *stream, uint64_t ticket, int64_t timeout_ns) {
   stream->users++;
   if (timeout_ns != 0 && !has_passed(stream, ticket)) {
     struct timespec deadline = clock_timespec(clock_now_ns() + (timeout_ns < 0 ? NEVER_NS : timeout_ns));
+    progress_help(is_pending, &(struct awaited){stream, ticket});
     for (int error = 0; error == 0 && !has_passed(stream, ticket);)
       error = pthread_cond_timedwait(&stream->advanced, lock_mutex(LOCK_PROGRESS), &deadline);
   }
@@ -224,35 +236,36 @@ enum status stream_find(cudaStream_t handle, struct stream **out) {
   return *out != NULL ? stream_check_earlier(*out, &(struct stream_entry){.ticket = UINT64_MAX}) : STATUS_ARGUMENT;
 }
 
-void stream_append(struct stream *stream, struct stream_entry *stream_entry) {
-  stream_entry->previous = stream->last;
-  stream_entry->next = NULL;
-  *(stream->last != NULL ? &stream->last->next : &stream->first) = stream_entry;
-  stream->last = stream_entry;
-  stream->latest_ticket = stream_entry->ticket;
+void stream_append(struct stream *stream, struct stream_entry *place) {
+  place->previous = stream->last;
+  place->next = NULL;
+  *(stream->last != NULL ? &stream->last->next : &stream->first) = place;
+  stream->last = place;
+  stream->latest_ticket = place->ticket;
   stream->users++;
 }
 
-bool stream_has_reached(const struct stream *stream, const struct stream_entry *stream_entry) {
-  return stream->first->ticket == stream_entry->ticket;
+bool stream_has_reached(const struct stream *stream, const struct stream_entry *place) {
+  return stream->first->ticket == place->ticket;
 }
 
-enum status stream_check_earlier(const struct stream *stream, const struct stream_entry *stream_entry) {
-  enum status status = check_through(stream, stream_entry->ticket - 1);
-  return status == STATUS_OK ? status : FAIL(status, "an earlier call on the stream has failed: %s", status_message());
+enum status stream_check_earlier(const struct stream *stream, const struct stream_entry *place) {
+  enum status status = check_through(stream, place->ticket - 1);
+  if (status != STATUS_OK) status_prefix("an earlier call on the stream has failed");
+  return status;
 }
 
-struct stream_entry *stream_remove(struct stream *stream, struct stream_entry *stream_entry, enum status status,
+struct stream_entry *stream_remove(struct stream *stream, struct stream_entry *place, enum status status,
                                    const tuttiCallInfo_t *ran) {
   if (status == STATUS_OK) {
     stream->last_call = *ran;
-  } else if (stream->error.status == STATUS_OK || stream_entry->ticket < stream->failed_ticket) {
+  } else if (stream->error.status == STATUS_OK || place->ticket < stream->failed_ticket) {
     error_save(&stream->error, status);
-    stream->failed_ticket = stream_entry->ticket;
+    stream->failed_ticket = place->ticket;
   }
-  *(stream_entry->previous != NULL ? &stream_entry->previous->next : &stream->first) = stream_entry->next;
-  *(stream_entry->next != NULL ? &stream_entry->next->previous : &stream->last) = stream_entry->previous;
-  bool has_advanced = has_passed(stream, stream_entry->ticket);
+  *(place->previous != NULL ? &place->previous->next : &stream->first) = place->next;
+  *(place->next != NULL ? &place->next->previous : &stream->last) = place->previous;
+  bool has_advanced = has_passed(stream, place->ticket);
   struct stream_entry *reached = has_advanced ? stream->first : NULL;
   if (has_advanced) {
     reach_events(stream);

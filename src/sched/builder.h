@@ -68,12 +68,12 @@ static inline void with_each_other(struct program *program, struct peers others,
   }
 }
 
-// The ranks that run a nested algorithm: every rank, or one from each host. Each bootstrap owns some blocks.
+// The ranks that run a nested algorithm: every rank, or one from each host. Each member owns some blocks.
 struct team {
   int size, me;
-  const int *starts;  // bootstrap i is rank starts[i] + offset, or rank i if this is NULL
+  const int *starts;  // member i is rank starts[i] + offset, or rank i if this is NULL
   int offset;
-  const int *block_starts;  // bootstrap i owns the blocks up to block_starts[i + 1], or the stage's block i if NULL
+  const int *block_starts;  // member i owns the blocks up to block_starts[i + 1], or the stage's block i if NULL
 };
 
 // The phases of HALVING, for a team of two or more. `source` holds this rank's contribution.

@@ -1,11 +1,11 @@
 // HALVING: a logarithmic number of rounds, for any rank count.
 #include "sched/builder.h"
 
-static int rank_of(const struct team *team, int bootstrap) {
-  return team->starts != NULL ? team->starts[bootstrap] + team->offset : bootstrap;
+static int rank_of(const struct team *team, int member) {
+  return team->starts != NULL ? team->starts[member] + team->offset : member;
 }
 
-static struct peers bootstrap_at(const struct team *team, int distance) {
+static struct peers member_at(const struct team *team, int distance) {
   return peer(rank_of(team, wrap(team->me + distance, team->size)));
 }
 
@@ -23,10 +23,10 @@ static void emit_for(struct program *program, const struct team *team, int dista
   emit(program, step);
 }
 
-// Whose blocks a bootstrap holds after `round` rounds of halving: this many ranks', counting from itself.
+// Whose blocks a member holds after `round` rounds of halving: this many ranks', counting from itself.
 static int held_after(int round, const struct team *team) { return ((team->size - 1) >> round) + 1; }
 
-// Each round, a bootstrap gives the far half of its blocks to the owner of the first of them. Distances are taken
+// Each round, a member gives the far half of its blocks to the owner of the first of them. Distances are taken
 // around a circle, so no team size needs an extra round.
 void team_halve(struct program *program, const struct team *team, enum buffer source, enum buffer work,
                 enum buffer result, bool then_gather) {
@@ -35,29 +35,28 @@ void team_halve(struct program *program, const struct team *team, enum buffer so
     int kept = held_after(round + 1, team), moved = held_after(round, team) - kept;
     uint8_t src = (uint8_t)(round == 0 ? source : work);
     bool is_last = round == rounds - 1;
-    emit_for(program, team, kept, moved, (struct step){.src = src, .to = bootstrap_at(team, kept)});
+    emit_for(program, team, kept, moved, (struct step){.src = src, .to = member_at(team, kept)});
     if (moved < kept && src != work) emit_for(program, team, moved, 1, (struct step){.src = src, .dst = (uint8_t)work});
     emit_for(program, team, 0, moved,
-             (struct step){.from = bootstrap_at(team, -kept),
+             (struct step){.from = member_at(team, -kept),
                            .src = src,
                            .dst = (uint8_t)(is_last ? result : work),
-                           .to = is_last && then_gather ? bootstrap_at(team, -1) : NOBODY,
+                           .to = is_last && then_gather ? member_at(team, -1) : NOBODY,
                            .finishes = is_last});
   }
 }
 
 void team_send_own(struct program *program, const struct team *team, enum buffer source) {
   uint8_t dst = source == BUFFER_OUTPUT ? BUFFER_NONE : BUFFER_OUTPUT;
-  emit_for(program, team, 0, 1, (struct step){.src = (uint8_t)source, .dst = dst, .to = bootstrap_at(team, -1)});
+  emit_for(program, team, 0, 1, (struct step){.src = (uint8_t)source, .dst = dst, .to = member_at(team, -1)});
 }
 
 // Halving in reverse. The first send has been made, by team_halve or team_send_own.
 void team_redouble(struct program *program, const struct team *team) {
   for (int round = ceil_log2(team->size) - 1; round >= 0; round--) {
     int held = held_after(round + 1, team), moved = held_after(round, team) - held;
-    if (held > 1)
-      emit_for(program, team, 0, moved, (struct step){.src = BUFFER_OUTPUT, .to = bootstrap_at(team, -held)});
-    emit_for(program, team, held, moved, (struct step){.from = bootstrap_at(team, held), .dst = BUFFER_OUTPUT});
+    if (held > 1) emit_for(program, team, 0, moved, (struct step){.src = BUFFER_OUTPUT, .to = member_at(team, -held)});
+    emit_for(program, team, held, moved, (struct step){.from = member_at(team, held), .dst = BUFFER_OUTPUT});
   }
 }
 
@@ -66,12 +65,12 @@ void team_redouble(struct program *program, const struct team *team) {
 void team_swap_all(struct program *program, const struct team *team, enum buffer source) {
   int me = team->me, core = 1 << floor_log2(team->size);
   if (me >= core) {
-    emit(program, (struct step){.src = (uint8_t)source, .to = bootstrap_at(team, -core)});
-    emit(program, (struct step){.from = bootstrap_at(team, -core), .dst = BUFFER_OUTPUT});
+    emit(program, (struct step){.src = (uint8_t)source, .to = member_at(team, -core)});
+    emit(program, (struct step){.from = member_at(team, -core), .dst = BUFFER_OUTPUT});
     return;
   }
   bool has_extra = me + core < team->size;
-  struct peers extra = has_extra ? bootstrap_at(team, core) : NOBODY;
+  struct peers extra = has_extra ? member_at(team, core) : NOBODY;
   emit(program, (struct step){.from = extra,
                               .src = (uint8_t)source,
                               .dst = has_extra ? BUFFER_OUTPUT : BUFFER_NONE,

@@ -7,23 +7,63 @@
 #define SYMMETRIC (FOR(ALL_REDUCE) | FOR(ALL_GATHER) | FOR(REDUCE_SCATTER))
 #define UNTUNED (FOR(SEND) | FOR(RECV) | FOR(ALL_TO_ALL) | FOR(GATHER) | FOR(SCATTER))
 
-static const struct {
+#define ALL (~0U)
+
+// Hops of a tile's critical path in all, and how many of them cross between hosts if there are several.
+struct hops {
+  int all, remote;
+};
+typedef struct hops count_hops_fn(const struct request *request, int passes);
+
+static struct hops count_tree(const struct request *request, int passes) {
+  const struct shape *shape = &request->shape;
+  return (struct hops){passes * (floor_log2(shape->ranks - 1) + 1), passes * (ceil_log2(shape->hosts) + 1)};
+}
+
+static struct hops count_ring(const struct request *request, int passes) {
+  return (struct hops){passes * (request->shape.ranks - 1), passes * request->shape.hosts};
+}
+
+static int doubling_hops(int size) { return floor_log2(size) + ((size & (size - 1)) != 0 ? 2 : 0); }
+
+static struct hops count_hier(const struct request *request, int remote) {
+  int within_hosts = collective_traits[request->collective].rooted ? 1 : 2;
+  return (struct hops){remote + (request->shape.ranks > request->shape.hosts ? within_hosts : 0), remote};
+}
+
+static struct hops count_rails(const struct request *request, int passes) {
+  return count_hier(request, passes * ceil_log2(request->shape.hosts));
+}
+
+static struct hops count_leaders(const struct request *request, int passes) {
+  int hosts = request->shape.hosts;
+  bool is_rooted = collective_traits[request->collective].rooted;
+  return count_hier(request, passes == 2 ? doubling_hops(hosts) : is_rooted ? floor_log2(hosts) : ceil_log2(hosts));
+}
+
+static const struct schedule_row {
   const char *name;
   generator_fn *generate;
   enum algorithm algorithm;
   unsigned collectives;
+  unsigned zcopy, zcopy_in_place;  // the collectives for which schedule_allows_zcopy
+  count_hops_fn *count_hops;       // NULL if rank 0's own program has the critical path
 } catalogue[SCHEDULES] = {
-    [SCHEDULE_TREE] = {"tree", generate_tree, ALGORITHM_TREE, ROOTED | FOR(ALL_REDUCE)},
-    [SCHEDULE_RING] = {"ring", generate_ring, ALGORITHM_RING, ROOTED | SYMMETRIC},
-    [SCHEDULE_ONE_SHOT] = {"one-shot", generate_one_shot, ALGORITHM_DIRECT, ROOTED | FOR(ALL_REDUCE)},
-    [SCHEDULE_TWO_SHOT] = {"two-shot", generate_two_shot, ALGORITHM_DIRECT, SYMMETRIC},
-    [SCHEDULE_DOUBLING] = {"doubling", generate_doubling, ALGORITHM_HALVING, FOR(ALL_REDUCE)},
-    [SCHEDULE_HALVING] = {"halving", generate_halving, ALGORITHM_HALVING, SYMMETRIC},
-    [SCHEDULE_LEADERS] = {"leaders", generate_leaders, ALGORITHM_HIER, ROOTED | SYMMETRIC},
-    [SCHEDULE_RAILS] = {"rails", generate_rails, ALGORITHM_HIER, FOR(ALL_REDUCE)},
-    [SCHEDULE_CHAIN] = {"chain", generate_chain, ALGORITHM_RING, FOR(ALL_REDUCE) | FOR(REDUCE_SCATTER) | FOR(REDUCE)},
-    [SCHEDULE_EXCHANGE] = {"exchange", generate_exchange, ALGORITHM_P2P, UNTUNED},
-    [SCHEDULE_COPY] = {"copy", generate_copy, ALGORITHM_COPY, (ROOTED | SYMMETRIC | UNTUNED) & ~FOR(SEND) & ~FOR(RECV)},
+    [SCHEDULE_TREE] = {"tree", generate_tree, ALGORITHM_TREE, ROOTED | FOR(ALL_REDUCE), ALL, ALL, count_tree},
+    [SCHEDULE_RING] = {"ring", generate_ring, ALGORITHM_RING, ROOTED | SYMMETRIC, ALL, ALL, count_ring},
+    [SCHEDULE_ONE_SHOT] = {"one-shot", generate_one_shot, ALGORITHM_DIRECT, ROOTED | FOR(ALL_REDUCE), ALL, ROOTED,
+                           NULL},
+    [SCHEDULE_TWO_SHOT] = {"two-shot", generate_two_shot, ALGORITHM_DIRECT, SYMMETRIC, ALL, ALL, NULL},
+    [SCHEDULE_DOUBLING] = {"doubling", generate_doubling, ALGORITHM_HALVING, FOR(ALL_REDUCE), 0, 0, NULL},
+    [SCHEDULE_HALVING] = {"halving", generate_halving, ALGORITHM_HALVING, SYMMETRIC, ~FOR(ALL_REDUCE), ~FOR(ALL_REDUCE),
+                          NULL},
+    [SCHEDULE_LEADERS] = {"leaders", generate_leaders, ALGORITHM_HIER, ROOTED | SYMMETRIC, 0, 0, count_leaders},
+    [SCHEDULE_RAILS] = {"rails", generate_rails, ALGORITHM_HIER, FOR(ALL_REDUCE), 0, 0, count_rails},
+    [SCHEDULE_CHAIN] = {"chain", generate_chain, ALGORITHM_RING, FOR(ALL_REDUCE) | FOR(REDUCE_SCATTER) | FOR(REDUCE), 0,
+                        0, count_ring},
+    [SCHEDULE_EXCHANGE] = {"exchange", generate_exchange, ALGORITHM_P2P, UNTUNED, ALL, ~FOR(ALL_TO_ALL), NULL},
+    [SCHEDULE_COPY] = {"copy", generate_copy, ALGORITHM_COPY, (ROOTED | SYMMETRIC | UNTUNED) & ~FOR(SEND) & ~FOR(RECV),
+                       0, 0, NULL},
 };
 
 const char *schedule_name(enum schedule schedule) { return catalogue[schedule].name; }
@@ -45,19 +85,33 @@ bool schedule_reduces_in_rank_order(enum schedule schedule) {
   return catalogue[schedule].algorithm == ALGORITHM_DIRECT || schedule == SCHEDULE_CHAIN || schedule == SCHEDULE_COPY;
 }
 
-bool schedule_keeps_what_it_sends(enum schedule schedule, enum collective collective, bool is_in_place) {
-  // In these, a block is overwritten only by its finished value, which comes after every reading of it.
-  if (schedule == SCHEDULE_RING || schedule == SCHEDULE_TWO_SHOT || schedule == SCHEDULE_TREE) return true;
-  bool swaps = collective == COLLECTIVE_ALL_REDUCE || collective == COLLECTIVE_ALL_TO_ALL;
-  if (schedule == SCHEDULE_ONE_SHOT || schedule == SCHEDULE_EXCHANGE) return !(swaps && is_in_place);
-  return schedule == SCHEDULE_HALVING && collective != COLLECTIVE_ALL_REDUCE;
+bool schedule_allows_zcopy(enum schedule schedule, enum collective collective, bool is_in_place) {
+  return (is_in_place ? catalogue[schedule].zcopy_in_place : catalogue[schedule].zcopy) >> collective & 1;
 }
 
-int schedule_variant(enum schedule schedule) {
-  for (enum schedule earlier = 0; earlier < schedule; earlier++) {
-    if (catalogue[earlier].algorithm == catalogue[schedule].algorithm) return 1;
+// Where all ranks run alike, a hop is a receive that follows a send, or a send at the end.
+static struct hops count_from_program(enum schedule schedule, const struct request *request) {
+  struct program program;
+  schedule_generate(schedule, request, &program);
+  int hops = 0;
+  bool has_sent = true;
+  for (const struct step *step = program.steps; step < program.steps + program.step_count; step++) {
+    if (step->from.count > 0) hops += has_sent + (step->to.count > 0 ? step->rounds - 1 : 0);
+    has_sent = step->to.count > 0 || (has_sent && step->from.count == 0);
   }
-  return 0;
+  return (struct hops){hops + has_sent, MAX_RANKS};
+}
+
+struct critical_path schedule_critical_path(enum schedule schedule, enum collective collective,
+                                            const struct shape *shape) {
+  struct request request = {collective, *shape, 0, 0};
+  count_hops_fn *count = catalogue[schedule].count_hops;
+  struct hops hops = count != NULL ? count(&request, collective == COLLECTIVE_ALL_REDUCE ? 2 : 1)
+                                   : count_from_program(schedule, &request);
+  int remote = shape->hosts > 1 ? min_int(hops.remote, hops.all) : 0;
+  bool is_one_way = collective_traits[collective].rooted || collective_is_p2p(collective);
+  return (struct critical_path){(float)(hops.all - remote), (float)remote,
+                                is_one_way || schedule == SCHEDULE_TREE || schedule == SCHEDULE_CHAIN};
 }
 
 void schedule_generate(enum schedule schedule, const struct request *request, struct program *out) {

@@ -4,18 +4,27 @@
 
 #include "sched/verify_fifos.h"
 
-struct cell {
+struct block_state {
   struct value value;
   uint8_t read_by, written_by;  // sets of stages
+  int writes;
+  uint32_t *read_at[2];  // owned, or NULL; clocks that cover the peers' reads of it, as the input and as the output
 };
 
-struct rank_state {
-  struct cell *cells[BUFFERS];  // owned. The input shares the output's, as it does in place
+// A block of the sender's buffers that a frame stands for.
+struct sent_block {
+  struct block_state *state;
+  int block, writes;
+  bool is_output;
+};
+
+struct rank_progress {
+  struct block_state *states[BUFFERS];  // owned. The input shares the output's, as it does in place
   struct {
     int step, round;
   } cursors[MAX_STAGES];
   int host;
-  struct schedule_needs schedule_needs;
+  struct schedule_needs needs;
 };
 
 struct verifier {
@@ -23,10 +32,15 @@ struct verifier {
   const struct shape *shape;
   int root, blocks;
   const struct program *programs;
-  struct rank_state *ranks;
-  struct verify_fifos verify_fifos;
+  struct rank_progress *ranks;
+  struct verify_fifos fifos;
   struct value everyone;  // reduced in rank order
   bool is_out_of_order;
+
+  // Vector clocks: for each stage of each rank, how many steps of every other it is known to follow.
+  size_t clock_size;        // 0 if they are not kept
+  uint32_t *clocks;         // owned
+  bool overwrites_sent[2];  // blocks of the input, and of the output
 };
 
 // One round of one step.
@@ -52,6 +66,57 @@ static bool holds_block(const struct verifier *verifier, enum extent extent, int
          (extent_is_all(extent) || !collective_has_parts(verifier->collective) || block == rank);
 }
 
+static uint32_t *clock_of(const struct verifier *verifier, int rank, int stage) {
+  return verifier->clocks + (size_t)(rank * MAX_STAGES + stage) * verifier->clock_size;
+}
+
+// Makes *clock, which may be NULL, cover `other` too.
+static enum status merge_clock(const struct verifier *verifier, uint32_t **clock, const uint32_t *other) {
+  if (*clock == NULL && (*clock = calloc(verifier->clock_size + 1, sizeof **clock)) == NULL)
+    return FAIL_NO_MEMORY("the verifier's clocks");
+  for (size_t i = 0; i < verifier->clock_size; i++) (*clock)[i] = (*clock)[i] > other[i] ? (*clock)[i] : other[i];
+  return STATUS_OK;
+}
+
+static void check_overwrite(const struct action *action, const struct block_state *state) {
+  const uint32_t *now = clock_of(action->verifier, action->rank, action->stage_index);
+  for (int is_output = 0; is_output < 2; is_output++) {
+    const uint32_t *read_at = state->read_at[is_output];
+    for (size_t i = 0; read_at != NULL && i < action->verifier->clock_size; i++)
+      action->verifier->overwrites_sent[is_output] |= read_at[i] > now[i];
+  }
+}
+
+// A zero-copy send is read from the source if the step only passes that on, and otherwise from the destination.
+static enum status expose(const struct action *action, struct symbolic_frame *frame) {
+  struct verifier *verifier = action->verifier;
+  const struct step *step = action->step;
+  if (verifier->clock_size == 0) return STATUS_OK;
+  TRY(merge_clock(verifier, &frame->clock, clock_of(verifier, action->rank, action->stage_index)));
+  if ((frame->sent = calloc(2 * (size_t)step->blocks, sizeof *frame->sent)) == NULL)
+    return FAIL_NO_MEMORY("the verifier's frames");
+  for (int i = 0; i < 2 * step->blocks; i++) {
+    enum buffer buffer = i % 2 ? step->dst : step->from.count == 0 ? step->src : BUFFER_NONE;
+    if (buffer != BUFFER_INPUT && buffer != BUFFER_OUTPUT) continue;
+    struct block_state *state = &verifier->ranks[action->rank].states[BUFFER_OUTPUT][block_at(action, i / 2)];
+    frame->sent[frame->sent_count++] =
+        (struct sent_block){state, block_at(action, i / 2), state->writes, buffer == BUFFER_OUTPUT};
+  }
+  return STATUS_OK;
+}
+
+static enum status note_reading(const struct action *action, const struct symbolic_frame *frame) {
+  uint32_t *now = clock_of(action->verifier, action->rank, action->stage_index);
+  TRY(merge_clock(action->verifier, &now, frame->clock));
+  for (const struct sent_block *sent = frame->sent; sent != NULL && sent < frame->sent + frame->sent_count; sent++) {
+    int place = wrap(sent->block - block_at(action, 0), action->stage->block_count);
+    if (action->step->from.whole_tile && place >= action->step->blocks) continue;
+    action->verifier->overwrites_sent[sent->is_output] |= sent->state->writes != sent->writes;
+    TRY(merge_clock(action->verifier, &sent->state->read_at[sent->is_output], now));
+  }
+  return STATUS_OK;
+}
+
 static uint8_t stage_bit(int stage) { return (uint8_t)(1U << (unsigned)stage % MAX_STAGES); }
 
 // The stage itself, and those that have finished a tile before it starts.
@@ -61,7 +126,8 @@ static unsigned stages_up_to(const struct program *program, int stage) {
   return stages;
 }
 
-static enum status touch(const struct action *action, enum buffer buffer, int block, bool writes, struct cell **out) {
+static enum status touch(const struct action *action, enum buffer buffer, int block, bool writes,
+                         struct block_state **out) {
   struct verifier *verifier = action->verifier;
   const struct program *program = &verifier->programs[action->rank];
   const struct collective_traits *traits = &collective_traits[verifier->collective];
@@ -72,26 +138,26 @@ static enum status touch(const struct action *action, enum buffer buffer, int bl
   }
   if (writes && buffer == BUFFER_INPUT) return reject(action, "writes to the input");
 
-  struct cell **cells = &verifier->ranks[action->rank].cells[buffer == BUFFER_INPUT ? BUFFER_OUTPUT : buffer];
-  if (*cells == NULL) *cells = calloc((size_t)verifier->blocks, sizeof **cells);
-  if (*cells == NULL) return FAIL_NO_MEMORY("the verifier's buffers");
-  struct cell *cell = *out = &(*cells)[block];
-  if ((cell->written_by | (writes ? cell->read_by : 0U)) & ~stages_up_to(program, action->stage_index)) {
+  struct block_state **states = &verifier->ranks[action->rank].states[buffer == BUFFER_INPUT ? BUFFER_OUTPUT : buffer];
+  if (*states == NULL) *states = calloc((size_t)verifier->blocks, sizeof **states);
+  if (*states == NULL) return FAIL_NO_MEMORY("the verifier's buffers");
+  struct block_state *state = *out = &(*states)[block];
+  if ((state->written_by | (writes ? state->read_by : 0U)) & ~stages_up_to(program, action->stage_index)) {
     return reject(action, "races with another stage");
   }
-  *(writes ? &cell->written_by : &cell->read_by) |= stage_bit(action->stage_index);
+  *(writes ? &state->written_by : &state->read_by) |= stage_bit(action->stage_index);
   return STATUS_OK;
 }
 
 static enum status read_source(const struct action *action, int block, struct value *out) {
-  struct cell *cell = NULL;
-  TRY(touch(action, action->step->src, block, false, &cell));
+  struct block_state *state = NULL;
+  TRY(touch(action, action->step->src, block, false, &state));
   if (action->step->src != BUFFER_INPUT) {
-    *out = cell->value;
+    *out = state->value;
     return STATUS_OK;
   }
   *out = value_of_input(action->verifier->shape->ranks, action->rank, block);
-  return cell->written_by == 0 ? STATUS_OK : reject(action, "reads input that it has overwritten when in place");
+  return state->written_by == 0 ? STATUS_OK : reject(action, "reads input that it has overwritten when in place");
 }
 
 // One end of a link.
@@ -115,7 +181,7 @@ static enum status open_end(const struct action *action, const struct peers *pee
   if ((peers->whole_tile ? footprint->blocks : action->step->blocks) > footprint->widest[peers->medium]) {
     return reject(action, "has a frame wider than the footprint says");
   }
-  out->fifo = verify_fifos_open(&verifier->verify_fifos, action->stage->lane, sends ? me : other,
+  out->fifo = verify_fifos_open(&verifier->fifos, action->stage->lane, sends ? me : other,
                                 is_bcast_fifo ? TO_THE_HOST
                                 : sends       ? other
                                               : me,
@@ -182,14 +248,12 @@ static enum status add_frame(const struct action *action, int index, struct valu
     return reject(action, "expects a frame of another size");
   }
   for (int i = 0; i < step->blocks; i++) TRY(add(action, &totals[i], &frame->values[whole ? block_at(action, i) : i]));
-  if (--frame->unread == 0) {
-    free(frame->values);
-    frame->values = NULL;
-  }
+  TRY(note_reading(action, frame));
+  if (--frame->unread == 0) symbolic_frame_clear(frame);
   return STATUS_OK;
 }
 
-static enum status reduce_args(const struct action *action, struct value *totals) {
+static enum status reduce(const struct action *action, struct value *totals) {
   const struct step *step = action->step;
   bool source_is_due = step->src != BUFFER_NONE;
   for (int i = 0; i < step->from.count; i++) {
@@ -212,9 +276,11 @@ static enum status reduce_args(const struct action *action, struct value *totals
 static enum status deliver(const struct action *action, const struct value *totals) {
   const struct step *step = action->step;
   for (int i = 0; step->dst != BUFFER_NONE && i < step->blocks; i++) {
-    struct cell *cell = NULL;
-    TRY(touch(action, step->dst, block_at(action, i), true, &cell));
-    cell->value = totals[i];
+    struct block_state *state = NULL;
+    TRY(touch(action, step->dst, block_at(action, i), true, &state));
+    check_overwrite(action, state);
+    state->value = totals[i];
+    state->writes++;
   }
   for (int index = 0; index < step->to.count; index++) {
     struct end end = {0};
@@ -225,9 +291,10 @@ static enum status deliver(const struct action *action, const struct value *tota
     if (values == NULL) return FAIL_NO_MEMORY("the verifier's frames");
     for (int i = 0; i < step->blocks; i++) values[whole ? block_at(action, i) : i] = totals[i];
     int readers = end.fifo->to == TO_THE_HOST ? end.fifo->reader_count - 1 : 1;
-    end.fifo->frames[end.fifo->sent++ % LINK_FRAMES] =
-        (struct symbolic_frame){values, whole ? 0 : block_at(action, 0), blocks, readers};
-    if (readers == 0) return reject(action, "posts on a board that has no readers");
+    struct symbolic_frame *frame = &end.fifo->frames[end.fifo->sent++ % LINK_FRAMES];
+    *frame = (struct symbolic_frame){values, whole ? 0 : block_at(action, 0), blocks, .unread = readers};
+    TRY(expose(action, frame));
+    if (readers == 0) return reject(action, "posts on a broadcast FIFO that has no readers");
   }
   return STATUS_OK;
 }
@@ -239,14 +306,14 @@ static bool is_done(const struct verifier *verifier, int rank, int stage) {
 static struct action next_action(struct verifier *verifier, int rank, int stage_index) {
   const struct program *program = &verifier->programs[rank];
   const struct stage *stage = &program->stages[stage_index];
-  const struct rank_state *state = &verifier->ranks[rank];
+  const struct rank_progress *state = &verifier->ranks[rank];
   return (struct action){verifier,    rank,
                          stage_index, state->cursors[stage_index].round,
                          stage,       &program->steps[stage->first_step + state->cursors[stage_index].step]};
 }
 
 static enum status advance(struct verifier *verifier, int rank, int stage, struct value *totals, bool *moved) {
-  struct rank_state *state = &verifier->ranks[rank];
+  struct rank_progress *state = &verifier->ranks[rank];
   while (!is_done(verifier, rank, stage) && is_done(verifier, rank, verifier->programs[rank].stages[stage].after)) {
     struct action action = next_action(verifier, rank, stage);
     int block = block_at(&action, 0) - action.stage->first_block;
@@ -256,14 +323,18 @@ static enum status advance(struct verifier *verifier, int rank, int stage, struc
     bool ready;
     TRY(can_run(&action, &ready));
     if (!ready) break;
+    uint32_t *clock = clock_of(verifier, rank, stage);
+    if (action.stage->after != NO_STAGE)
+      TRY(merge_clock(verifier, &clock, clock_of(verifier, rank, action.stage->after)));
+    if (verifier->clock_size > 0) clock[rank * MAX_STAGES + stage]++;
     memset(totals, 0, (size_t)action.step->blocks * sizeof *totals);
-    TRY(reduce_args(&action, totals));
+    TRY(reduce(&action, totals));
     TRY(deliver(&action, totals));
     if (++state->cursors[stage].round == action.step->rounds) {
       state->cursors[stage].round = 0;
       state->cursors[stage].step++;
     }
-    state->schedule_needs.steps++;
+    state->needs.steps++;
     *moved = true;
   }
   return STATUS_OK;
@@ -290,33 +361,32 @@ static enum status run_to_the_end(struct verifier *verifier, struct value *total
 
 // Also counts the links.
 static enum status check_links_are_empty(struct verifier *verifier) {
-  for (const struct fifo *fifo = verifier->verify_fifos.all; fifo != NULL; fifo = fifo->next) {
+  for (const struct fifo *fifo = verifier->fifos.all; fifo != NULL; fifo = fifo->next) {
     for (int i = 0; i < LINK_FRAMES; i++) {
       if (fifo->frames[i].unread > 0) return FAIL(STATUS_INTERNAL, "a frame of rank %d is never read", fifo->from);
     }
-    struct rank_state *from = &verifier->ranks[fifo->from];
+    struct rank_progress *from = &verifier->ranks[fifo->from];
     if (fifo->to == TO_THE_HOST) {
-      from->schedule_needs.bcast_fifos++;
-    } else if (fifo->from < fifo->to ||
-               verify_fifos_find(&verifier->verify_fifos, fifo->lane, fifo->to, fifo->from) == NULL) {
-      struct rank_state *to = &verifier->ranks[fifo->to];
-      ++*(from->host == to->host ? &from->schedule_needs.local_links : &from->schedule_needs.remote_links);
-      ++*(from->host == to->host ? &to->schedule_needs.local_links : &to->schedule_needs.remote_links);
+      from->needs.bcast_fifos++;
+    } else if (fifo->from < fifo->to || verify_fifos_find(&verifier->fifos, fifo->lane, fifo->to, fifo->from) == NULL) {
+      struct rank_progress *to = &verifier->ranks[fifo->to];
+      ++*(from->host == to->host ? &from->needs.local_links : &from->needs.remote_links);
+      ++*(from->host == to->host ? &to->needs.local_links : &to->needs.remote_links);
     }
   }
   return STATUS_OK;
 }
 
 static bool is_right(const struct verifier *verifier, int rank, int block) {
-  const struct cell *cells = verifier->ranks[rank].cells[BUFFER_OUTPUT];
-  if (cells == NULL || !cells[block].value.is_set) return false;
-  const struct value *value = &cells[block].value;
+  const struct block_state *states = verifier->ranks[rank].states[BUFFER_OUTPUT];
+  if (states == NULL || !states[block].value.is_set) return false;
+  const struct value *value = &states[block].value;
   enum collective collective = verifier->collective;
   if (collective_traits[collective].reduces) {
-    // Rank 0 has been checked already, so its cells exist.
+    // Rank 0 has been checked already, so its states exist.
     return value->is_finished && value->part == block &&
            (collective != COLLECTIVE_ALL_REDUCE ||
-            value->order == verifier->ranks[0].cells[BUFFER_OUTPUT][block].value.order);
+            value->order == verifier->ranks[0].states[BUFFER_OUTPUT][block].value.order);
   }
   int origin = extent_is_all(collective_traits[collective].output) ? block : verifier->root;
   struct value wanted =
@@ -332,7 +402,7 @@ static enum status check_outputs(struct verifier *verifier) {
         return FAIL(STATUS_INTERNAL, "rank %d ends with the wrong value in block %d", rank, block);
       }
       verifier->is_out_of_order |=
-          verifier->ranks[rank].cells[BUFFER_OUTPUT][block].value.order != verifier->everyone.order;
+          verifier->ranks[rank].states[BUFFER_OUTPUT][block].value.order != verifier->everyone.order;
     }
   }
   return STATUS_OK;
@@ -363,22 +433,31 @@ enum status verify_programs(enum collective collective, const struct shape *shap
                             const struct program *programs, struct schedule_needs *out) {
   struct verifier verifier = {collective, shape, root, programs[0].footprint.blocks, .programs = programs};
   verifier.ranks = calloc((size_t)shape->ranks, sizeof *verifier.ranks);
+  verifier.clock_size = shape->ranks <= ZCOPY_PROOF_RANKS ? (size_t)shape->ranks * MAX_STAGES : 0;
+  verifier.clocks = calloc(verifier.clock_size * verifier.clock_size + 1, sizeof *verifier.clocks);
   struct value *totals = calloc((size_t)verifier.blocks, sizeof *totals);
-  enum status status =
-      verify_fifos_create(shape->ranks, &verifier.verify_fifos) && verifier.ranks != NULL && totals != NULL
-          ? prove(&verifier, totals)
-          : FAIL_NO_MEMORY("the verifier");
+  enum status status = verify_fifos_create(shape->ranks, &verifier.fifos) && verifier.ranks != NULL && totals != NULL &&
+                               verifier.clocks != NULL
+                           ? prove(&verifier, totals)
+                           : FAIL_NO_MEMORY("the verifier");
   struct schedule_needs most = {0};
+  bool is_safe = verifier.clock_size > 0 && !verifier.overwrites_sent[1];
   for (int rank = 0; verifier.ranks != NULL && rank < shape->ranks; rank++) {
-    const struct schedule_needs *own = &verifier.ranks[rank].schedule_needs;
-    most = (struct schedule_needs){max_size(most.steps, own->steps), max_size(most.remote_links, own->remote_links),
+    const struct schedule_needs *own = &verifier.ranks[rank].needs;
+    most = (struct schedule_needs){max_size(most.steps, own->steps),
+                                   max_size(most.remote_links, own->remote_links),
                                    max_size(most.local_links, own->local_links),
-                                   max_size(most.bcast_fifos, own->bcast_fifos), !verifier.is_out_of_order};
-    for (int buffer = 0; buffer < BUFFERS; buffer++) free(verifier.ranks[rank].cells[buffer]);
+                                   max_size(most.bcast_fifos, own->bcast_fifos),
+                                   !verifier.is_out_of_order,
+                                   {is_safe, is_safe && !verifier.overwrites_sent[0]}};
+    for (int i = 0; verifier.ranks[rank].states[BUFFER_OUTPUT] != NULL && i < 2 * verifier.blocks; i++)
+      free(verifier.ranks[rank].states[BUFFER_OUTPUT][i / 2].read_at[i % 2]);
+    for (int buffer = 0; buffer < BUFFERS; buffer++) free(verifier.ranks[rank].states[buffer]);
   }
   if (out != NULL) *out = most;
-  verify_fifos_destroy(&verifier.verify_fifos);
+  verify_fifos_destroy(&verifier.fifos);
   free(verifier.ranks);
+  free(verifier.clocks);
   free(totals);
   return status;
 }

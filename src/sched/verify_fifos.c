@@ -8,10 +8,17 @@ bool verify_fifos_create(int ranks, struct verify_fifos *out) {
   return out->buckets != NULL;
 }
 
+void symbolic_frame_clear(struct symbolic_frame *frame) {
+  free(frame->values);
+  free(frame->clock);
+  free(frame->sent);
+  *frame = (struct symbolic_frame){0};
+}
+
 void verify_fifos_destroy(struct verify_fifos *verify_fifos) {
   for (struct fifo *fifo = verify_fifos->all, *next; fifo != NULL; fifo = next) {
     next = fifo->next;
-    for (int i = 0; i < LINK_FRAMES; i++) free(fifo->frames[i].values);
+    for (int i = 0; i < LINK_FRAMES; i++) symbolic_frame_clear(&fifo->frames[i]);
     free(fifo);
   }
   free(verify_fifos->buckets);

@@ -7,8 +7,14 @@ enum { TO_THE_HOST = -1 };
 struct symbolic_frame {
   struct value *values;  // owned
   int block, blocks;
+  uint32_t *clock;          // owned; the sender's, or NULL
+  struct sent_block *sent;  // owned; what a zero-copy send would expose
+  int sent_count;
   int unread;  // readers who have yet to release it
 };
+
+// Frees what it owns.
+void symbolic_frame_clear(struct symbolic_frame *frame);
 
 struct fifo_reader {
   int taken;

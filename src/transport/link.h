@@ -1,110 +1,62 @@
-// A FIFO of frames to or from a peer, over shared memory or TCP. Nothing here waits.
-//
-// To send: link_poll_send until ready; if link_slot gives memory, fill it; link_send.
-// To receive: link_poll_receive until ready; read link_payload; link_release.
+// The operations of transport/transport.h as the engine calls them. Shared memory is called directly, behind one
+// branch, since a small call would feel an indirect one. It also offers slots and zero-copy sends, which others need
+// not have. Threads: one at a time for each link table.
 #pragma once
 #include "transport/link_table.h"
+#include "transport/shm/shm.h"
 
-// Sending and releasing return the framing that they used, as a bit.
-static inline unsigned link_count(const struct link *link, unsigned framing) {
-  link->link_table->frames[framing]++;
+static inline bool link_is_local(const struct link *link) { return link->transport == &shm_transport; }
+
+#define LINK_CALL(operation, link, ...) \
+  (link_is_local(link) ? shm_##operation(link, __VA_ARGS__) : (link)->transport->operation(link, __VA_ARGS__))
+
+// Counts a frame that is sent or released, and returns its framing as a bit.
+static inline unsigned link_count(const struct link *link, const struct frame *frame) {
+  unsigned framing = link_is_local(link) ? frame->protocol : FRAMING_REMOTE;
+  link->table->frames[framing]++;
   return 1U << framing;
-}
-
-static inline enum readiness link_connect(struct link *link) {
-  if (link->tcp.fd >= 0) return LINK_READY;
-  return link->link_table->dial(link->link_table->dial_context, link->peer, link->lane, &link->tcp.fd);
-}
-
-static inline enum readiness link_poll_send(struct link *link, const struct frame *frame) {
-  if (!link->is_tcp) return shm_poll_send(&link->shm, frame);
-  enum readiness connection = link_connect(link);
-  return connection == LINK_READY ? tcp_poll_send(&link->tcp) : connection;
 }
 
 // The memory from which the peer will read the next frame, or NULL if the link has to copy it anyway. With
 // `answering`, it is the memory of the frame that has just arrived on this link and is about to be released.
 static inline char *link_slot(struct link *link, const struct frame *frame, bool answering) {
-  return link->is_tcp || frame->protocol != PROTOCOL_SIMPLE ? NULL : shm_slot(&link->shm, answering);
+  return link_is_local(link) && frame->protocol == PROTOCOL_SIMPLE ? shm_slot(shm_of(link), answering) : NULL;
 }
 
 // After link_slot has given memory: how to write it, or NULL if it is in this processor's cache.
 static inline struct store_policy *link_slot_store_policy(struct link *link, const struct frame *frame) {
-  return frame->bytes >= STORE_POLICY_LEAST_BYTES && !shm_slot_is_warm(&link->shm) ? &link->shm.slot_store_policy
-                                                                                   : NULL;
-}
-
-// `payload` is the link's slot or any other memory, which is free again on return.
-static inline unsigned link_send(struct link *link, const struct frame *frame, const char *payload) {
-  struct link_table *link_table = link->link_table;
-  if (!link->is_tcp) {
-    shm_send(&link->shm, frame, payload);
-    return link_count(link, frame->protocol);
-  }
-  bool was_listed = link->tcp.unflushed > 0;
-  tcp_send(&link->tcp, frame, payload);
-  if (!was_listed && link->tcp.unflushed > 0) {
-    link->next_unflushed = link_table->unflushed;
-    link_table->unflushed = link;
-  }
-  return link_count(link, FRAMING_TCP);
+  bool has_choice = frame->bytes >= STORE_POLICY_LEAST_BYTES && !shm_slot_is_warm(shm_of(link));
+  return has_choice ? &shm_of(link)->slot_store_policy : NULL;
 }
 
 static inline bool link_allows_zcopy(const struct link *link) {
-  return !link->is_tcp && link_table_allows_zcopy(link->link_table);
+  return link_is_local(link) && shm_host_allows_zcopy(&link->table->shm);
 }
 
-// How to write a result that is then lent.
-static inline struct store_policy *link_zcopy_store_policy(struct link *link) { return &link->shm.zcopy_store_policy; }
-
-// In place of link_send. The memory must stay as it is until link_poll_zcopy is ready, or the link table recalls its
-// zero-copy sends.
-static inline unsigned link_send_zcopy(struct link *link, const struct frame *frame,
-                                       const struct zcopy_source *zcopy_source) {
-  shm_send_zcopy(&link->shm, frame, zcopy_source);
-  link->link_table->zcopy_sources++;
-  return link_count(link, frame->protocol);
+// How to write a result that is then sent without a copy.
+static inline struct store_policy *link_zcopy_store_policy(struct link *link) {
+  return &shm_of(link)->zcopy_store_policy;
 }
 
-static inline enum readiness link_poll_zcopy(struct link *link) { return shm_poll_zcopy(&link->shm); }
-
-// Ask after reading the payload. If so, what was read is worthless.
-static inline bool link_payload_was_revoked(const struct link *link) {
-  return !link->is_tcp && link->shm.is_zcopy && rank_state_has_revoked_zcopy(link->shm.peers);
+// In place of a send, and always outstanding. The memory must stay as it is until then, or shm_host_revoke_zcopy.
+static inline void link_send_zcopy(struct link *link, const struct frame *frame, const struct zcopy_source *source) {
+  link->table->shm.zcopy_sends++;
+  shm_send_zcopy(shm_of(link), frame, source);
 }
 
-// A cheap test between polls: true only if link_poll_receive would still be blocked.
-static inline bool link_is_quiet(const struct link *link) { return !link->is_tcp && shm_is_quiet(&link->shm); }
-
-// A link that has to copy the payload puts it at `destination`, unless that is NULL. Pass the same one until the frame
-// is ready. Sets *moved if part of a frame came.
-static inline enum readiness link_poll_receive(struct link *link, const struct frame *frame, char *destination,
-                                               bool *moved) {
-  if (!link->is_tcp) return shm_poll_receive(&link->shm, frame, destination);
-  enum readiness connection = link_connect(link);
-  return connection == LINK_READY ? tcp_poll_receive(&link->tcp, frame, destination, moved) : connection;
+// Ask after reading the payload. If its sender has revoked it, what was read is worthless.
+static inline bool link_payload_was_revoked(struct link *link) {
+  return link_is_local(link) && shm_of(link)->is_zcopy && rank_state_has_revoked_zcopy(shm_of(link)->peers);
 }
 
-static inline const char *link_payload(const struct link *link) {
-  return link->is_tcp ? link->tcp.payload : link->shm.payload;
-}
+// Whether outstanding sends go on only while `complete` is called. Otherwise they wait for the peer alone.
+static inline bool link_needs_pushing(const struct link *link) { return !link_is_local(link); }
 
-// After LINK_MISMATCH.
-static inline struct signature link_next_signature(const struct link *link) {
-  return link->is_tcp ? tcp_next_signature(&link->tcp) : shm_next_signature(&link->shm);
-}
+// A cheap test between polls: true only if poll_receive would still be blocked.
+static inline bool link_is_quiet(struct link *link) { return link_is_local(link) && shm_is_quiet(shm_of(link)); }
 
-static inline unsigned link_release(struct link *link, const struct frame *frame) {
-  if (link->is_tcp) {
-    tcp_release(&link->tcp);
-    return link_count(link, FRAMING_TCP);
-  }
-  shm_release(&link->shm, frame);
-  return link_count(link, frame->protocol);
-}
-
-// The rank that a blocked link is waiting for.
-static inline int link_awaited_rank(const struct link *link) {
-  bool is_own_bcast_fifo = !link->is_tcp && link->shm.own_index >= 0;
-  return is_own_bcast_fifo ? link->link_table->neighbours.ranks[link->shm.slowest_reader] : link->peer;
+// The rank that a blocked link is waiting for. For this rank's broadcast FIFO, that is its slowest reader.
+static inline int link_awaited_rank(struct link *link) {
+  bool is_own_fifo = link_is_local(link) && shm_of(link)->own_index >= 0;
+  return is_own_fifo ? link->table->shm.ranks.list[shm_of(link)->slowest_reader] : link->peer;
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "base/signature.h"
+#include "sched/call_fields.h"
 
 enum report {
   REPORT_ERROR = COLLECTIVES,
@@ -36,16 +36,16 @@ static bool is_offered(const struct chooser *chooser, enum collective collective
 }
 
 // Returns the cells that can run. Work that involves no choice of algorithm takes the first row.
-static cell_set fill_table(const struct chooser *chooser, const struct tuner_query *tuner_query, struct options *out) {
+static cell_set fill_table(const struct chooser *chooser, const struct tuner_query *query, struct options *out) {
   cell_set available = 0;
   for (int cell = 0; cell < CELLS; cell++) out->costs[cell] = -1;
   for (enum schedule schedule = 0; schedule < SCHEDULES; schedule++) {
-    if (!is_offered(chooser, tuner_query->collective, schedule)) continue;
+    if (!is_offered(chooser, query->collective, schedule)) continue;
     int row = schedule_algorithm(schedule) < TABLE_ROWS ? (int)schedule_algorithm(schedule) : 0;
     for (int protocol = 0; protocol < PROTOCOLS; protocol++) {
       int cell = row * PROTOCOLS + protocol;
-      float cost = cost_model_estimate(&chooser->cost_model, tuner_query->collective, schedule, (enum protocol)protocol,
-                                       tuner_query->bytes);
+      float cost =
+          cost_model_estimate(&chooser->cost_model, query->collective, schedule, (enum protocol)protocol, query->bytes);
       if (cost < 0 || (out->costs[cell] >= 0 && out->costs[cell] <= cost)) continue;
       out->costs[cell] = cost;
       out->schedules[cell] = (uint8_t)schedule;
@@ -55,47 +55,47 @@ static cell_set fill_table(const struct chooser *chooser, const struct tuner_que
   return available;
 }
 
-static int most_channels(const struct chooser *chooser, const struct tuner_query *tuner_query) {
-  if (collective_is_p2p(tuner_query->collective) || chooser->cost_model.topology.shape.ranks == 1) return 1;
-  int requested = tuner_query->call_config.most_channels;
+static int most_channels(const struct chooser *chooser, const struct tuner_query *query) {
+  if (collective_is_p2p(query->collective) || chooser->cost_model.topology.shape.ranks == 1) return 1;
+  int requested = query->call_config.most_channels;
   return min_int(chooser->tuning_config.most_channels, requested > 0 ? requested : MAX_CHANNELS);
 }
 
-static struct choice choice_in(const struct chooser *chooser, const struct tuner_query *tuner_query,
+static struct choice choice_in(const struct chooser *chooser, const struct tuner_query *query,
                                const struct options *options, int cell) {
   struct choice choice = {options->schedules[cell], (enum protocol)(cell % PROTOCOLS), .cost = options->costs[cell]};
-  int fewest = max_int(chooser->tuning_config.fewest_channels, tuner_query->call_config.fewest_channels);
-  int wanted = cost_model_channels(&chooser->cost_model, tuner_query->collective, choice.schedule, tuner_query->bytes);
-  choice.channels = min_int(max_int(wanted, fewest), most_channels(chooser, tuner_query));
-  choice.chunk_bytes = cost_model_chunk_bytes(&chooser->cost_model, tuner_query->collective, choice.schedule,
-                                              choice.protocol, tuner_query->bytes);
+  int fewest = max_int(chooser->tuning_config.fewest_channels, query->call_config.fewest_channels);
+  int wanted = cost_model_channels(&chooser->cost_model, query->collective, choice.schedule, query->bytes);
+  choice.channels = min_int(max_int(wanted, fewest), most_channels(chooser, query));
+  choice.chunk_bytes =
+      cost_model_chunk_bytes(&chooser->cost_model, query->collective, choice.schedule, choice.protocol, query->bytes);
   return choice;
 }
 
-enum status chooser_list_options(struct chooser *chooser, const struct tuner_query *tuner_query, struct options *out) {
+enum status chooser_list_options(struct chooser *chooser, const struct tuner_query *query, struct options *out) {
   const struct tuning_config *tuning_config = &chooser->tuning_config;
-  const char *name = collective_traits[tuner_query->collective].name;
-  int index = min_int((int)tuner_query->collective, TUNED_COLLECTIVES);
+  const char *name = collective_traits[query->collective].name;
+  int index = min_int((int)query->collective, TUNED_COLLECTIVES);
   bool is_alone = chooser->cost_model.topology.shape.ranks == 1, has_rows = index < TUNED_COLLECTIVES && !is_alone;
-  cell_set available = fill_table(chooser, tuner_query, out);
+  cell_set available = fill_table(chooser, query, out);
   if (available == 0)
     return FAIL(STATUS_USAGE, "no algorithm can run %s on %d ranks", name, chooser->cost_model.topology.shape.ranks);
 
   cell_set by_protocol = available & (is_alone ? ALL_CELLS : tuning_config->protocols.allowed[index]);
   cell_set cells = by_protocol & (has_rows ? tuning_config->algorithms.allowed[index] : ALL_CELLS);
-  cell_set requested = is_alone ? 0 : tuner_query->call_config.cells;
+  cell_set requested = is_alone ? 0 : query->call_config.cells;
   bool falls_back = cells == 0;
   if (has_rows && (requested & available) != 0) {
     cells = (requested & cells) != 0 ? requested & cells : requested & available;
     falls_back = false;
-  } else if (requested != 0 && tuner_query->call_config.is_binding) {
+  } else if (requested != 0 && query->call_config.is_binding) {
     return FAIL(
         STATUS_ARGUMENT,
         "config->algSelection names nothing that can run %s here; with forceAlgSelection = 0 the default would run",
         name);
   } else if (falls_back) {
     cells = by_protocol != 0 ? by_protocol : available;
-    if (is_first_report(chooser, tuner_query->collective)) {
+    if (is_first_report(chooser, query->collective)) {
       WARN("NCCL_ALGO and NCCL_PROTO leave nothing that can run %s here%s; the default runs", name,
            tuning_config->is_deterministic ? " under TUTTI_DETERMINISTIC" : "");
     }
@@ -103,9 +103,9 @@ enum status chooser_list_options(struct chooser *chooser, const struct tuner_que
   for (int cell = 0; cell < CELLS; cell++) {
     if (!(cells >> cell & 1)) out->costs[cell] = -1;
   }
-  out->best = choice_in(chooser, tuner_query, out, cheapest_cell(out->costs, CELLS));
-  bool has_limits = tuning_config->fewest_channels > 1 || tuner_query->call_config.fewest_channels > 1 ||
-                    tuner_query->call_config.most_channels > 0;
+  out->best = choice_in(chooser, query, out, cheapest_cell(out->costs, CELLS));
+  bool has_limits = tuning_config->fewest_channels > 1 || query->call_config.fewest_channels > 1 ||
+                    query->call_config.most_channels > 0;
   out->best.chooser = falls_back ? "fallback" : cells != available || has_limits ? "setting" : "model";
   return STATUS_OK;
 }
@@ -144,24 +144,23 @@ static struct choice fall_back(struct chooser *chooser, const struct options *op
   return choice;
 }
 
-struct choice chooser_ask_plugin(struct chooser *chooser, const struct tuner_query *tuner_query,
+struct choice chooser_ask_plugin(struct chooser *chooser, const struct tuner_query *query,
                                  const struct options *options, int grouped, bool is_registered) {
   float costs[CELLS];
   memcpy(costs, options->costs, sizeof costs);
-  size_t parts = collective_has_parts(tuner_query->collective) ? (size_t)chooser->cost_model.topology.shape.ranks : 1;
-  struct tuner_call call = {tuner_query->collective, tuner_query->bytes * parts, grouped, is_registered, costs,
-                            .rows = TABLE_ROWS};
+  size_t parts = collective_has_parts(query->collective) ? (size_t)chooser->cost_model.topology.shape.ranks : 1;
+  struct tuner_call call = {query->collective, query->bytes * parts, grouped, is_registered, costs, .rows = TABLE_ROWS};
   enum report cause = REPORT_ERROR, *refusal = &cause;
   int result = tuner_ask(&chooser->tuner, &call);
   int cell = result != 0 ? REFUSE(REPORT_ERROR, "returned error %d from getCollInfo", result)
                          : read_answer(&call, options, refusal);
   if (cell == NO_CELL) return fall_back(chooser, options, cause);
 
-  struct choice choice = choice_in(chooser, tuner_query, options, cell);
+  struct choice choice = choice_in(chooser, query, options, cell);
   bool has_spoken = call.channels > 0 || call.algorithm != NO_ANSWER;
   for (int i = 0; i < CELLS; i++) has_spoken |= costs[i] != options->costs[i];
   choice.cost = call.algorithm != NO_ANSWER ? 0 : costs[cell];
-  if (call.channels > 0) choice.channels = min_int(call.channels, most_channels(chooser, tuner_query));
+  if (call.channels > 0) choice.channels = min_int(call.channels, most_channels(chooser, query));
   call.algorithm = cell / PROTOCOLS;
   call.protocol = cell % PROTOCOLS;
   call.channels = choice.channels;

@@ -50,7 +50,7 @@ struct tuner_query {
   struct call_config call_config;
 };
 
-MUST_USE enum status chooser_list_options(struct chooser *chooser, const struct tuner_query *tuner_query,
+MUST_USE enum status chooser_list_options(struct chooser *chooser, const struct tuner_query *query,
                                           struct options *out);
 
 static inline bool chooser_has_plugin_for(const struct chooser *chooser, enum collective collective) {
@@ -58,7 +58,7 @@ static inline bool chooser_has_plugin_for(const struct chooser *chooser, enum co
 }
 
 // Whatever the plugin does, the result can run.
-struct choice chooser_ask_plugin(struct chooser *chooser, const struct tuner_query *tuner_query,
+struct choice chooser_ask_plugin(struct chooser *chooser, const struct tuner_query *query,
                                  const struct options *options, int grouped, bool is_registered);
 
 // The lowest cost that is not negative, and the first of equals.

@@ -2,15 +2,13 @@
 // reach the same choice.
 #pragma once
 #include "sched/schedule.h"
+#include "transport/transport.h"
 #include "tutti/tuner_abi.h"
 
 struct topology {
   struct shape shape;
   int oversubscription;  // ranks per processor, rounded up
-  size_t shared_frame_bytes[MEDIA][PROTOCOLS], tcp_frame_bytes;
 };
-
-enum route { ROUTE_PAIR = MEDIUM_PAIR, ROUTE_BCAST = MEDIUM_BCAST, ROUTE_TCP, ROUTES };
 
 // What one tile asks of a rank, in nanoseconds, counted from its program.
 struct tile_cost {
@@ -22,13 +20,13 @@ struct workload {
   bool is_served;
   struct footprint footprint;
   struct tile_cost busiest, mean;
-  float local_hops, remote_hops;  // on the critical path
-  bool is_pipelined;              // a tile need not wait for the one before it to come back
+  struct critical_path path;
 };
 
 struct cost_model {
   struct topology topology;
   bool shares_memory;  // on any host
+  size_t frame_bytes[TRANSPORTS][MEDIA][PROTOCOLS];
   struct workload workloads[COLLECTIVES][SCHEDULES];
 };
 
@@ -36,15 +34,15 @@ void cost_model_init(struct cost_model *out, const struct topology *topology);
 
 // The block for a count of `bytes`, with which every message fits a frame. 0 if there are too many ranks for the
 // protocol.
-size_t cost_model_chunk_bytes(const struct cost_model *cost_model, enum collective collective, enum schedule schedule,
+size_t cost_model_chunk_bytes(const struct cost_model *model, enum collective collective, enum schedule schedule,
                               enum protocol protocol, size_t bytes);
 
 // In microseconds, for a count of `bytes`. Negative if the schedule cannot run.
-float cost_model_estimate(const struct cost_model *cost_model, enum collective collective, enum schedule schedule,
+float cost_model_estimate(const struct cost_model *model, enum collective collective, enum schedule schedule,
                           enum protocol protocol, size_t bytes);
 
 // More than one only where that hides waiting.
-int cost_model_channels(const struct cost_model *cost_model, enum collective collective, enum schedule schedule,
+int cost_model_channels(const struct cost_model *model, enum collective collective, enum schedule schedule,
                         size_t bytes);
 
 // The model's constants in the form that tuner plugins are shown.

@@ -106,7 +106,7 @@ class Agreement(TracingTest):
     def test_no_function_is_named_after_a_protocol_that_it_only_dispatches_to(self):
         symbols = run("nm", BUILD / "lib" / "libtutti.so").stdout
         functions = re.findall(r"^\w+ [tTW] (\S+)", symbols, re.MULTILINE)
-        self.assertIn("engine_advance", " ".join(functions))
+        self.assertIn("executors_drive", " ".join(functions))
         self.assertEqual([name for name in functions if re.search(r"(?i)(^|_)(ll|ll128|simple)([_.]|$)", name)], [])
 
 

@@ -14,6 +14,7 @@
 #include "base/clock.h"
 #include "comm/comm.h"
 #include "support/ranks.h"
+#include "transport/link_table.h"
 
 enum { MOST_COUNT = 1 << 22 };
 
@@ -25,7 +26,7 @@ static void print_links(void) {
   static uint64_t before[FRAMINGS];
   struct comm *inside;
   CHECK(handle_hold(comm, HOLD_SHARED, &inside) == STATUS_OK);
-  const struct link_table *link_table = inside->link_table;
+  const struct link_table *link_table = inside->links;
   printf("{\"event\":\"links\",\"rank\":%d,\"frames\":[", rank);
   for (int framing = 0; framing < FRAMINGS; framing++)
     printf("%s%" PRIu64, framing > 0 ? "," : "", link_table->frames[framing] - before[framing]);

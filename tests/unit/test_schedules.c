@@ -26,6 +26,11 @@ static int verify_everything(const struct shape *shape, int root_step) {
         if (verify_programs(collective, shape, root, programs, &found) == STATUS_OK) {
           if (collective_traits[collective].reduces && schedule_reduces_in_rank_order(schedule))
             assert_true(found.reduces_in_rank_order);
+          for (int in_place = 0; in_place < 2 && shape->ranks <= ZCOPY_PROOF_RANKS; in_place++) {
+            if (schedule_allows_zcopy(schedule, collective, in_place) && !found.zcopy_is_safe[in_place])
+              fail_msg("%s %s, %d ranks, in place %d: zero-copy is not safe", schedule_name(schedule),
+                       collective_traits[collective].name, shape->ranks, in_place);
+          }
           if (schedule == SCHEDULE_RING && collective == COLLECTIVE_ALL_REDUCE)
             assert_false(found.reduces_in_rank_order);
           continue;
@@ -123,11 +128,46 @@ TEST(verifier_finds_misused_memory) {
   SPOIL(RING, ALL_GATHER, programs[1].footprint.widest[MEDIUM_PAIR] = 2, "differently");
 }
 
+static struct schedule_needs needs_of(enum schedule schedule, enum collective collective) {
+  struct schedule_needs found;
+  generate_all(schedule, collective, &four, 0);
+  assert_int_equal(verify_programs(collective, &four, 0, programs, &found), STATUS_OK);
+  return found;
+}
+
+TEST(verifier_finds_blocks_that_are_overwritten_while_a_peer_may_read_them) {
+  assert_false(needs_of(SCHEDULE_DOUBLING, COLLECTIVE_ALL_REDUCE).zcopy_is_safe[0]);
+  assert_true(needs_of(SCHEDULE_ONE_SHOT, COLLECTIVE_ALL_REDUCE).zcopy_is_safe[0]);
+  assert_false(needs_of(SCHEDULE_ONE_SHOT, COLLECTIVE_ALL_REDUCE).zcopy_is_safe[1]);
+  assert_false(needs_of(SCHEDULE_EXCHANGE, COLLECTIVE_ALL_TO_ALL).zcopy_is_safe[1]);
+}
+
+TEST(hops_are_counted_from_the_programs) {
+  for (int ranks = 2; ranks <= 40; ranks++) {
+    struct shape shape = {ranks, 1, (int[]){0, ranks}};
+#define HOPS(schedule, collective) \
+  (int)schedule_critical_path(SCHEDULE_##schedule, COLLECTIVE_##collective, &shape).local_hops
+    assert_int_equal(HOPS(ONE_SHOT, ALL_REDUCE), 1);
+    assert_int_equal(HOPS(ONE_SHOT, BROADCAST), 1);
+    assert_int_equal(HOPS(TWO_SHOT, ALL_REDUCE), 2);
+    assert_int_equal(HOPS(TWO_SHOT, ALL_GATHER), 1);
+    assert_int_equal(HOPS(EXCHANGE, ALL_TO_ALL), 1);
+    assert_int_equal(HOPS(HALVING, ALL_REDUCE), 2 * ceil_log2(ranks));
+    assert_int_equal(HOPS(HALVING, ALL_GATHER), ceil_log2(ranks));
+    assert_int_equal(HOPS(DOUBLING, ALL_REDUCE), floor_log2(ranks) + (ranks & (ranks - 1) ? 2 : 0));
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(one_host_up_to_130_ranks),  cmocka_unit_test(fingerprints_above_the_exact_limit),
-      cmocka_unit_test(even_and_uneven_hosts),     cmocka_unit_test(verifier_finds_deadlocks),
-      cmocka_unit_test(verifier_finds_wrong_sums), cmocka_unit_test(verifier_finds_misused_memory),
+      cmocka_unit_test(one_host_up_to_130_ranks),
+      cmocka_unit_test(fingerprints_above_the_exact_limit),
+      cmocka_unit_test(even_and_uneven_hosts),
+      cmocka_unit_test(verifier_finds_deadlocks),
+      cmocka_unit_test(verifier_finds_wrong_sums),
+      cmocka_unit_test(verifier_finds_misused_memory),
+      cmocka_unit_test(hops_are_counted_from_the_programs),
+      cmocka_unit_test(verifier_finds_blocks_that_are_overwritten_while_a_peer_may_read_them),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

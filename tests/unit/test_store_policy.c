@@ -1,6 +1,6 @@
 // The choice between writing through the cache and past it, on made-up times.
 #include "support/testing.h"
-#include "transport/store_policy.h"
+#include "transport/shm/store_policy.h"
 
 // Returns how many of a period's frames went past the cache. Every third is interrupted.
 static int run_period(struct store_policy *store_policy, int64_t through_ns, int64_t past_ns) {

@@ -4,7 +4,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "exec/run.h"
+#include "comm/comm.h"
+#include "exec/state.h"
 #include "support/crew.h"
 #include "support/testing.h"
 #include "support/trial.h"
@@ -14,9 +15,9 @@ enum { LARGE = 1 << 18 };  // ints
 static uint64_t zcopy_sends_of(ncclComm_t handle) {
   struct comm *comm;
   CHECK(handle_hold(handle, HOLD_SHARED, &comm) == STATUS_OK);
-  uint64_t zcopy_sources = comm->link_table->zcopy_sources;
+  uint64_t sends = comm->links->shm.zcopy_sends;
   handle_release(handle, HOLD_SHARED);
-  return zcopy_sources;
+  return sends;
 }
 
 // After this, every rank knows whether the others can borrow.
@@ -107,17 +108,21 @@ static void *abort_soon(void *comm) {
   return NULL;
 }
 
-// Rank 1 drives its engine directly, so nothing but the recall stands between it and the overwritten zero-copy send.
+// Rank 1 drives its engine directly, so nothing but the revoke stands between it and the overwritten zero-copy send.
 static void read_too_late(const struct rank *self, int *values) {
   struct comm *comm;
   struct op op;
   static struct error_slot healthy;
   CHECK(handle_hold(self->comm, HOLD_DRIVING, &comm) == STATUS_OK);
-  struct call call = {COLLECTIVE_BROADCAST, values, values, 8192, .type = TYPE_I32};
-  comm->engine.setup.error_slot = &healthy;
-  CHECK(run_prepare(comm, &call, 1, &op, &(float){0}) == STATUS_OK && engine_start(&comm->engine, &op) == STATUS_OK);
-  for (int i = 0; i < 10; i++) CHECK(engine_advance(&comm->engine, &(bool){false}) == STATUS_OK);
-  CHECK(!op.is_done && op.cursors->peer_closed && values[0] == 666);
+  struct task task = {.call = {.input = values, .output = values},
+                      plan_key_of(COLLECTIVE_BROADCAST, 8192, TYPE_I32, 0)};
+  struct engine *engine = &comm->executor->engine;
+  bool moved = false;
+  engine->setup.first_error = &healthy;
+  CHECK(executor_plan(comm->executor, &task, 1) == STATUS_OK && engine_start(engine, &op, &task.call) == STATUS_OK);
+  for (int i = 0; i < 10; i++) CHECK(engine_advance(engine, &moved) == STATUS_OK);
+  CHECK(engine->finished == NULL && op.cursors->peer_closed && values[0] == 666);
+  engine->running = NULL;
   handle_release(self->comm, HOLD_DRIVING);
 }
 
@@ -147,7 +152,7 @@ static void given_up(struct rank *self) {
   CHECK_OK(ncclMemFree(values));
 }
 
-TEST(nobody_succeeds_with_what_it_read_after_the_lender_gave_up) {
+TEST(nobody_succeeds_with_what_it_read_after_the_sender_gave_up) {
   for (int variant = BY_ABORT; variant <= BY_DEATH_OF_READER; variant++)
     run_crew(&(struct crew){"aa", given_up, .variant = variant});
 }
@@ -180,7 +185,7 @@ int main(void) {
       cmocka_unit_test(any_ranks_may_lend_in_any_algorithm),
       cmocka_unit_test(a_call_returns_only_when_its_loans_have_been_read),
       cmocka_unit_test(buffers_are_copied_where_they_cannot_be_lent),
-      cmocka_unit_test(nobody_succeeds_with_what_it_read_after_the_lender_gave_up),
+      cmocka_unit_test(nobody_succeeds_with_what_it_read_after_the_sender_gave_up),
       cmocka_unit_test(the_heap_reuses_room_and_is_safe_from_children),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

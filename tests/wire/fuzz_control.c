@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/arithmetic.h"
+#include "bootstrap/bootstrap.h"
 #include "comm/comm.h"
 #include "wire/peer.h"
 

@@ -4,7 +4,8 @@
 #include <unistd.h>
 
 #include "base/arithmetic.h"
-#include "transport/tcp/tcp.h"
+#include "sched/call_fields.h"
+#include "support/linked_tables.h"
 #include "wire/peer.h"
 
 enum { FRAMES = 6, GUARD_BYTES = 64, GUARD = 0x5a };
@@ -16,18 +17,16 @@ struct stream {
   char *bytes;
 };
 
-static void open_link(struct tcp_link *link, int *other_end) {
-  static atomic_bool is_gone;
-  int fds[2];
-  assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds), 0);
-  assert_int_equal(tcp_create(&is_gone, link), STATUS_OK);
-  link->fd = fds[0];
-  *other_end = fds[1];
+// Rank 0's link to rank 1, whose socket the test works by hand.
+static struct link *open_link(struct linked_tables *linked, int *other_end) {
+  linked_tables_create(linked, TRANSPORT_REMOTE);
+  *other_end = linked->ranks[1].sockets[0];
+  return linked_link(linked, 0, MEDIUM_PAIR, 1);
 }
 
 static size_t any_size(uint64_t *seed) {
-  size_t near = (size_t)TCP_FRAME_BYTES >> random_below(seed, 20);
-  return random_below(seed, 2) ? min_size(near + next_random(seed) % 3 - (near > 0), TCP_FRAME_BYTES)
+  size_t most = tcp_transport.frame_bytes(MEDIUM_PAIR, PROTOCOL_SIMPLE, 1), near = most >> random_below(seed, 20);
+  return random_below(seed, 2) ? min_size(near + next_random(seed) % 3 - (near > 0), most)
                                : next_random(seed) % (near + 1);
 }
 
@@ -41,23 +40,22 @@ static void record(struct stream *stream, uint64_t *seed) {
   }
   size_t total = stream->starts[FRAMES];
   stream->bytes = malloc(total);
-  struct tcp_link link;
+  struct linked_tables linked;
   int reader, sent = 0;
-  open_link(&link, &reader);
-  setsockopt(link.fd, SOL_SOCKET, SO_SNDBUF, &(int){4096 << random_below(seed, 6)}, sizeof(int));
+  struct link *link = open_link(&linked, &reader);
+  setsockopt(linked.ranks[0].sockets[1], SOL_SOCKET, SO_SNDBUF, &(int){4096 << random_below(seed, 6)}, sizeof(int));
   for (size_t at = 0, idle = 0; at < total; idle++) {
     assert_true(idle < 1000);
-    for (; sent < FRAMES && random_below(seed, 2) && tcp_poll_send(&link) == LINK_READY; sent++)
-      tcp_send(&link, &stream->frames[sent], stream->payloads[sent]);
-    assert_int_not_equal(tcp_flush(&link, &(bool){false}), LINK_PEER_CLOSED);
+    for (; sent < FRAMES && random_below(seed, 2) && tcp_transport.poll_send(link, &stream->frames[sent]) == LINK_READY;
+         sent++)
+      tcp_transport.send(link, &stream->frames[sent], stream->payloads[sent]);
+    assert_int_not_equal(tcp_transport.complete(link, &(bool){false}), LINK_PEER_CLOSED);
     ssize_t got = read(reader, stream->bytes + at, min_size(total - at, 1 + any_size(seed)));
     at += got > 0 ? (size_t)got : 0;
     idle = got > 0 ? 0 : idle;
   }
   assert_int_equal(read(reader, &(char){0}, 1), -1);
-  close(reader);
-  close(link.fd);
-  tcp_destroy(&link);
+  linked_tables_destroy(&linked);
 }
 
 struct relay {
@@ -65,14 +63,14 @@ struct relay {
   const char *next, *end;
 };
 
-static enum readiness receive(struct tcp_link *link, const struct frame *frame, char *destination, struct relay *relay,
+static enum readiness receive(struct link *link, const struct frame *frame, char *destination, struct relay *relay,
                               uint64_t *seed) {
   for (int polls_after_the_end = 0; polls_after_the_end < 1000; polls_after_the_end += relay->next == relay->end) {
     ssize_t sent =
         send(relay->fd, relay->next, min_size((size_t)(relay->end - relay->next), 1 + any_size(seed)), MSG_NOSIGNAL);
     relay->next += sent > 0 ? sent : 0;
     if (relay->next == relay->end) shutdown(relay->fd, SHUT_WR);
-    enum readiness readiness = tcp_poll_receive(link, frame, destination, &(bool){false});
+    enum readiness readiness = tcp_transport.poll_receive(link, frame, destination, &(bool){false});
     if (readiness != LINK_BLOCKED) return readiness;
   }
   return LINK_BLOCKED;
@@ -84,20 +82,20 @@ static void replay(struct stream *stream, uint64_t *seed) {
   struct relay relay = {.next = stream->bytes, .end = stream->bytes + stream->starts[FRAMES]};
   if (way == 1) mutate(start, sizeof(struct signature), seed);
   if (way == 2) relay.end = start + next_random(seed) % (stream->starts[victim + 1] - stream->starts[victim]);
-  struct tcp_link link;
-  open_link(&link, &relay.fd);
+  struct linked_tables linked;
+  struct link *link = open_link(&linked, &relay.fd);
   enum readiness readiness = LINK_READY;
   for (int i = 0; i < FRAMES && readiness == LINK_READY; i++) {
     const struct frame *frame = &stream->frames[i];
     char *memory = memset(malloc(frame->bytes + GUARD_BYTES), GUARD, frame->bytes + GUARD_BYTES);
-    readiness = receive(&link, frame, random_below(seed, 2) ? memory : NULL, &relay, seed);
+    readiness = receive(link, frame, random_below(seed, 2) ? memory : NULL, &relay, seed);
     assert_int_equal(readiness, i != victim || way == 0 ? LINK_READY : way == 1 ? LINK_MISMATCH : LINK_PEER_CLOSED);
     for (size_t at = 0; at < GUARD_BYTES; at++) assert_int_equal(memory[frame->bytes + at], GUARD);
     if (readiness == LINK_READY) {
-      assert_int_equal(memcmp(link.payload, stream->payloads[i], frame->bytes), 0);
-      tcp_release(&link);
+      assert_int_equal(memcmp(link->payload, stream->payloads[i], frame->bytes), 0);
+      tcp_transport.release(link, frame);
     } else if (readiness == LINK_MISMATCH) {
-      struct signature found = tcp_next_signature(&link);
+      struct signature found = tcp_transport.next_signature(link);
       assert_memory_equal(&found, start, sizeof found);
       struct call_fields own = signature_read(frame->signature, 1);
       describe_disagreement(0, &own, 1, found);
@@ -105,9 +103,7 @@ static void replay(struct stream *stream, uint64_t *seed) {
     }
     free(memory);
   }
-  close(relay.fd);
-  close(link.fd);
-  tcp_destroy(&link);
+  linked_tables_destroy(&linked);
 }
 
 TEST(streams_of_frames) {

@@ -1,6 +1,9 @@
 #include "transport/shm/shm.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+#include "transport/shm/host.h"
 
 // A header's word, from the lowest bits up. A receipt is its upper two fields.
 enum { STAMP_MASK = 0xff, SLOT_SHIFT = 8, SLOT_MASK = 0x7, IS_ZCOPY = 1 << 11, GIVEN_SHIFT = 12, TAKEN_SHIFT = 20 };
@@ -53,7 +56,8 @@ static bool has_room(const struct shm_link *link, const struct frame *frame) {
   return unread < (frame->protocol == PROTOCOL_LL && frame->bytes <= INLINE_BYTES ? HEADERS : STAMPED_BODIES);
 }
 
-enum readiness shm_poll_send(struct shm_link *link, const struct frame *frame) {
+enum readiness shm_poll_send(struct link *base, const struct frame *frame) {
+  struct shm_link *link = shm_of(base);
   for (int reader = 0; reader < link->readers; reader++) {
     if (!rank_state_is_gone(&link->peers[reader])) continue;
     link->slowest_reader = reader;
@@ -167,7 +171,8 @@ static inline void finish_sending(struct shm_link *link, const struct frame *fra
   for (int reader = 0; reader < link->readers; reader++) rank_state_wake(&link->peers[reader], link->doorbell);
 }
 
-void shm_send(struct shm_link *link, const struct frame *frame, const char *payload) {
+bool shm_send(struct link *base, const struct frame *frame, const char *payload) {
+  struct shm_link *link = shm_of(base);
   struct header *header = &link->out->headers[link->sent % HEADERS];
   size_t body = link->sent % STAMPED_BODIES, inlined = 0;
   uint64_t stamp = link->sent + 1, bits = 0;
@@ -186,17 +191,20 @@ void shm_send(struct shm_link *link, const struct frame *frame, const char *payl
     write_lines(link->out->ll128[body], LL128_LINE_BYTES, stamp, payload, frame->bytes);
   }
   finish_sending(link, frame);
+  return false;
 }
 
-void shm_send_zcopy(struct shm_link *link, const struct frame *frame, const struct zcopy_source *zcopy_source) {
-  _Static_assert(sizeof *zcopy_source <= INLINE_BYTES, "it travels in the header");
-  memcpy(link->out->headers[link->sent % HEADERS].payload, zcopy_source, sizeof *zcopy_source);
+void shm_send_zcopy(struct shm_link *link, const struct frame *frame, const struct zcopy_source *source) {
+  _Static_assert(sizeof *source <= INLINE_BYTES, "it travels in the header");
+  memcpy(link->out->headers[link->sent % HEADERS].payload, source, sizeof *source);
   publish_header(link, frame, take_slot(link) | IS_ZCOPY);
   finish_sending(link, frame);
   link->last_zcopy = link->sent;
 }
 
-enum readiness shm_poll_zcopy(struct shm_link *link) {
+enum readiness shm_complete(struct link *base, bool *moved) {
+  struct shm_link *link = shm_of(base);
+  (void)moved;
   if (link->acknowledged < link->last_zcopy) read_receipts(link);
   if (link->acknowledged >= link->last_zcopy) return LINK_READY;
   int slowest_reader = link->slowest_reader;
@@ -217,13 +225,14 @@ bool shm_is_quiet(const struct shm_link *link) {
 
 static __attribute__((noinline)) enum readiness receive_zcopy(struct shm_link *link, const struct header *header,
                                                               size_t bytes) {
-  struct zcopy_source zcopy_source;
-  memcpy(&zcopy_source, header->payload, sizeof zcopy_source);
-  if (peer_mapping_find(&link->peer_mapping, &zcopy_source, bytes) == NULL &&
-      peer_mapping_extend(&link->peer_mapping, link->peers->pid, &zcopy_source, bytes) != STATUS_OK)
-    return errno == ENOENT || errno == ESRCH || rank_state_has_revoked_zcopy(link->peers) ? LINK_PEER_CLOSED
-                                                                                          : LINK_FAILED;
-  link->payload = peer_mapping_find(&link->peer_mapping, &zcopy_source, bytes);
+  struct zcopy_source source;
+  memcpy(&source, header->payload, sizeof source);
+  if (peer_mapping_find(&link->peer_mapping, &source, bytes) == NULL &&
+      peer_mapping_extend(&link->peer_mapping, link->peers->pid, &source, bytes) != STATUS_OK)
+    return status_errnum() == ENOENT || status_errnum() == ESRCH || rank_state_has_revoked_zcopy(link->peers)
+               ? LINK_PEER_CLOSED
+               : LINK_FAILED;
+  link->base.payload = peer_mapping_find(&link->peer_mapping, &source, bytes);
   link->is_zcopy = true;
   return LINK_READY;
 }
@@ -252,22 +261,25 @@ static enum readiness try_receive(struct shm_link *link, const struct frame *fra
     }
     memcpy(payload, header->payload, INLINE_BYTES);
   }
-  link->payload = payload;
+  link->base.payload = payload;
   return LINK_READY;
 }
 
-enum readiness shm_poll_receive(struct shm_link *link, const struct frame *frame, char *destination) {
-  if (link->payload != NULL) return LINK_READY;
+enum readiness shm_poll_receive(struct link *base, const struct frame *frame, char *destination, bool *moved) {
+  struct shm_link *link = shm_of(base);
+  (void)moved;
+  if (link->base.payload != NULL) return LINK_READY;
   bool was_gone = rank_state_is_gone(link->peers);  // first, so that its last frame is not missed
   enum readiness readiness = try_receive(link, frame, destination);
   return readiness == LINK_BLOCKED && was_gone ? LINK_PEER_CLOSED : readiness;
 }
 
-struct signature shm_next_signature(const struct shm_link *link) {
-  return link->in->headers[link->taken % HEADERS].signature;
+static struct signature next_signature(const struct link *link) {
+  return shm_of(link)->in->headers[shm_of(link)->taken % HEADERS].signature;
 }
 
-void shm_release(struct shm_link *link, const struct frame *frame) {
+void shm_release(struct link *base, const struct frame *frame) {
+  struct shm_link *link = shm_of(base);
   if (link->is_pair && frame->protocol == PROTOCOL_SIMPLE) {
     uint8_t coldest = link->read_slot;
     if (link->free_count > 0) {
@@ -278,9 +290,41 @@ void shm_release(struct shm_link *link, const struct frame *frame) {
     link->given ^= (uint8_t)(1U << coldest);
   }
   link->taken++;
-  link->payload = NULL;
+  link->base.payload = NULL;
   link->is_zcopy = false;
   link->lines_read = 0;
   atomic_store_explicit(link->own_receipt, own_receipt(link), memory_order_release);
   rank_state_wake(link->peers, link->doorbell);
 }
+
+static size_t frame_bytes(enum medium medium, enum protocol protocol, int host_ranks) {
+  if (protocol == PROTOCOL_SIMPLE) return medium == MEDIUM_BCAST ? BCAST_FRAME_BYTES : pair_frame_bytes(host_ranks);
+  return protocol == PROTOCOL_LL ? LL_FRAME_BYTES : LL128_FRAME_BYTES;
+}
+
+static void close_link(struct link *link) {
+  free(shm_of(link)->staging);
+  peer_mapping_close(&shm_of(link)->peer_mapping);
+}
+
+// The costs are round figures fitted to `make bench-model`. A broadcast FIFO is a shade cheaper to write than a pair,
+// so that it takes over long one-way messages. An answer goes into the slot that was just read, which is in the cache.
+const struct transport shm_transport = {
+    .name = "SHM",
+    .costs = {.hop = {130, 200, 300},
+              .frame = {15, 65},
+              .byte_in = {0.05F, 0.05F},
+              .byte_out = {0.05F, 0.049F},
+              .byte_answered = 0.02F,
+              .protocol_scale = {3.0F, 2.6F, 1}},
+    .link_bytes = sizeof(struct shm_link),
+    .frame_bytes = frame_bytes,
+    .open = shm_open_link,
+    .close = close_link,
+    .poll_send = shm_poll_send,
+    .send = shm_send,
+    .complete = shm_complete,
+    .poll_receive = shm_poll_receive,
+    .release = shm_release,
+    .next_signature = next_signature,
+};

@@ -1,5 +1,5 @@
-// Frames through shared memory, between a pair of ranks or from a broadcast FIFO's one writer to all its readers. Never
-// waits.
+// The shared-memory transport. A link joins a pair of ranks, or is a broadcast FIFO: one writer, read by its whole
+// host. Threads: as for any transport.
 //
 // Every frame starts with a header line. The protocols differ in where the payload goes and what shows it is there:
 //   LL      40 bytes in the header, then a stamp in each 64 bytes. The reader fetches header and body at once.
@@ -13,16 +13,33 @@
 // Ordering: stamps are released by the writer and acquired by the reader, so a stamp vouches for its payload. Receipts
 // are released by the reader and acquired by the writer, so memory is fully read before it is written again.
 #pragma once
-#include "transport/frame.h"
 #include "transport/shm/peer_mapping.h"
 #include "transport/shm/rank_state.h"
-#include "transport/store_policy.h"
+#include "transport/shm/store_policy.h"
+#include "transport/transport.h"
 
 enum {
+  INLINE_BYTES = 40,
+  LL_LINE_BYTES = 64,
+  LL128_LINE_BYTES = 128,
+  STAMP_BYTES = 8,
+  STAMPED_LINES = 64,
+  LL_FRAME_BYTES = INLINE_BYTES + STAMPED_LINES * (LL_LINE_BYTES - STAMP_BYTES),
+  LL128_FRAME_BYTES = STAMPED_LINES * (LL128_LINE_BYTES - STAMP_BYTES),
+  LEAST_PAIR_FRAME_BYTES = 32 << 10,
+  MOST_PAIR_FRAME_BYTES = 128 << 10,
+  BCAST_FRAME_BYTES = 256 << 10,
   HEADERS = 16,
   STAMPED_BODIES = 8,
   SLOTS_PER_WRITER = 4,
 };
+
+// Longer frames are faster, so a host with few ranks gets them, within the memory that a rank's pairs take among eight.
+static inline size_t pair_frame_bytes(int host_ranks) {
+  size_t bytes = MOST_PAIR_FRAME_BYTES, least = LEAST_PAIR_FRAME_BYTES;
+  while (bytes > least && bytes * (size_t)(host_ranks - 1) > least * (8 - 1)) bytes /= 2;
+  return bytes;
+}
 
 struct header {
   // The frame's stamp and slot, with the writer's latest receipt for frames going the other way.
@@ -41,6 +58,7 @@ struct ring {
 };
 
 struct shm_link {
+  struct link base;
   bool is_pair;
   const struct doorbell *doorbell;
   struct rank_state *peers;  // the other end; for a broadcast FIFO's writer, the whole host
@@ -60,8 +78,7 @@ struct shm_link {
   char *in_slots;
   _Atomic uint64_t *own_receipt;
   uint64_t taken;
-  const char *payload;  // of the next frame, once it has arrived
-  bool is_zcopy;        // that payload
+  bool is_zcopy;  // the payload of the frame that has arrived
   struct peer_mapping peer_mapping;
   size_t lines_read;
   char *staging;  // owned; where stamped payload is put together
@@ -71,16 +88,17 @@ struct shm_link {
   uint8_t warm_slots;  // a bit for each that this side has read since the peer last had it
 };
 
-enum readiness shm_poll_send(struct shm_link *link, const struct frame *frame);
+static inline struct shm_link *shm_of(const struct link *link) { return (struct shm_link *)link; }
+
+// Operations of the transport's table, which transport/link.h calls directly.
+enum readiness shm_poll_send(struct link *base, const struct frame *frame);
+bool shm_send(struct link *base, const struct frame *frame, const char *payload);
+enum readiness shm_complete(struct link *base, bool *moved);
+enum readiness shm_poll_receive(struct link *base, const struct frame *frame, char *destination, bool *moved);
+void shm_release(struct link *base, const struct frame *frame);
+
+// What transport/link.h offers beyond the table.
 char *shm_slot(struct shm_link *link, bool answering);
 bool shm_slot_is_warm(const struct shm_link *link);
-void shm_send(struct shm_link *link, const struct frame *frame, const char *payload);
-void shm_send_zcopy(struct shm_link *link, const struct frame *frame, const struct zcopy_source *zcopy_source);
-
-// Ready once every zero-copy send has been read.
-enum readiness shm_poll_zcopy(struct shm_link *link);
-
+void shm_send_zcopy(struct shm_link *link, const struct frame *frame, const struct zcopy_source *source);
 bool shm_is_quiet(const struct shm_link *link);
-enum readiness shm_poll_receive(struct shm_link *link, const struct frame *frame, char *destination);
-struct signature shm_next_signature(const struct shm_link *link);
-void shm_release(struct shm_link *link, const struct frame *frame);

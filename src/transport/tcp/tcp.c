@@ -1,31 +1,56 @@
-#include "transport/tcp/tcp.h"
-
+// The TCP transport. A frame is its signature and then its payload, whatever protocol was chosen. The receiver works
+// out a frame's length for itself, so nothing that arrives decides how much is read or where to.
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/arithmetic.h"
 #include "base/socket.h"
+#include "transport/link_table.h"
 
 enum {
+  FRAME_BYTES = 512 << 10,
   HEADER_BYTES = sizeof(struct signature),
-  BUFFER_BYTES = TCP_FRAME_BYTES + CACHE_LINE_BYTES,
+  BUFFER_BYTES = FRAME_BYTES + CACHE_LINE_BYTES,
   // Up to here, a copy costs less than a system call with two buffers.
   SMALL_FRAME_BYTES = 2048,
 };
 
-enum status tcp_create(const atomic_bool *peer_is_gone, struct tcp_link *out) {
+// What the kernel has yet to take of one frame.
+struct unsent {
+  char *bytes;  // part of the link's `memory`
+  size_t at, end;
+};
+
+struct tcp_link {
+  struct link base;
+  int fd;        // borrowed; -1 until connected
+  char *memory;  // owned
+
+  struct unsent unsent_frames[2];
+  int oldest, unsent_count;
+  bool send_failed;
+
+  char *staging;  // a signature, then a payload
+  size_t received;
+};
+
+static enum status open_link(struct link *base, enum medium medium) {
+  (void)medium;
   char *memory = aligned_alloc(CACHE_LINE_BYTES, (size_t)3 * BUFFER_BYTES);
   if (memory == NULL) return FAIL_NO_MEMORY("the buffers of a TCP link");
-  *out = (struct tcp_link){
-      .fd = -1,
-      .peer_is_gone = peer_is_gone,
-      .memory = memory,
-      .staging = memory + CACHE_LINE_BYTES - HEADER_BYTES,
-      .unsent_frames = {{.bytes = memory + BUFFER_BYTES}, {.bytes = memory + (size_t)2 * BUFFER_BYTES}}};
+  *(struct tcp_link *)base = (struct tcp_link){
+      *base, -1, memory,
+      .unsent_frames = {{.bytes = memory + BUFFER_BYTES}, {.bytes = memory + (size_t)2 * BUFFER_BYTES}},
+      .staging = memory + CACHE_LINE_BYTES - HEADER_BYTES};
   return STATUS_OK;
 }
 
-void tcp_destroy(struct tcp_link *link) { free(link->memory); }
+static void close_link(struct link *base) { free(((struct tcp_link *)base)->memory); }
+
+static enum readiness connect_link(struct tcp_link *link) {
+  struct link_table *table = link->base.table;
+  return link->fd >= 0 ? LINK_READY : table->dial(table->dial_context, link->base.peer, link->base.lane, &link->fd);
+}
 
 static size_t send_parts(struct tcp_link *link, struct iovec *parts, size_t count) {
   ssize_t sent = socket_send(link->fd, parts, count);
@@ -33,8 +58,9 @@ static size_t send_parts(struct tcp_link *link, struct iovec *parts, size_t coun
   return sent < 0 ? 0 : (size_t)sent;
 }
 
-enum readiness tcp_flush(struct tcp_link *link, bool *moved) {
-  for (; link->unflushed > 0; link->unflushed--, link->oldest ^= 1) {
+static enum readiness complete(struct link *base, bool *moved) {
+  struct tcp_link *link = (struct tcp_link *)base;
+  for (; link->unsent_count > 0; link->unsent_count--, link->oldest ^= 1) {
     struct unsent *unsent = &link->unsent_frames[link->oldest];
     size_t sent = send_parts(link, &(struct iovec){unsent->bytes + unsent->at, unsent->end - unsent->at}, 1);
     *moved |= sent > 0;
@@ -45,14 +71,20 @@ enum readiness tcp_flush(struct tcp_link *link, bool *moved) {
   return LINK_READY;
 }
 
-enum readiness tcp_poll_send(const struct tcp_link *link) {
-  if (link->send_failed || atomic_load_explicit(link->peer_is_gone, memory_order_relaxed)) return LINK_PEER_CLOSED;
-  return link->unflushed < (int)COUNT_OF(link->unsent_frames) ? LINK_READY : LINK_BLOCKED;
+static enum readiness poll_send(struct link *base, const struct frame *frame) {
+  struct tcp_link *link = (struct tcp_link *)base;
+  (void)frame;
+  enum readiness connection = connect_link(link);
+  if (connection != LINK_READY) return connection;
+  if (link->send_failed || atomic_load_explicit(&base->table->is_gone[base->peer], memory_order_relaxed))
+    return LINK_PEER_CLOSED;
+  return link->unsent_count < (int)COUNT_OF(link->unsent_frames) ? LINK_READY : LINK_BLOCKED;
 }
 
-void tcp_send(struct tcp_link *link, const struct frame *frame, const char *payload) {
-  struct unsent *unsent = &link->unsent_frames[link->oldest ^ link->unflushed];
-  bool is_first = link->unflushed == 0, is_small = frame->bytes <= SMALL_FRAME_BYTES;
+static bool send_frame(struct link *base, const struct frame *frame, const char *payload) {
+  struct tcp_link *link = (struct tcp_link *)base;
+  struct unsent *unsent = &link->unsent_frames[link->oldest ^ link->unsent_count];
+  bool is_first = link->unsent_count == 0, is_small = frame->bytes <= SMALL_FRAME_BYTES;
   memcpy(unsent->bytes, &frame->signature, HEADER_BYTES);
   size_t sent = 0, total = HEADER_BYTES + frame->bytes;
   if (is_first && !is_small) {
@@ -63,11 +95,21 @@ void tcp_send(struct tcp_link *link, const struct frame *frame, const char *payl
   if (kept < total) memcpy(unsent->bytes + kept, payload + (kept - HEADER_BYTES), total - kept);
   if (is_first && is_small) sent = send_parts(link, &(struct iovec){unsent->bytes, total}, 1);
   *unsent = (struct unsent){unsent->bytes, sent, total};
-  link->unflushed += sent < total;
+  link->unsent_count += sent < total;
+  return link->unsent_count > 0;
 }
 
-enum readiness tcp_poll_receive(struct tcp_link *link, const struct frame *frame, char *destination, bool *moved) {
-  if (link->payload != NULL) return LINK_READY;
+static struct signature next_signature(const struct link *base) {
+  struct signature signature;
+  memcpy(&signature, ((const struct tcp_link *)base)->staging, sizeof signature);
+  return signature;
+}
+
+static enum readiness poll_receive(struct link *base, const struct frame *frame, char *destination, bool *moved) {
+  struct tcp_link *link = (struct tcp_link *)base;
+  if (base->payload != NULL) return LINK_READY;
+  enum readiness connection = connect_link(link);
+  if (connection != LINK_READY) return connection;
   bool is_staged = destination == NULL || frame->bytes <= SMALL_FRAME_BYTES;
   size_t at = link->received, total = HEADER_BYTES + frame->bytes;
   ssize_t got;
@@ -82,20 +124,49 @@ enum readiness tcp_poll_receive(struct tcp_link *link, const struct frame *frame
   if (got <= 0) return got < 0 ? LINK_PEER_CLOSED : LINK_BLOCKED;
   *moved = true;
   link->received += (size_t)got;
-  if (link->received >= HEADER_BYTES && !signature_equal(tcp_next_signature(link), frame->signature))
-    return LINK_MISMATCH;
+  if (link->received >= HEADER_BYTES && !signature_equal(next_signature(base), frame->signature)) return LINK_MISMATCH;
   if (link->received < total) return LINK_BLOCKED;
-  link->payload = is_staged ? link->staging + HEADER_BYTES : destination;
+  base->payload = is_staged ? link->staging + HEADER_BYTES : destination;
   return LINK_READY;
 }
 
-struct signature tcp_next_signature(const struct tcp_link *link) {
-  struct signature signature;
-  memcpy(&signature, link->staging, sizeof signature);
-  return signature;
+static void release(struct link *base, const struct frame *frame) {
+  (void)frame;
+  base->payload = NULL;
+  ((struct tcp_link *)base)->received = 0;
 }
 
-void tcp_release(struct tcp_link *link) {
-  link->payload = NULL;
-  link->received = 0;
+static struct pollfd poll_target(const struct link *base, bool is_sending) {
+  return (struct pollfd){.fd = ((const struct tcp_link *)base)->fd, .events = is_sending ? POLLOUT : POLLIN};
 }
+
+// With nothing unacknowledged, a blocked sender has filled the peer's window. A receiver cannot tell what is coming.
+static bool may_be_in_transit(const struct link *base, bool is_sending) {
+  struct tcp_info info;
+  int fd = ((const struct tcp_link *)base)->fd;
+  return !is_sending || getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) != 0 ||
+         info.tcpi_state != TCP_ESTABLISHED || info.tcpi_unacked > 0;
+}
+
+static size_t frame_bytes(enum medium medium, enum protocol protocol, int host_ranks) {
+  (void)medium, (void)protocol, (void)host_ranks;
+  return FRAME_BYTES;
+}
+
+// The costs are round figures fitted to `make bench-model`, over loopback.
+const struct transport tcp_transport = {
+    .name = "TCP",
+    .costs = {{6000, 6000, 6000}, {2500}, {0.12F}, {0.15F}, .byte_answered = 0.15F, .protocol_scale = {1, 1, 1}},
+    .link_bytes = sizeof(struct tcp_link),
+    .frame_bytes = frame_bytes,
+    .open = open_link,
+    .close = close_link,
+    .poll_send = poll_send,
+    .send = send_frame,
+    .complete = complete,
+    .poll_receive = poll_receive,
+    .release = release,
+    .next_signature = next_signature,
+    .poll_target = poll_target,
+    .may_be_in_transit = may_be_in_transit,
+};

@@ -1,4 +1,4 @@
-#include "comm/handle.h"
+#include "base/handle.h"
 
 #include <stdatomic.h>
 
@@ -55,25 +55,23 @@ static inline enum status check_handle(ncclComm_t handle) {
   return FAIL(STATUS_ARGUMENT, "comm %p is not a communicator of this library", (void *)handle);
 }
 
-static inline enum status check_state(ncclComm_t handle, uint64_t state, uint64_t blocked_reasons) {
+static inline enum status check_state(ncclComm_t handle, uint64_t state, uint64_t refused_bits) {
   if (!(state & OPEN) || (state ^ bits_of(handle)) >> GENERATION_SHIFT != 0) {
     return FAIL(STATUS_ARGUMENT, "comm %p has been destroyed or aborted, or was made before a fork", (void *)handle);
   }
-  if (!(state & blocked_reasons)) return STATUS_OK;
+  if (!(state & refused_bits)) return STATUS_OK;
   return FAIL(STATUS_IN_PROGRESS, "comm is still in progress; poll ncclCommGetAsyncError until it is done");
 }
 
-static enum status hold_unless(ncclComm_t handle, uint64_t hold, uint64_t blocked_reasons, struct comm **out,
-                               uint64_t *seen) {
+static enum status hold_unless(ncclComm_t handle, uint64_t hold, uint64_t refused_bits, struct comm **out) {
   TRY(check_handle(handle));
   struct slot *slot = slot_of(handle);
   uint64_t state = atomic_load_explicit(&slot->state, memory_order_relaxed);
   do {
-    TRY(check_state(handle, state, blocked_reasons));
+    TRY(check_state(handle, state, refused_bits));
   } while (!atomic_compare_exchange_weak_explicit(&slot->state, &state, state + hold, memory_order_acquire,
                                                   memory_order_relaxed));
   *out = slot->comm;
-  *seen = state;
   return STATUS_OK;
 }
 
@@ -94,14 +92,13 @@ static inline enum status drive(ncclComm_t handle, struct comm **out) {
 }
 
 enum status handle_hold(ncclComm_t handle, uint64_t hold, struct comm **out) {
-  return hold == HOLD_DRIVING ? drive(handle, out) : hold_unless(handle, hold, BUSY, out, &(uint64_t){0});
+  return hold == HOLD_DRIVING ? drive(handle, out) : hold_unless(handle, hold, BUSY, out);
 }
 
-enum status handle_peek(ncclComm_t handle, struct comm **out, bool *is_busy) {
-  uint64_t state = 0;
-  TRY(hold_unless(handle, HOLD_SHARED, 0, out, &state));
-  *is_busy = (state & BUSY) != 0;
-  return STATUS_OK;
+enum status handle_peek(ncclComm_t handle, struct comm **out) { return hold_unless(handle, HOLD_SHARED, 0, out); }
+
+bool handle_is_busy(ncclComm_t handle) {
+  return atomic_load_explicit(&slot_of(handle)->state, memory_order_acquire) & BUSY;
 }
 
 void handle_hold_more(ncclComm_t handle, uint64_t hold) {

@@ -1,5 +1,6 @@
-// An ncclComm_t is an index and a generation in a table that is never freed, so a stale or racing call gets an error
-// and never touches freed memory. Safe from any thread.
+// The handles of communicators. An ncclComm_t is an index and a generation in a table that is never freed, so a stale
+// or racing call gets an error and never touches freed memory.
+// Threads: any.
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -23,8 +24,11 @@ MUST_USE enum status handle_create(struct comm *comm, ncclComm_t *out);
 // busy or, when driving, already driven.
 MUST_USE enum status handle_hold(ncclComm_t handle, uint64_t hold, struct comm **out);
 
-// Holds it shared even while it is busy, and tells whether it is.
-MUST_USE enum status handle_peek(ncclComm_t handle, struct comm **out, bool *is_busy);
+// Holds it shared, even while it is busy.
+MUST_USE enum status handle_peek(ncclComm_t handle, struct comm **out);
+
+// For a handle that the caller holds. Once it is false, the caller sees what the work in the background has done.
+bool handle_is_busy(ncclComm_t handle);
 
 // For a handle that the caller holds already.
 void handle_hold_more(ncclComm_t handle, uint64_t hold);

@@ -1,18 +1,21 @@
-#include "base/signature.h"
+#include "sched/call_fields.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "base/status.h"
 
-_Static_assert(MAX_RANKS <= 1 << 20 && MAX_CHANNELS <= 4, "the fields are full");
+_Static_assert(COLLECTIVES <= 1 << 4 && DATATYPES <= 1 << 4 && REDOPS <= 1 << 3 && SCHEDULES <= 1 << 5,
+               "each must fit its bits of `what`");
+_Static_assert(MAX_RANKS <= 1 << (44 - ROOT_SHIFT) && PROTOCOLS <= 1 << 2 && MAX_CHANNELS <= 1 << 2,
+               "each must fit its bits of `how`");
 
-struct signature signature_begin(const struct call_fields *terms) {
-  return (struct signature){terms->count | (uint64_t)terms->collective << 48 | (uint64_t)terms->type << 52 |
-                                (uint64_t)terms->algorithm << 59 | (uint64_t)terms->variant << 63,
-                            (uint64_t)terms->protocol << 44 | (uint64_t)((terms->channels - 1) & 3) << 46 |
-                                (uint64_t)(terms->chunk_bytes / CHUNK_UNIT_BYTES - 1) << 48};
+struct signature signature_begin(const struct call_fields *fields) {
+  return (struct signature){fields->count | (uint64_t)fields->collective << 48 | (uint64_t)fields->type << 52 |
+                                (uint64_t)fields->schedule << 59,
+                            (uint64_t)(fields->epoch % (1U << EPOCH_BITS)) << NUMBER_BITS |
+                                (uint64_t)fields->protocol << 44 | (uint64_t)((fields->channels - 1) & 3) << 46 |
+                                (uint64_t)(fields->chunk_bytes / CHUNK_UNIT_BYTES - 1) << 48};
 }
 
 static unsigned field(uint64_t word, int shift, int bits, unsigned limit) {
@@ -27,35 +30,35 @@ struct call_fields signature_read(struct signature signature, uint64_t near) {
       .count = signature.what & MAX_COUNT,
       .type = field(signature.what, 52, 4, DATATYPES),
       .op = field(signature.what, 56, 3, REDOPS),
-      .algorithm = field(signature.what, 59, 4, ALGORITHMS),
-      .variant = (int)(signature.what >> 63),
+      .schedule = field(signature.what, 59, 5, SCHEDULES),
+      .epoch = field(signature.how, NUMBER_BITS, EPOCH_BITS, 1U << EPOCH_BITS),
       .number = near + ahead - (ahead > period / 2 && near + ahead >= period ? period : 0),
-      .root = (int)field(signature.how, NUMBER_BITS, 20, MAX_RANKS),
+      .root = (int)field(signature.how, ROOT_SHIFT, 20, MAX_RANKS),
       .protocol = field(signature.how, 44, 2, PROTOCOLS),
       .channels = (int)field(signature.how, 46, 2, MAX_CHANNELS) + 1,
       .chunk_bytes = ((signature.how >> 48) + 1) * CHUNK_UNIT_BYTES,
   };
 }
 
-struct call_text call_describe(const struct call_fields *terms) {
-  const struct collective_traits *traits = &collective_traits[terms->collective];
-  const char *role = traits->rooted ? "root" : terms->collective == COLLECTIVE_SEND ? "to" : "from";
+struct call_text call_describe(const struct call_fields *fields) {
+  const struct collective_traits *traits = &collective_traits[fields->collective];
+  const char *role = traits->rooted ? "root" : fields->collective == COLLECTIVE_SEND ? "to" : "from";
   char root[40] = "";
-  if (traits->rooted || collective_is_p2p(terms->collective)) {
-    snprintf(root, sizeof root, ", %s %s%d", role, traits->rooted ? "" : "rank ", terms->root);
+  if (traits->rooted || collective_is_p2p(fields->collective)) {
+    snprintf(root, sizeof root, ", %s %s%d", role, traits->rooted ? "" : "rank ", fields->root);
   }
   struct call_text out;
-  snprintf(out.text, sizeof out.text, "%s(count %zu, %s%s%s%s)", traits->name, terms->count,
-           datatype_traits[terms->type].name, traits->reduces ? ", " : "",
-           traits->reduces ? redop_names[terms->op] : "", root);
+  snprintf(out.text, sizeof out.text, "%s(count %zu, %s%s%s%s)", traits->name, fields->count,
+           datatype_traits[fields->type].name, traits->reduces ? ", " : "",
+           traits->reduces ? redop_names[fields->op] : "", root);
   return out;
 }
 
-static struct call_text describe_choice(const struct call_fields *terms) {
+static struct call_text describe_choice(const struct call_fields *fields) {
   struct call_text out;
   snprintf(out.text, sizeof out.text, "%s/%s with %d channel%s and chunks of %zu bytes",
-           algorithm_names[terms->algorithm], protocol_names[terms->protocol], terms->channels,
-           terms->channels == 1 ? "" : "s", terms->chunk_bytes);
+           algorithm_names[schedule_algorithm(fields->schedule)], protocol_names[fields->protocol], fields->channels,
+           fields->channels == 1 ? "" : "s", fields->chunk_bytes);
   return out;
 }
 
@@ -63,9 +66,10 @@ void describe_disagreement(int rank, const struct call_fields *own, int other_ra
   struct call_fields theirs = signature_read(other, own->number);
   if (theirs.collective == COLLECTIVE_SEND) theirs.root = rank;
   struct call_text mine = call_describe(own), other_call = call_describe(&theirs);
-  bool is_same_call = collective_is_p2p(own->collective) ? theirs.collective == COLLECTIVE_SEND &&
-                                                               theirs.count == own->count && theirs.type == own->type
-                                                         : strcmp(mine.text, other_call.text) == 0;
+  bool is_same_call = theirs.count == own->count && theirs.type == own->type &&
+                      (collective_is_p2p(own->collective)
+                           ? theirs.collective == COLLECTIVE_SEND
+                           : theirs.collective == own->collective && theirs.op == own->op && theirs.root == own->root);
   if (theirs.number != own->number) {
     status_describe(HERE, 0,
                     "ranks disagree on call %" PRIu64 ": rank %d is in call %" PRIu64

@@ -1,0 +1,86 @@
+#include "engine/step.h"
+
+// Where a block starts when the tile's blocks lie end to end. The last ones may be short or empty.
+static size_t packed_offset(const struct cursor *cursor, int block) {
+  return min_size((size_t)block * cursor->chunk, cursor->packed);
+}
+
+static size_t offset_in(const struct op *op, const struct cursor *cursor, enum buffer buffer, int block) {
+  if (buffer == BUFFER_NONE) return 0;
+  if (buffer == BUFFER_SCRATCH) return cursor->scratch_offset + packed_offset(cursor, block);
+  return cursor->offset + (op->plan->has_parts ? (size_t)plan_rank(op->plan, block) * op->pitches[buffer]
+                                               : packed_offset(cursor, block));
+}
+
+static void cut_pieces(const struct op *op, const struct cursor *cursor, struct resolved_step *resolved) {
+  const struct step *step = cursor->step;
+  size_t done = 0;
+  resolved->piece_count = 0;
+  for (int index = 0, blocks; index < step->blocks; index += blocks) {
+    int block = step_block(cursor->stage, step, cursor->round, index);
+    int before_wrap = cursor->stage->first_block + cursor->stage->block_count - block;
+    blocks = op->plan->has_parts ? 1 : min_int(step->blocks - index, before_wrap);
+    size_t packed = packed_offset(cursor, block), bytes = packed_offset(cursor, block + blocks) - packed;
+    resolved->pieces[resolved->piece_count++] =
+        (struct piece){bytes, offset_in(op, cursor, step->src, block), offset_in(op, cursor, step->dst, block),
+                       step->from.whole_tile ? packed : done, step->to.whole_tile ? packed : done};
+    done += bytes;
+  }
+  resolved->in_bytes = step->from.whole_tile ? cursor->packed : done;
+  resolved->out_bytes = step->to.whole_tile ? cursor->packed : done;
+}
+
+static int peer_at(const struct op *op, const struct cursor *cursor, const struct peers *peers, int index) {
+  return plan_rank(op->plan, step_peer(cursor->step, peers, index, cursor->round));
+}
+
+static enum status find_sources(struct link_table *links, const struct op *op, const struct cursor *cursor,
+                                struct resolved_step *resolved) {
+  const struct step *step = cursor->step;
+  int count = step->from.count, own = -1;
+  for (int i = 0; i < count; i++) {
+    int peer = peer_at(op, cursor, &step->from, i);
+    if (peer == links->rank) {
+      own = i;
+    } else {
+      TRY(link_table_get(links, cursor->lane, step->from.medium, peer, &resolved->sources[i]));
+    }
+  }
+  if (own < 0 && step->src != BUFFER_NONE) own = count++;
+  if (own >= 0) resolved->sources[own] = NULL;
+  resolved->source_count = count;
+  resolved->raw = step->src == BUFFER_INPUT ? own : -1;
+  return STATUS_OK;
+}
+
+static enum status find_targets(struct link_table *links, const struct op *op, const struct cursor *cursor,
+                                struct resolved_step *resolved) {
+  const struct peers *to = &cursor->step->to;
+  resolved->target_count = to->count;
+  for (int i = 0; i < to->count; i++) {
+    int peer = to->medium == MEDIUM_BCAST ? links->rank : peer_at(op, cursor, to, i);
+    TRY(link_table_get(links, cursor->lane, to->medium, peer, &resolved->targets[i]));
+  }
+  return STATUS_OK;
+}
+
+enum status step_resolve(struct link_table *links, const struct op *op, const struct cursor *cursor,
+                         struct resolved_step *resolved) {
+  const struct step *step = cursor->step;
+  cut_pieces(op, cursor, resolved);
+  TRY(find_sources(links, op, cursor, resolved));
+  TRY(find_targets(links, op, cursor, resolved));
+  bool is_one_piece = resolved->piece_count == 1;
+  resolved->src = step->src;
+  resolved->dst = step->dst;
+  resolved->finishes = step->finishes;
+  resolved->receives = step->from.count > 0;
+  resolved->is_plain_receive =
+      step->from.count == 1 && step->src == BUFFER_NONE && !step->from.whole_tile && is_one_piece;
+  resolved->answers = false;
+  for (int i = 0; i < min_int(resolved->source_count, 2) && resolved->target_count > 0; i++)
+    resolved->answers |= resolved->sources[i] == resolved->targets[0];
+  resolved->is_flat = is_one_piece && resolved->pieces->bytes == resolved->out_bytes;
+  resolved->src_is_like_frame = step->to.whole_tile ? !op->plan->has_parts : is_one_piece;
+  return STATUS_OK;
+}
