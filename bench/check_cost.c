@@ -1,7 +1,7 @@
 // What the checks add to an 8-byte AllReduce: the library beside a build of it without them (see unchecked.h), taking
 // turns in one process. The library is also compared with itself, which shows the noise.
 // Usage: check_cost LIBRARY UNCHECKED_LIBRARY
-#include "turns.h"
+#include "timing.h"
 
 enum { ROUNDS = 601, CALLS = 5000 };
 

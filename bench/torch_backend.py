@@ -31,7 +31,7 @@ SIZES = {"8 B": 8, "1 KiB": 1 << 10, "32 KiB": 32 << 10, "1 MiB": 1 << 20, "16 M
 Workload = Tuple[Callable[[], object], Callable[[], object], Callable[[], bool]]
 
 
-class Contender(NamedTuple):
+class Configuration(NamedTuple):
     backend: str
     is_bound: bool = False
     is_batch: bool = False
@@ -40,8 +40,8 @@ class Contender(NamedTuple):
         return ", ".join(["bound"] * self.is_bound + ["SCHED_BATCH"] * self.is_batch) or "default"
 
 
-TUTTI = Contender("tutti")
-GLOOS = [Contender("gloo", is_bound, is_batch) for is_bound in (False, True) for is_batch in (False, True)]
+TUTTI = Configuration("tutti")
+GLOOS = [Configuration("gloo", is_bound, is_batch) for is_bound in (False, True) for is_batch in (False, True)]
 
 
 def all_reduce(size: int, is_async: bool = False) -> Workload:
@@ -129,26 +129,28 @@ def measure(workload: Workload) -> float:
     return seconds
 
 
-def run_rank(contender: Contender, suite: str, path: str, rank: int) -> dict[str, float]:
-    if contender.is_bound:
+def run_rank(configuration: Configuration, suite: str, path: str, rank: int) -> dict[str, float]:
+    if configuration.is_bound:
         os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[rank]])
-    if contender.is_batch:
+    if configuration.is_batch:
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     torch.set_num_threads(1)
     torch.manual_seed(rank)
     store = dist.FileStore(path, RANKS)
-    dist.init_process_group(contender.backend, store=store, rank=rank, world_size=RANKS, timeout=timedelta(minutes=2))
+    dist.init_process_group(
+        configuration.backend, store=store, rank=rank, world_size=RANKS, timeout=timedelta(minutes=2)
+    )
     workloads = random.Random(path).sample(list(SUITES[suite].items()), len(SUITES[suite]))
     times = {name: measure(make()) for name, make in workloads}
     dist.destroy_process_group()
     return times
 
 
-def run_job(contender: Contender, suite: str) -> dict[str, float]:
+def run_job(configuration: Configuration, suite: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(
         RANKS, multiprocessing.get_context("fork")
     ) as pool:
-        return list(pool.map(functools.partial(run_rank, contender, suite, f"{folder}/store"), range(RANKS)))[0]
+        return list(pool.map(functools.partial(run_rank, configuration, suite, f"{folder}/store"), range(RANKS)))[0]
 
 
 def main() -> None:
@@ -174,11 +176,11 @@ def main() -> None:
         f"PyTorch {torch.__version__}, microseconds\n{'':26}{'Tutti':>10}{'Gloo':>10}{'ratio':>8}  Gloo's best setting"
     )
     for suite in options.suites or SUITES:
-        samples: dict[tuple[str, Contender], list[float]] = defaultdict(list)
+        samples: dict[tuple[str, Configuration], list[float]] = defaultdict(list)
         for _ in range(options.rounds):
-            for contender in random.sample([TUTTI, *GLOOS], 1 + len(GLOOS)):
-                for name, seconds in run_job(contender, suite).items():
-                    samples[name, contender].append(seconds * 1e6)
+            for configuration in random.sample([TUTTI, *GLOOS], 1 + len(GLOOS)):
+                for name, seconds in run_job(configuration, suite).items():
+                    samples[name, configuration].append(seconds * 1e6)
         for name in SUITES[suite]:
             own = statistics.median(samples[name, TUTTI])
             best, setting = min((statistics.median(samples[name, gloo]), gloo) for gloo in GLOOS)

@@ -7,14 +7,14 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "turns.h"
+#include "timing.h"
 
 enum { MOST_ROUNDS = 301 };
 enum turn { OFF, OFF_AGAIN, NO_HOOKS, TRACE, PLUGIN, TURNS };
 
 #define FOLDER "tutti-traces"  // where the plugin writes by default
 
-// Returns how many calls the traces lack.
+// Retiming.how many calls the traces lack.
 static long remove_traces(int ranks) {
   glob_t found;
   require(glob(FOLDER "/*.json", 0, NULL, &found) == 0 && found.gl_pathc == (size_t)ranks,

@@ -23,11 +23,11 @@ def means_by_row(results: Results) -> dict[str, dict[str, float]]:
     means = {}
     for row in ROWS:
         if row != LAUNCH:
-            tables = {state: results.cells(row, state) for state in STATES}
-            whole = {state: cells for state, cells in tables.items() if is_whole(row, cells) and cells[0].rival}
+            tables = {state: results.points(row, state) for state in STATES}
+            whole = {state: points for state, points in tables.items() if is_whole(row, points) and points[0].best_peer}
             if not whole:
                 raise IncompleteError(f"'{row.name}' lacks the peers or some sizes")
-            means[row.title] = {state: mean_ratio(cells) for state, cells in whole.items()}
+            means[row.title] = {state: mean_ratio(points) for state, points in whole.items()}
     return means
 
 

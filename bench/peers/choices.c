@@ -10,9 +10,9 @@
 #include <string.h>
 #include <tutti/tutti.h>
 
-#include "cell.h"
 #include "job.h"
 #include "library.h"
+#include "workload.h"
 
 // HIER needs several hosts.
 static const char *const algorithms[] = {"TREE", "RING", "DIRECT", "HALVING"};
@@ -33,7 +33,7 @@ static struct choice {
   const char *algorithm, *protocol;  // NULL for the model's, which is the first
   ncclComm_t comm;
   bool is_retired;  // for the rest of the sweep
-  int turns;        // in a block; 0 once dropped at this size
+  int iterations;   // in a block; 0 once dropped at this size
   double latest_us, least_us;
 } choices[CHOICES];
 
@@ -55,19 +55,19 @@ static tuttiCallInfo_t last_call(const struct choice *choice) {
   return info;
 }
 
-static double time_choice(const struct choice *choice, const struct cell *cell, int turns) {
+static double time_choice(const struct choice *choice, const struct workload *workload, int iterations) {
   library_comm = choice->comm;
-  return cell_time(cell, turns);
+  return workload_time(workload, iterations);
 }
 
-static int turns_for(double turn_us) { return (int)(BLOCK_US / (turn_us + 0.2)) + 1; }
+static int iterations_for(double turn_us) { return (int)(BLOCK_US / (turn_us + 0.2)) + 1; }
 
-static void warm_up(struct choice *choice, const struct cell *cell, size_t bytes) {
-  choice->turns = 0;
+static void warm_up(struct choice *choice, const struct workload *workload, size_t bytes) {
+  choice->iterations = 0;
   choice->least_us = INFINITY;
   if (choice->is_retired) return;
-  double us = time_choice(choice, cell, 1);
-  cell_check(cell);
+  double us = time_choice(choice, workload, 1);
+  workload_check(workload);
   tuttiCallInfo_t ran = last_call(choice);
   if (choice->algorithm != NULL) {
     choice->is_retired = strcmp(ran.chooser, "fallback") == 0;
@@ -75,26 +75,27 @@ static void warm_up(struct choice *choice, const struct cell *cell, size_t bytes
     require(strcmp(ran.chooser, "setting") == 0 && strcmp(ran.algorithm, choice->algorithm) == 0,
             "a forced choice did not run");
   }
-  if (bytes < FILLING_BYTES) us = time_choice(choice, cell, 8);
-  choice->turns = turns_for(us);
+  if (bytes < FILLING_BYTES) us = time_choice(choice, workload, 8);
+  choice->iterations = iterations_for(us);
 }
 
-static void run_round(const struct cell *cell, size_t bytes, int round) {
+static void run_round(const struct workload *workload, size_t bytes, int round) {
   double before = job_hand_off_ns();
-  for (int stream_entry = 0; stream_entry < CHOICES; stream_entry++) {
-    struct choice *choice = &choices[((round % 2 ? CHOICES - stream_entry : stream_entry) + 5 * round) % CHOICES];
-    if (choice->turns == 0) continue;
-    if (choice->turns > 1) time_choice(choice, cell, choice->turns / 4 + 1);  // the last choice has the caches
-    choice->latest_us = time_choice(choice, cell, choice->turns) / cell_legs(cell);
+  for (int i = 0; i < CHOICES; i++) {
+    struct choice *choice = &choices[((round % 2 ? CHOICES - i : i) + 5 * round) % CHOICES];
+    if (choice->iterations == 0) continue;
+    if (choice->iterations > 1)
+      time_choice(choice, workload, choice->iterations / 4 + 1);  // the last choice has the caches
+    choice->latest_us = time_choice(choice, workload, choice->iterations) / workload_transfers(workload);
     if (choice->latest_us < choice->least_us) choice->least_us = choice->latest_us;
-    choice->turns = turns_for(choice->least_us * cell_legs(cell));
+    choice->iterations = iterations_for(choice->least_us * workload_transfers(workload));
   }
   const char *state = state_between(before, job_hand_off_ns());
   if (job.rank != 0) return;
   tuttiCallInfo_t chosen = last_call(&choices[0]);
   printf("round %zu %s %s/%s model=%.4f", bytes, state, chosen.algorithm, chosen.protocol, choices[0].latest_us);
   for (const struct choice *choice = choices + 1; choice < choices + CHOICES; choice++) {
-    if (choice->turns > 0) printf(" %s/%s=%.4f", choice->algorithm, choice->protocol, choice->latest_us);
+    if (choice->iterations > 0) printf(" %s/%s=%.4f", choice->algorithm, choice->protocol, choice->latest_us);
   }
   printf("\n");
 }
@@ -103,7 +104,7 @@ static void drop_the_slow(size_t bytes) {
   double best_us = INFINITY;
   for (int i = 0; i < CHOICES; i++) best_us = choices[i].least_us < best_us ? choices[i].least_us : best_us;
   for (struct choice *choice = choices + 1; choice < choices + CHOICES; choice++) {
-    if (choice->least_us > BEHIND * best_us) choice->turns = 0;
+    if (choice->least_us > BEHIND * best_us) choice->iterations = 0;
     if (choice->least_us > FAR_BEHIND * best_us && bytes >= STREAMING_BYTES) choice->is_retired = true;
   }
 }
@@ -114,13 +115,13 @@ int main(int argc, char **argv) {
   make_communicators();
   for (int i = 3; i < argc; i++) {
     size_t bytes = strtoul(argv[i], NULL, 10);
-    struct cell cell = cell_create(argv[2], bytes);
-    for (int choice = 0; choice < CHOICES; choice++) warm_up(&choices[choice], &cell, bytes);
+    struct workload workload = workload_create(argv[2], bytes);
+    for (int choice = 0; choice < CHOICES; choice++) warm_up(&choices[choice], &workload, bytes);
     for (int round = 0; round < ROUNDS; round++) {
       if (round == TRIAL_ROUNDS) drop_the_slow(bytes);
-      run_round(&cell, bytes, round);
+      run_round(&workload, bytes, round);
     }
-    cell_destroy(&cell);
+    workload_destroy(&workload);
   }
   for (int i = 1; i < CHOICES; i++) ncclCommDestroy(choices[i].comm);
   library_comm = choices[0].comm;

@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 import chart
-from contenders import MACHINE, Contender, peers, tutti
+from configurations import MACHINE, Configuration, peers, tutti
 from report import print_report
 from results import Results, Sample
 from rows import FLOORS, LAUNCH, ROWS, SIZES, Job, Row, parse_sizes
@@ -22,71 +22,73 @@ from toolchain import LaunchError, Toolchain, enter_network_namespace, install_p
 RARE_SHARE = 0.15  # a state with fewer of the samples is not waited for
 
 
-class Contest:
-    """The launches of one job. Each holds all the work of one contender, in shuffled order."""
+class JobLaunches:
+    """The launches of one job. Each holds all the work of one configuration, in shuffled order."""
 
     def __init__(self, job: Job, options: argparse.Namespace, toolchain: Toolchain, results: Results) -> None:
         self.job, self.toolchain, self.results = job, toolchain, results
         self.has_failed = False
         chosen = [row for row in ROWS if row.job == job and row.name in options.rows]
-        self.entries: list[tuple[Contender, list[tuple[Row, int]]]] = []
-        for contender in [MACHINE] + [tutti(job, variant) for variant in ["", *options.variant]]:
-            self.enter(contender, chosen + [row for row in FLOORS if row.job == job], options.sizes)
+        self.entries: list[tuple[Configuration, list[tuple[Row, int]]]] = []
+        for configuration in [MACHINE] + [tutti(job, variant) for variant in ["", *options.variant]]:
+            self.enter(configuration, chosen + [row for row in FLOORS if row.job == job], options.sizes)
         if any(row.name == "memalloc" for row in chosen) and ROWS[0] not in chosen:
             chosen.append(ROWS[0])  # the peers may prefer malloc
-        for contender in [] if options.alone else peers(job):
-            self.enter(contender, chosen, options.sizes)
+        for configuration in [] if options.alone else peers(job):
+            self.enter(configuration, chosen, options.sizes)
 
-    def enter(self, contender: Contender, rows: list[Row], sizes: tuple[int, ...]) -> None:
-        rows = [row for row in rows if contender.enters(row)]
+    def enter(self, configuration: Configuration, rows: list[Row], sizes: tuple[int, ...]) -> None:
+        rows = [row for row in rows if configuration.enters(row)]
         for row in rows:
-            self.results.enter(row.name, [str(contender)])
+            self.results.enter(row.name, [str(configuration)])
         if rows:
-            cells = [(row, size) for row in rows for size in (sizes if row.sizes == SIZES else row.sizes)]
-            self.entries.append((contender, cells))
+            workloads = [(row, size) for row in rows for size in (sizes if row.sizes == SIZES else row.sizes)]
+            self.entries.append((configuration, workloads))
 
-    def launch(self, contender: Contender, cells: list[tuple[Row, int, str]]) -> None:
-        names = {row.work: row.name for row, _, _ in cells}
-        timed = [(row.work, str(size), state) for row, size, state in cells if row != LAUNCH]
-        arguments = [word for cell in random.sample(timed, len(timed)) for word in cell]
+    def launch(self, configuration: Configuration, workloads: list[tuple[Row, int, str]]) -> None:
+        names = {row.work: row.name for row, _, _ in workloads}
+        timed = [(row.work, str(size), state) for row, size, state in workloads if row != LAUNCH]
+        arguments = [word for workload in random.sample(timed, len(timed)) for word in workload]
         try:
-            ready_s, lines = self.toolchain.run(contender, self.job.ranks, arguments)
+            ready_s, lines = self.toolchain.run(configuration, self.job.ranks, arguments)
         except LaunchError as error:
-            if contender.library == "tutti":
+            if configuration.library == "tutti":
                 sys.exit(str(error))
-            print(error, file=sys.stderr)  # its cells stay empty, so no ratio is given without it
+            print(error, file=sys.stderr)  # its workloads stay empty, so no ratio is given without it
             self.has_failed = True
             return
         if not timed:
-            self.results.samples.append(Sample(LAUNCH.name, str(contender), 0, "any", ready_s * 1e6, 0))
-        for _, work, size, state, us, ns in (words for words in lines if words[:1] == ["cell"]):
-            self.results.samples.append(Sample(names[work], str(contender), int(size), state, float(us), float(ns)))
+            self.results.samples.append(Sample(LAUNCH.name, str(configuration), 0, "any", ready_s * 1e6, 0))
+        for _, work, size, state, us, ns in (words for words in lines if words[:1] == ["workload"]):
+            self.results.samples.append(Sample(names[work], str(configuration), int(size), state, float(us), float(ns)))
 
     def run_round(self) -> None:
-        for contender, cells in random.sample(self.entries, len(self.entries)):
-            self.launch(contender, [(row, size, "any") for row, size in cells])
+        for configuration, workloads in random.sample(self.entries, len(self.entries)):
+            self.launch(configuration, [(row, size, "any") for row, size in workloads])
 
-    def gaps(self) -> list[tuple[Contender, list[tuple[Row, int, str]]]]:
-        names = {row.name for _, cells in self.entries for row, _ in cells}
-        own = {str(contender) for contender, _ in self.entries}
-        samples = [one for one in self.results.samples if one.row in names and one.contender in own]
+    def gaps(self) -> list[tuple[Configuration, list[tuple[Row, int, str]]]]:
+        names = {row.name for _, workloads in self.entries for row, _ in workloads}
+        own = {str(configuration) for configuration, _ in self.entries}
+        samples = [one for one in self.results.samples if one.row in names and one.configuration in own]
         counts = Counter(one.state for one in samples if one.state != "mixed")
         states = [state for state, count in counts.items() if count >= RARE_SHARE * sum(counts.values())]
         have = {one[:4] for one in samples}
         gaps = []
-        for contender, cells in self.entries:
-            wanted = [(row, size, state) for row, size in cells for state in states]
-            missing = [cell for cell in wanted if (cell[0].name, str(contender), *cell[1:]) not in have]
-            gaps += [(contender, missing)] if missing else []
+        for configuration, workloads in self.entries:
+            wanted = [(row, size, state) for row, size in workloads for state in states]
+            missing = [
+                workload for workload in wanted if (workload[0].name, str(configuration), *workload[1:]) not in have
+            ]
+            gaps += [(configuration, missing)] if missing else []
         return gaps
 
-    def fill_gaps(self, patience_s: float) -> None:
-        """The machine chooses its own state, so rounds leave some cells without a sample in one or the other."""
-        deadline = time.monotonic() + patience_s
+    def fill_gaps(self, retry_s: float) -> None:
+        """The machine chooses its own state, so rounds leave some workloads without a sample in one or the other."""
+        deadline = time.monotonic() + retry_s
         while time.monotonic() < deadline and (gaps := self.gaps()):
-            for contender, cells in random.sample(gaps, len(gaps)):
+            for configuration, workloads in random.sample(gaps, len(gaps)):
                 if time.monotonic() < deadline:
-                    self.launch(contender, cells)
+                    self.launch(configuration, workloads)
 
 
 def measure(options: argparse.Namespace, results: Results) -> bool:
@@ -96,20 +98,20 @@ def measure(options: argparse.Namespace, results: Results) -> bool:
     enter_network_namespace()
     toolchain = Toolchain("harness.c", options.build, options.peers)
     jobs = dict.fromkeys(row.job for row in ROWS if row.name in options.rows)
-    contests = [Contest(job, options, toolchain, results) for job in jobs]
+    all_launches = [JobLaunches(job, options, toolchain, results) for job in jobs]
     started = time.monotonic()
     try:
-        for contest in contests:
+        for launches in all_launches:
             for number in range(options.rounds):
-                progress = f"{contest.job}: round {number + 1} of {options.rounds}"
+                progress = f"{launches.job}: round {number + 1} of {options.rounds}"
                 print(f"[{time.monotonic() - started:4.0f} s] {progress}", file=sys.stderr, flush=True)
-                contest.run_round()
-            contest.fill_gaps(options.patience)
+                launches.run_round()
+            launches.fill_gaps(options.retry_seconds)
     finally:
         if results.samples:
             results.save(options.save)
             print(f"[{time.monotonic() - started:4.0f} s] samples saved in {options.save}", file=sys.stderr)
-    return not any(contest.has_failed for contest in contests)
+    return not any(launches.has_failed for launches in all_launches)
 
 
 def parse_options() -> argparse.Namespace:
@@ -118,8 +120,14 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("rows", nargs="*", help=f"any of {', '.join(names)} (default: all)")
     add("--sizes", type=parse_sizes, default=SIZES, help="such as 8,5000,32K,16M (default: 11 from 8 B to 128 MiB)")
-    add("--rounds", type=int, default=3, help="launches of each contender (default: 3)")
-    add("--patience", type=float, metavar="SECONDS", help="spent on each job's missing cells (default: 60; alone, 3)")
+    add("--rounds", type=int, default=3, help="launches of each configuration (default: 3)")
+    add(
+        "--retry-seconds",
+        "--patience",
+        type=float,
+        metavar="SECONDS",
+        help="spent on each job's missing workloads (default: 60; alone, 3)",
+    )
     add("--build", type=Path, default=Path("build"), help="Tutti's build folder")
     add("--peers", type=Path, help="where the peers are installed (default: BUILD/peers)")
     add("--alone", action="store_true", help="run no peers")
@@ -138,8 +146,8 @@ def parse_options() -> argparse.Namespace:
     options.alone |= options.against is not None
     options.peers = options.peers or options.build / "peers"
     options.save = options.save or options.build / ("alone.json" if options.alone else "peers.json")
-    if options.patience is None:
-        options.patience = 3 if options.alone else 60
+    if options.retry_seconds is None:
+        options.retry_seconds = 3 if options.alone else 60
     return options
 
 

@@ -1,42 +1,43 @@
-// Times cells of work. It is built once against Tutti and once against each MPI.
+// Times workloads. It is built once against Tutti and once against each MPI.
 //
 // Usage: harness FILE [WORK BYTES STATE]...
-// A cell is skipped unless STATE is "any" or the cores are in that state. For the others, rank 0 prints "cell", the
-// work, the bytes, the state, the median block's microseconds per call, and the nanoseconds of a hand-off.
+// A workload is skipped unless STATE is "any" or the cores are in that state. For the others, rank 0 prints "workload",
+// the work, the bytes, the state, the median block's microseconds per call, and the nanoseconds of a hand-off.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cell.h"
 #include "job.h"
+#include "workload.h"
 
-enum { BLOCKS = 3, BLOCK_US = 5000, LONG_BYTES = 64 << 20 };  // one turn of LONG_BYTES is about a block or more
+enum { BLOCKS = 3, BLOCK_US = 5000, LONG_BYTES = 64 << 20 };  // one iteration of LONG_BYTES is about a block or more
 
 static int ascending(const void *left, const void *right) {
   double difference = *(const double *)left - *(const double *)right;
   return (difference > 0) - (difference < 0);
 }
 
-static int warm_up(const struct cell *cell, size_t bytes) {
-  cell_time(cell, 1);
-  cell_check(cell);
+static int warm_up(const struct workload *workload, size_t bytes) {
+  workload_time(workload, 1);
+  workload_check(workload);
   if (bytes >= LONG_BYTES) return 1;
-  int turns = bytes < (1 << 20) ? 20 : 1;
-  for (int pass = 0; pass < 2; pass++) turns = (int)(BLOCK_US / (cell_time(cell, turns) + 2)) + 1;
-  return turns;
+  int iterations = bytes < (1 << 20) ? 20 : 1;
+  for (int pass = 0; pass < 2; pass++) iterations = (int)(BLOCK_US / (workload_time(workload, iterations) + 2)) + 1;
+  return iterations;
 }
 
 static void measure(const char *work, size_t bytes) {
-  struct cell cell = cell_create(work, bytes);
-  int turns = warm_up(&cell, bytes);
+  struct workload workload = workload_create(work, bytes);
+  int iterations = warm_up(&workload, bytes);
   double times[BLOCKS], before = job_hand_off_ns();
-  for (int block = 0; block < BLOCKS; block++) times[block] = cell_time(&cell, turns) / cell_legs(&cell);
+  for (int block = 0; block < BLOCKS; block++)
+    times[block] = workload_time(&workload, iterations) / workload_transfers(&workload);
   double after = job_hand_off_ns();
-  cell_check(&cell);
-  cell_destroy(&cell);
+  workload_check(&workload);
+  workload_destroy(&workload);
   qsort(times, BLOCKS, sizeof *times, ascending);
   if (job.rank == 0) {
-    printf("cell %s %zu %s %.4f %.0f\n", work, bytes, state_between(before, after), times[BLOCKS / 2],
+    printf("workload %s %zu %s %.4f %.0f\n", work, bytes, state_between(before, after), times[BLOCKS / 2],
            (before + after) / 2);
   }
 }

@@ -18,7 +18,7 @@ struct job job;
 
 static struct shared {
   _Alignas(128) atomic_long arrivals;
-  _Alignas(128) atomic_long baton;
+  _Alignas(128) atomic_long token;
   _Alignas(128) double values[MOST_RANKS];
 } * shared;
 
@@ -57,8 +57,8 @@ double job_hand_off_ns(void) {
   for (int try = 0; try < 3; try++) {
     double start = now_us();
     for (long end = passes + HAND_OFFS; passes < end; passes += 2) {
-      while (atomic_load_explicit(&shared->baton, memory_order_acquire) != passes + job.rank) continue;
-      atomic_store_explicit(&shared->baton, passes + job.rank + 1, memory_order_release);
+      while (atomic_load_explicit(&shared->token, memory_order_acquire) != passes + job.rank) continue;
+      atomic_store_explicit(&shared->token, passes + job.rank + 1, memory_order_release);
     }
     double ns = (now_us() - start) * 1000 / HAND_OFFS;
     if (try == 0 || ns < best) best = ns;

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from contenders import tutti
+from configurations import tutti
 from report import number, print_table
 from rows import KIB, MIB, Job, parse_sizes, size_text
 from toolchain import LaunchError, Toolchain, enter_network_namespace
@@ -51,7 +51,7 @@ class Case:
         return f"{self.collective}, {self.ranks} ranks{'' if self.state == 'any' else f', {self.state}'}"
 
 
-def judge(collective: str, ranks: int, size: int, rounds: list[Round]) -> Case:
+def summarize(collective: str, ranks: int, size: int, rounds: list[Round]) -> Case:
     """Compares within rounds, and only in the commonest state of the cores."""
     state = Counter(one.state for one in rounds if one.state != "mixed").most_common(1) or [("mixed", 0)]
     rounds = [one for one in rounds if one.state == state[0][0]]
@@ -72,7 +72,7 @@ def sweep(toolchain: Toolchain, options: argparse.Namespace, collective: str, ra
         for _, size, state, chosen, *entries in (words for words in lines if words[:1] == ["round"]):
             times = {name: float(us) for name, us in (entry.split("=") for entry in entries)}
             rounds[int(size)].append(Round(state, chosen, times))
-    return [judge(collective, ranks, size, rounds[size]) for size in options.sizes]
+    return [summarize(collective, ranks, size, rounds[size]) for size in options.sizes]
 
 
 def print_times(cases: list[Case]) -> None:
@@ -113,10 +113,10 @@ def print_shares(cases: list[Case]) -> None:
         verdict = "met" if share >= TARGET_SHARE else "missed"
         lines.append([name, f"{good} of {len(group)}", f"{share:.0%}", number(worst), verdict])
     print_table(f"Where the model is within {MARGIN - 1:.0%} of the best forced choice", lines)
-    twins = [abs(case.relative[case.chosen] - 1) for case in cases if case.chosen in case.relative]
-    if twins:
+    repeats = [abs(case.relative[case.chosen] - 1) for case in cases if case.chosen in case.relative]
+    if repeats:
         print(
-            f"Noise: the model's own choice, when forced, differs from it by {statistics.median(twins):.1%} (median)."
+            f"Noise: the model's own choice, when forced, differs from it by {statistics.median(repeats):.1%} (median)."
         )
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import statistics
 
-from contenders import NAMES
-from results import STATES, TUTTI, Cell, Results, is_tutti, is_whole, mean_ratio
+from configurations import NAMES
+from results import STATES, TUTTI, Point, Results, is_tutti, is_whole, mean_ratio
 from rows import LAUNCH, MEMCPY, ROWS, WIRE_EXCHANGE, WIRE_ONE_WAY, Row, size_text
 
 
@@ -25,28 +25,28 @@ def title_of(row: Row, state: str) -> str:
     return row.title if state == "any" else f"{row.title}, {state}"
 
 
-def over_floor(results: Results, row: Row, state: str, cell: Cell) -> float | None:
+def over_floor(results: Results, row: Row, state: str, point: Point) -> float | None:
     if row.job.transport == "tcp":
-        floor = results.floor_us(WIRE_EXCHANGE, cell.size, state)
+        floor = results.floor_us(WIRE_EXCHANGE, point.size, state)
     else:
-        copy = results.floor_us(MEMCPY, cell.size)
+        copy = results.floor_us(MEMCPY, point.size)
         floor = copy and copy * row.job.ranks / 2 + results.hand_off_ns(state) / 1000
-    return cell.times[TUTTI] / floor if floor else None
+    return point.times[TUTTI] / floor if floor else None
 
 
-def print_row(results: Results, row: Row, state: str, cells: list[Cell]) -> None:
-    variants = [name for name in cells[0].times if is_tutti(name) and name != TUTTI]
-    libraries = [name for name in NAMES.values() if cells[0].rival and name != "Tutti"]
+def print_row(results: Results, row: Row, state: str, points: list[Point]) -> None:
+    variants = [name for name in points[0].times if is_tutti(name) and name != TUTTI]
+    libraries = [name for name in NAMES.values() if points[0].best_peer and name != "Tutti"]
     heading = ["size", "Tutti", "over floor", *(name[len("Tutti ") :] for name in variants), *libraries]
     lines = [heading + (["ratio", "best peer"] if libraries else [""])]
-    for cell in cells:
-        own = cell.times[TUTTI]
-        line = [size_text(cell.size), number(own), number(over_floor(results, row, state, cell))]
-        line += [f"{number(cell.times[name])} {own / cell.times[name]:.2f}x" for name in variants]
-        line += [number(min(us for name, us in cell.times.items() if name.startswith(one))) for one in libraries]
-        lines.append(line + ([number(cell.ratio), cell.rival] if cell.rival else [""]))
+    for point in points:
+        own = point.times[TUTTI]
+        line = [size_text(point.size), number(own), number(over_floor(results, row, state, point))]
+        line += [f"{number(point.times[name])} {own / point.times[name]:.2f}x" for name in variants]
+        line += [number(min(us for name, us in point.times.items() if name.startswith(one))) for one in libraries]
+        lines.append(line + ([number(point.ratio), point.best_peer] if point.best_peer else [""]))
     if variants:
-        gains = [statistics.geometric_mean(one.times[TUTTI] / one.times[name] for one in cells) for name in variants]
+        gains = [statistics.geometric_mean(one.times[TUTTI] / one.times[name] for one in points) for name in variants]
         line = ["speed-up", "", "", *(f"{gain:.2f}x" for gain in gains)]
         lines.append(line + [""] * (len(lines[0]) - len(line)))
     print_table(f"{title_of(row, state)} (microseconds)", lines)
@@ -71,15 +71,15 @@ def print_floors(results: Results) -> None:
     )
 
 
-def verdict(results: Results, row: Row, cells: list[Cell]) -> str:
+def verdict(results: Results, row: Row, points: list[Point]) -> str:
     if row.target is None or row.least is None:
         return ""
     if results.borrows_peers:
         return "peers from another run"
-    faults = ["a size is under"] if min(cell.ratio for cell in cells) < row.least else []
-    if not is_whole(row, cells):
-        return "; ".join([f"incomplete: {len(cells)} of {len(row.sizes)} sizes", *faults])
-    faults += ["the mean is under"] if mean_ratio(cells) < row.target else []
+    faults = ["a size is under"] if min(point.ratio for point in points) < row.least else []
+    if not is_whole(row, points):
+        return "; ".join([f"incomplete: {len(points)} of {len(row.sizes)} sizes", *faults])
+    faults += ["the mean is under"] if mean_ratio(points) < row.target else []
     return f"missed: {' and '.join(faults)}" if faults else "met"
 
 
@@ -87,22 +87,22 @@ def print_report(results: Results) -> None:
     summary = [["work", "mean", "target", "lowest", "at least", "over floor", ""]]
     losses = [["work", "size", "Tutti", "peer", "ratio", ""]]
     for row in ROWS:
-        tables = {state: cells for state in STATES if (cells := results.cells(row, state))}
-        if not tables and TUTTI in results.entrants.get(row.name, []):
+        tables = {state: points for state in STATES if (points := results.points(row, state))}
+        if not tables and TUTTI in results.configurations_of.get(row.name, []):
             goals = ["-", number(row.target), "-", number(row.least), "-"]
-            summary.append([row.title, *goals, "no size has every contender in one state"])
-        for state, cells in tables.items():
-            print_row(results, row, state, cells)
-            if cells[0].rival is None:
+            summary.append([row.title, *goals, "no size has every configuration in one state"])
+        for state, points in tables.items():
+            print_row(results, row, state, points)
+            if points[0].best_peer is None:
                 continue
-            distances = [distance for cell in cells if (distance := over_floor(results, row, state, cell))]
+            distances = [distance for point in points if (distance := over_floor(results, row, state, point))]
             distance = statistics.geometric_mean(distances) if distances and row != LAUNCH else None
-            figures = [mean_ratio(cells), row.target, min(cell.ratio for cell in cells), row.least, distance]
-            summary.append([title_of(row, state), *map(number, figures), verdict(results, row, cells)])
-            for cell in cells:
-                if cell.rival and cell.ratio < 1:
-                    figures = [cell.times[TUTTI], cell.times[cell.rival], cell.ratio]
-                    losses.append([title_of(row, state), size_text(cell.size), *map(number, figures), cell.rival])
+            figures = [mean_ratio(points), row.target, min(point.ratio for point in points), row.least, distance]
+            summary.append([title_of(row, state), *map(number, figures), verdict(results, row, points)])
+            for point in points:
+                if point.best_peer and point.ratio < 1:
+                    figures = [point.times[TUTTI], point.times[point.best_peer], point.ratio]
+                    losses.append([title_of(row, state), size_text(point.size), *map(number, figures), point.best_peer])
     print_floors(results)
     if len(losses) > 1:
         print_table("Where a peer wins (microseconds)", losses)

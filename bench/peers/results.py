@@ -14,13 +14,14 @@ from typing import NamedTuple
 from rows import Row
 
 VERSION = 1
+SAMPLE_KEYS = ("row", "contender", "size", "state", "us", "hand_off_ns")  # Sample's fields, as the file names them
 STATES = ("near", "far", "any")
 TUTTI = "Tutti (default)"
 
 
 class Sample(NamedTuple):
     row: str
-    contender: str
+    configuration: str
     size: int
     state: str
     us: float
@@ -28,32 +29,32 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cell:
-    """One row at one size in one state, with every contender's median."""
+class Point:
+    """One row at one size in one state, with every configuration's median."""
 
     size: int
     times: dict[str, float]
 
     @property
-    def rival(self) -> str | None:
+    def best_peer(self) -> str | None:
         return min((name for name in self.times if not is_tutti(name)), key=self.times.__getitem__, default=None)
 
     @property
     def ratio(self) -> float:
-        assert self.rival is not None
-        return self.times[self.rival] / self.times[TUTTI]
+        assert self.best_peer is not None
+        return self.times[self.best_peer] / self.times[TUTTI]
 
 
-def is_tutti(contender: str) -> bool:
-    return contender.startswith("Tutti")
+def is_tutti(configuration: str) -> bool:
+    return configuration.startswith("Tutti")
 
 
-def mean_ratio(cells: list[Cell]) -> float:
-    return statistics.geometric_mean(cell.ratio for cell in cells)
+def mean_ratio(points: list[Point]) -> float:
+    return statistics.geometric_mean(point.ratio for point in points)
 
 
-def is_whole(row: Row, cells: list[Cell]) -> bool:
-    return tuple(cell.size for cell in cells) == row.sizes
+def is_whole(row: Row, points: list[Point]) -> bool:
+    return tuple(point.size for point in points) == row.sizes
 
 
 def processor_name() -> str:
@@ -64,32 +65,36 @@ def processor_name() -> str:
 class Results:
     def __init__(self) -> None:
         self.processor = processor_name()
-        self.entrants: dict[str, list[str]] = {}  # by row
+        self.configurations_of: dict[str, list[str]] = {}  # by row
         self.samples: list[Sample] = []
         self.borrows_peers = False  # from another run, which makes the ratios a guide and no more
 
-    def enter(self, row: str, contenders: list[str]) -> None:
-        self.entrants[row] = list(dict.fromkeys(self.entrants.get(row, []) + contenders))
+    def enter(self, row: str, configurations: list[str]) -> None:
+        self.configurations_of[row] = list(dict.fromkeys(self.configurations_of.get(row, []) + configurations))
 
     def borrow_peers(self, other: Results) -> None:
         self.borrows_peers = True
-        self.samples += [sample for sample in other.samples if not is_tutti(sample.contender)]
-        for row, contenders in other.entrants.items():
-            self.enter(row, [name for name in contenders if not is_tutti(name)])
+        self.samples += [sample for sample in other.samples if not is_tutti(sample.configuration)]
+        for row, configurations in other.configurations_of.items():
+            self.enter(row, [name for name in configurations if not is_tutti(name)])
 
-    def cells(self, row: Row, state: str) -> list[Cell]:
-        """Leaves out the sizes at which any contender has no sample, since the best peer might be that one."""
+    def points(self, row: Row, state: str) -> list[Point]:
+        """Leaves out the sizes at which any configuration has no sample, since the best peer might be that one."""
         # Against ncclMemAlloc, a peer has the better of its own allocator and malloc.
-        malloc = [name for name in self.entrants.get("allreduce", []) if row.name == "memalloc" and not is_tutti(name)]
-        entrants = self.entrants.get(row.name, []) + malloc
+        malloc = [
+            name
+            for name in self.configurations_of.get("allreduce", [])
+            if row.name == "memalloc" and not is_tutti(name)
+        ]
+        expected = self.configurations_of.get(row.name, []) + malloc
         times: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         for one in self.samples:
-            if one.state == state and (one.row == row.name or (one.row == "allreduce" and one.contender in malloc)):
-                times[one.size][one.contender].append(one.us)
+            if one.state == state and (one.row == row.name or (one.row == "allreduce" and one.configuration in malloc)):
+                times[one.size][one.configuration].append(one.us)
         return [
-            Cell(size, {name: statistics.median(by[name]) for name in entrants})
+            Point(size, {name: statistics.median(by[name]) for name in expected})
             for size, by in sorted(times.items())
-            if TUTTI in by and all(name in by for name in entrants)
+            if TUTTI in by and all(name in by for name in expected)
         ]
 
     def floor_us(self, row: Row, size: int, state: str | None = None) -> float | None:
@@ -104,8 +109,14 @@ class Results:
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(path.name + ".new")
-        samples = [sample._asdict() for sample in self.samples]
-        draft.write_text(json.dumps({"version": VERSION, **vars(self), "samples": samples}) + "\n")
+        saved = {
+            "version": VERSION,
+            "processor": self.processor,
+            "entrants": self.configurations_of,
+            "borrows_peers": self.borrows_peers,
+            "samples": [dict(zip(SAMPLE_KEYS, sample)) for sample in self.samples],
+        }
+        draft.write_text(json.dumps(saved) + "\n")
         draft.replace(path)
 
     @staticmethod
@@ -115,9 +126,9 @@ class Results:
             saved = json.loads(path.read_bytes())
             if saved["version"] != VERSION:
                 raise ValueError(f"its version is {saved['version']}, not {VERSION}")
-            results.processor, results.entrants = saved["processor"], saved["entrants"]
+            results.processor, results.configurations_of = saved["processor"], saved["entrants"]
             results.borrows_peers = saved["borrows_peers"]
-            results.samples = [Sample(**sample) for sample in saved["samples"]]
+            results.samples = [Sample(*(sample[key] for key in SAMPLE_KEYS)) for sample in saved["samples"]]
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise SystemExit(f"Cannot read samples from {path}: {type(error).__name__}: {error}") from None
         return results

@@ -26,7 +26,7 @@ class Row:
     name: str
     title: str
     job: Job
-    work: str  # as in cell.c
+    work: str  # as in workload.c
     target: float | None = None  # for the geometric mean of the best peer's time over Tutti's
     least: float | None = None  # for every size
     sizes: tuple[int, ...] = SIZES

@@ -10,12 +10,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from contenders import Contender
+from configurations import Configuration
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 PACKAGES = {"openmpi": ["openmpi=5.0", "ucx", "ucc"], "mpich": ["mpich=5.0"], "impi": ["impi_rt"]}
-SHARED_SOURCES = ["cell.c", "job.c", "library.c", "wire.c"]
+SHARED_SOURCES = ["workload.c", "job.c", "library.c", "wire.c"]
 TIME_LIMIT_S = 150
 INSIDE = "HARNESS_IN_NAMESPACE"
 
@@ -71,7 +71,7 @@ class Toolchain:
         path = Path(self.programs.name, library)
         if path.exists():
             return path
-        if library == "tutti":  # no run path: each contender names its own build
+        if library == "tutti":  # no run path: each configuration names its own build
             flags = [f"-I{ROOT / 'include'}", f"-L{self.build / 'lib'}", "-ltutti"]
         else:
             # Intel's run-time package has no header, and shares MPICH's interface.
@@ -84,29 +84,31 @@ class Toolchain:
             sys.exit(f"Could not build {self.main} against {library}.")
         return path
 
-    def launcher(self, contender: Contender) -> tuple[list[str], dict[str, str]]:
-        home = contender.build or self.build if contender.library == "tutti" else self.home / contender.library
+    def launcher(self, configuration: Configuration) -> tuple[list[str], dict[str, str]]:
+        home = (
+            configuration.build or self.build if configuration.library == "tutti" else self.home / configuration.library
+        )
         variables = {name: value for name, value in os.environ.items() if not name.startswith(("NCCL_", "TUTTI_"))}
         variables.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_="4000000000", NCCL_CONF_FILE=os.devnull)
         variables.update(PATH=f"{home / 'bin'}:{variables['PATH']}", HARNESS_CPUS=" ".join(map(str, self.cores)))
         command = [str(home / "bin" / "mpiexec"), "-launcher", "fork", "-hosts", "127.0.0.1"]
-        if contender.library == "tutti":
+        if configuration.library == "tutti":
             command = [str(home / "bin" / "tutti"), "run", "--bind"]
             variables.update(LD_LIBRARY_PATH=str(home / "lib"), NCCL_SOCKET_IFNAME="lo")
-        elif contender.library == "openmpi":
+        elif configuration.library == "openmpi":
             command[1:] = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-        elif contender.library == "impi":
+        elif configuration.library == "impi":
             fabric = str(home / "lib")
             variables.update(I_MPI_ROOT=str(home), LD_LIBRARY_PATH=fabric, FI_PROVIDER_PATH=fabric)
         if not Path(command[0]).exists():
-            sys.exit(f"{contender} needs {command[0]}, which does not exist.")
-        return command, {**variables, **contender.variables}
+            sys.exit(f"{configuration} needs {command[0]}, which does not exist.")
+        return command, {**variables, **configuration.variables}
 
-    def run(self, contender: Contender, ranks: int, arguments: list[str]) -> tuple[float, list[list[str]]]:
+    def run(self, configuration: Configuration, ranks: int, arguments: list[str]) -> tuple[float, list[list[str]]]:
         """Returns the seconds from launch to the first result, and the words of each line printed."""
-        command, variables = self.launcher(contender)
+        command, variables = self.launcher(configuration)
         with tempfile.NamedTemporaryFile() as shared:
-            command += ["-n", str(ranks), str(self.program(contender.library)), shared.name, *arguments]
+            command += ["-n", str(ranks), str(self.program(configuration.library)), shared.name, *arguments]
             started = time.monotonic()
             with subprocess.Popen(
                 command,
@@ -120,7 +122,7 @@ class Toolchain:
                 try:
                     output, errors = process.communicate(timeout=TIME_LIMIT_S)
                 except subprocess.TimeoutExpired:
-                    raise LaunchError(f"{contender} took over {TIME_LIMIT_S} s on {ranks} ranks.") from None
+                    raise LaunchError(f"{configuration} took over {TIME_LIMIT_S} s on {ranks} ranks.") from None
                 finally:
                     if process.poll() is None:
                         os.killpg(process.pid, signal.SIGTERM)
@@ -128,6 +130,6 @@ class Toolchain:
         ready = [words for words in lines if words[:2] == ["ready", str(ranks)]]
         if process.returncode != 0 or len(ready) != 1:
             raise LaunchError(
-                f"{contender} failed on {ranks} ranks with status {process.returncode}:\n{output}{errors}"
+                f"{configuration} failed on {ranks} ranks with status {process.returncode}:\n{output}{errors}"
             )
         return float(ready[0][2]) - started, lines

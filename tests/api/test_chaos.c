@@ -5,22 +5,22 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "support/crew.h"
+#include "support/fault_job.h"
 #include "support/heap.h"
 #include "support/testing.h"
 
-enum mishap { KILL, STOP, ABORT, EXIT, DESTROY, MISMATCH, MISHAPS };
-static const char *const mishap_names[MISHAPS] = {"kill", "stop", "abort", "exit", "destroy", "mismatch"};
+enum fault { KILL, STOP, ABORT, EXIT, DESTROY, MISMATCH, FAULTS };
+static const char *const fault_names[FAULTS] = {"kill", "stop", "abort", "exit", "destroy", "mismatch"};
 enum kind { ALL_REDUCE, REDUCE, BROADCAST, ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, SHIFT, KINDS };
 enum { MOST = 7, MOST_COUNT = 40000, GUARD = 64, UNTOUCHED = -7, STEPS_IF_STOPPED = 30 };
-enum { CUE_BEGUN, CUE_RETURNED, CUE_JOINED, CUE_FAILED };
+enum { COUNTER_BEGUN, COUNTER_RETURNED, COUNTER_JOINED, COUNTER_FAILED };
 
 struct plan {
   uint64_t seed;
   char hosts[MOST + 1];
-  enum mishap mishap;
+  enum fault fault;
   int victim, step, delay_us;
-  bool strikes_init, is_non_blocking, waits_for_all;
+  bool is_during_init, is_non_blocking, waits_for_all;
 };
 
 struct call {
@@ -36,13 +36,13 @@ static struct plan make_plan(uint64_t seed) {
   int ranks = 2 + random_below(&seed, MOST - 1), spread = random_below(&seed, 3);
   for (int rank = 0; rank < ranks; rank++)
     plan.hosts[rank] = (char)('a' + (spread == 0 ? 0 : spread == 1 ? rank : random_below(&seed, 3)));
-  plan.mishap = (enum mishap)random_below(&seed, MISHAPS);
+  plan.fault = (enum fault)random_below(&seed, FAULTS);
   plan.victim = random_below(&seed, ranks);
   plan.step = random_below(&seed, 12);
-  plan.strikes_init = plan.mishap <= ABORT && random_below(&seed, 3) == 0;
-  plan.delay_us = random_below(&seed, plan.strikes_init ? 700 * ranks : 15000);
-  plan.is_non_blocking = random_below(&seed, 3) == 0 || (plan.mishap == ABORT && plan.strikes_init);
-  plan.waits_for_all = random_below(&seed, 2) == 0 || plan.mishap == MISMATCH;
+  plan.is_during_init = plan.fault <= ABORT && random_below(&seed, 3) == 0;
+  plan.delay_us = random_below(&seed, plan.is_during_init ? 700 * ranks : 15000);
+  plan.is_non_blocking = random_below(&seed, 3) == 0 || (plan.fault == ABORT && plan.is_during_init);
+  plan.waits_for_all = random_below(&seed, 2) == 0 || plan.fault == MISMATCH;
   return plan;
 }
 
@@ -53,7 +53,7 @@ static struct call make_call(const struct plan *plan, int step, const struct ran
   call.count = 1 + random_below(&seed, random_below(&seed, 4) == 0 ? MOST_COUNT - 1 : 64);
   call.root = random_below(&seed, self->ranks);
   call.algorithm = algorithms[random_below(&seed, 7)];
-  if (plan->mishap != MISMATCH || step != plan->step || self->rank != plan->victim) return call;
+  if (plan->fault != MISMATCH || step != plan->step || self->rank != plan->victim) return call;
   bool reduces = call.kind == ALL_REDUCE || call.kind == REDUCE || call.kind == REDUCE_SCATTER;
   int way = random_below(&seed, 6);
   if (way == 0) {
@@ -118,19 +118,19 @@ static ncclResult_t take_step(const struct rank *self, int step) {
                                   : call.kind != REDUCE || call.root == self->rank);
   for (int i = 0; i < inputs; i++) in[i] = input_of(step, self->rank, i);
   for (int i = -GUARD; i < outputs + GUARD; i++) out[i] = UNTOUCHED;
-  ncclResult_t result = settle(self->comm, submit(&call, self, in, out));
+  ncclResult_t result = await_result(self->comm, submit(&call, self, in, out));
   for (int i = 0; i < GUARD; i++) CHECK(guarded[i] == UNTOUCHED && out[outputs + i] == UNTOUCHED);
   for (int i = 0; result == ncclSuccess && i < outputs; i++) CHECK(out[i] == output_of(&call, self, step, i));
   return result;
 }
 
-static void *strike(void *rank) {
+static void *inject_fault(void *rank) {
   const struct rank *self = rank;
   const struct plan *plan = self->context;
-  nap_us(plan->delay_us);
-  if (plan->mishap == KILL) crew_die(self->rank);
-  if (plan->mishap == STOP) raise(SIGSTOP);
-  if (plan->mishap == ABORT) CHECK_OK(ncclCommAbort(self->comm));
+  sleep_us(plan->delay_us);
+  if (plan->fault == KILL) job_kill_self(self->rank);
+  if (plan->fault == STOP) raise(SIGSTOP);
+  if (plan->fault == ABORT) CHECK_OK(ncclCommAbort(self->comm));
   return NULL;
 }
 
@@ -143,11 +143,11 @@ static ncclResult_t start_init(struct rank *self) {
 // Every eighth step is an AllReduce, which no rank can finish without all the others.
 static ncclResult_t work(const struct rank *self) {
   const struct plan *plan = self->context;
-  bool leaves = self->rank == plan->victim && (plan->mishap == EXIT || plan->mishap == DESTROY);
+  bool leaves = self->rank == plan->victim && (plan->fault == EXIT || plan->fault == DESTROY);
   ncclResult_t result = ncclSuccess;
   for (int step = 0; result == ncclSuccess; step++) {
-    if ((leaves && step == plan->step) || (plan->mishap == STOP && step == STEPS_IF_STOPPED)) break;
-    CHECK(plan->mishap != MISMATCH || step <= plan->step + 8);
+    if ((leaves && step == plan->step) || (plan->fault == STOP && step == STEPS_IF_STOPPED)) break;
+    CHECK(plan->fault != MISMATCH || step <= plan->step + 8);
     result = take_step(self, step);
     if (result == ncclSuccess && step % 8 == 7) result = sum_ranks(self->comm, 3);
   }
@@ -157,36 +157,36 @@ static ncclResult_t work(const struct rank *self) {
 static void be_victim(struct rank *self) {
   const struct plan *plan = self->context;
   pthread_t thread;
-  bool strikes_first = plan->strikes_init && plan->mishap != ABORT;  // an abort needs the handle
-  if (strikes_first) CHECK(pthread_create(&thread, NULL, strike, self) == 0);
+  bool injects_first = plan->is_during_init && plan->fault != ABORT;  // an abort needs the handle
+  if (injects_first) CHECK(pthread_create(&thread, NULL, inject_fault, self) == 0);
   ncclResult_t result = start_init(self);
-  if (!plan->strikes_init) {
-    CHECK_OK(result = settle(self->comm, result));
-    AWAIT(stage->cues[CUE_RETURNED] == self->ranks - 1);
+  if (!plan->is_during_init) {
+    CHECK_OK(result = await_result(self->comm, result));
+    AWAIT(job_shared->counters[COUNTER_RETURNED] == self->ranks - 1);
   }
-  if (!strikes_first) CHECK(pthread_create(&thread, NULL, strike, self) == 0);
-  result = settle(self->comm, result);
+  if (!injects_first) CHECK(pthread_create(&thread, NULL, inject_fault, self) == 0);
+  result = await_result(self->comm, result);
   if (result == ncclSuccess) result = work(self);
   pthread_join(thread, NULL);
-  if (plan->mishap == ABORT) {
+  if (plan->fault == ABORT) {
     CHECK(result == ncclInvalidUsage || result == ncclInvalidArgument);
     self->comm = NULL;
-  } else if (plan->mishap == MISMATCH) {
+  } else if (plan->fault == MISMATCH) {
     CHECK_FAILS(result, ncclInvalidUsage, "ranks disagree on call");
-    AWAIT(stage->cues[CUE_FAILED] == self->ranks - 1);
+    AWAIT(job_shared->counters[COUNTER_FAILED] == self->ranks - 1);
   } else {
     CHECK_OK(result);
   }
-  if (plan->mishap == EXIT) exit(0);
+  if (plan->fault == EXIT) exit(0);
 }
 
-static void judge(const struct plan *plan, ncclResult_t result) {
+static void check_outcome(const struct plan *plan, ncclResult_t result) {
   char victim[16];
   snprintf(victim, sizeof victim, "rank %d", plan->victim);
-  if (plan->mishap == MISMATCH) {
+  if (plan->fault == MISMATCH) {
     CHECK_FAILS(result, ncclInvalidUsage, "ranks disagree on call");
     CHECK_FAILS(result, ncclInvalidUsage, victim);
-  } else if (plan->strikes_init) {
+  } else if (plan->is_during_init) {
     // A rank that the root never heard of can only be late.
     char missing[32];
     snprintf(missing, sizeof missing, "never came: %s", victim);
@@ -194,7 +194,7 @@ static void judge(const struct plan *plan, ncclResult_t result) {
                 result == ncclTimeout ? missing : "rank ");
   } else {
     // A rank that moves on at once may be the first that a slower one misses.
-    CHECK_FAILS(result, ncclRemoteError, plan->waits_for_all ? named(plan->victim, "") : "rank ");
+    CHECK_FAILS(result, ncclRemoteError, plan->waits_for_all ? rank_text(plan->victim, "") : "rank ");
   }
 }
 
@@ -202,45 +202,46 @@ static void be_survivor(struct rank *self) {
   const struct plan *plan = self->context;
   int survivors = self->ranks - 1;
   ncclResult_t result = start_init(self);
-  result = settle(self->comm, result);
-  stage->cues[CUE_JOINED] += result == ncclSuccess;
-  crew_meet(CUE_RETURNED, survivors);
-  if (result == ncclSuccess && stage->cues[CUE_JOINED] < survivors) return;
+  result = await_result(self->comm, result);
+  job_shared->counters[COUNTER_JOINED] += result == ncclSuccess;
+  job_barrier(COUNTER_RETURNED, survivors);
+  if (result == ncclSuccess && job_shared->counters[COUNTER_JOINED] < survivors) return;
   if (result == ncclSuccess) result = work(self);
-  if (plan->mishap == STOP) {
+  if (plan->fault == STOP) {
     CHECK_OK(result);
     return;
   }
-  judge(plan, result);
-  if (stage->cues[CUE_JOINED] < survivors) return;
-  if (plan->waits_for_all) crew_meet(CUE_FAILED, survivors);
+  check_outcome(plan, result);
+  if (job_shared->counters[COUNTER_JOINED] < survivors) return;
+  if (plan->waits_for_all) job_barrier(COUNTER_FAILED, survivors);
   ncclComm_t child = NULL;
   setenv("TUTTI_INIT_TIMEOUT", "600", 1);
-  CHECK_OK(settle(self->comm, ncclCommShrink(self->comm, (int[]){plan->victim}, 1, &child, NULL, NCCL_SHRINK_ABORT)));
+  CHECK_OK(
+      await_result(self->comm, ncclCommShrink(self->comm, (int[]){plan->victim}, 1, &child, NULL, NCCL_SHRINK_ABORT)));
   CHECK_OK(sum_ranks(child, 3000));
   CHECK_OK(ncclCommDestroy(child));
 }
 
-static void play_round(struct rank *self) {
+static void run_round(struct rank *self) {
   const struct plan *plan = self->context;
-  if (plan->strikes_init && plan->mishap != STOP) setenv("TUTTI_INIT_TIMEOUT", "2", 1);
-  crew_meet(CUE_BEGUN, self->ranks);
+  if (plan->is_during_init && plan->fault != STOP) setenv("TUTTI_INIT_TIMEOUT", "2", 1);
+  job_barrier(COUNTER_BEGUN, self->ranks);
   (self->rank == plan->victim ? be_victim : be_survivor)(self);
 }
 
 static long rounds = 40, first_seed = 1, seed_in_play;
 
-TEST(no_mishap_causes_a_hang_a_wrong_result_or_a_leak) {
-  int tally[MISHAPS][2] = {{0}};
+TEST(no_fault_causes_a_hang_a_wrong_result_or_a_leak) {
+  int tally[FAULTS][2] = {{0}};
   for (long round = 0; round < rounds; round++) {
     struct plan plan = make_plan((uint64_t)(seed_in_play = first_seed + round));
-    run_crew(&(struct crew){plan.hosts, play_round, &plan, (int)plan.seed, .joins_itself = true,
-                            .pause_ms = 1 + plan.step * plan.step * 3});
-    tally[plan.mishap][plan.strikes_init]++;
+    run_fault_job(&(struct fault_job){plan.hosts, run_round, &plan, (int)plan.seed, .joins_itself = true,
+                                      .pause_ms = 1 + plan.step * plan.step * 3});
+    tally[plan.fault][plan.is_during_init]++;
   }
-  for (enum mishap mishap = 0; mishap < MISHAPS; mishap++)
-    print_message("%-8s %4d rounds, %d of them aimed at init\n", mishap_names[mishap],
-                  tally[mishap][0] + tally[mishap][1], tally[mishap][1]);
+  for (enum fault fault = 0; fault < FAULTS; fault++)
+    print_message("%-8s %4d rounds, %d of them aimed at init\n", fault_names[fault], tally[fault][0] + tally[fault][1],
+                  tally[fault][1]);
 }
 
 int main(int argc, char **argv) {
@@ -250,10 +251,10 @@ int main(int argc, char **argv) {
     fputs("Usage: test_chaos [ROUNDS [FIRST_SEED]], both at least 1\n", stderr);
     return 2;
   }
-  const struct CMUnitTest tests[] = {cmocka_unit_test(no_mishap_causes_a_hang_a_wrong_result_or_a_leak)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(no_fault_causes_a_hang_a_wrong_result_or_a_leak)};
   if (cmocka_run_group_tests(tests, NULL, NULL) == 0) return 0;
   struct plan plan = make_plan((uint64_t)seed_in_play);
-  fprintf(stderr, "The plan was to %s rank %d of %s%s. To repeat it: %s 1 %ld\n", mishap_names[plan.mishap],
-          plan.victim, plan.hosts, plan.strikes_init ? " in init" : "", argv[0], seed_in_play);
+  fprintf(stderr, "The plan was to %s rank %d of %s%s. To repeat it: %s 1 %ld\n", fault_names[plan.fault], plan.victim,
+          plan.hosts, plan.is_during_init ? " in init" : "", argv[0], seed_in_play);
   return 1;
 }

@@ -47,7 +47,7 @@ static void try_cell(struct rank *self, const char *algorithm, const char *proto
   }
 }
 
-static void every_cell(struct rank *self) {
+static void every_choice(struct rank *self) {
   const char *absent = self->context;
   uint64_t seed = (uint64_t)self->ranks;
   for (size_t a = 0; a < sizeof algorithms / sizeof *algorithms; a++) {
@@ -60,13 +60,13 @@ static void every_cell(struct rank *self) {
 }
 
 TEST(each_algorithm_and_protocol_at_1_to_9_ranks) {
-  for (int ranks = 1; ranks <= 9; ranks++) run_job(&(struct job){ranks, every_cell, "HIER", .as_threads = true});
+  for (int ranks = 1; ranks <= 9; ranks++) run_job(&(struct job){ranks, every_choice, "HIER", .as_threads = true});
 }
 
 TEST(each_algorithm_and_protocol_across_hosts) {
   static const char *const layouts[] = {"ab", "abc", "aabb", "abaca", "aaabbb", "cabbcdc", "abcdeabcd"};
   for (size_t i = 0; i < sizeof layouts / sizeof *layouts; i++) {
-    run_job(&(struct job){(int)strlen(layouts[i]), every_cell, "DIRECT", .hosts = layouts[i]});
+    run_job(&(struct job){(int)strlen(layouts[i]), every_choice, "DIRECT", .hosts = layouts[i]});
   }
 }
 

@@ -3,48 +3,48 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "support/crew.h"
+#include "support/fault_job.h"
 #include "support/testing.h"
 
 #define IP "PATH=$PATH:/usr/sbin:/sbin; ip "
 #define ISOLATED "unshare --user --map-root-user --net "
 
-enum { CUE_WIRED, CUE_READY, CUE_CUT, CUE_DONE };
+enum { COUNTER_WIRED, COUNTER_READY, COUNTER_CUT, COUNTER_DONE };
 
 // Ranks 0 and 1 stay in the test's namespace, and rank 2 makes the other host.
 static void wire_up(int rank) {
   if (rank == 2) {
     char command[256];
-    AWAIT(stage->pids[0] != 0);
+    AWAIT(job_shared->pids[0] != 0);
     CHECK(unshare(CLONE_NEWNET) == 0);
     snprintf(
         command, sizeof command,
         IP
         "link add wire type veth peer name wire netns %d && ip address add 10.9.0.2/24 dev wire && ip link set wire up",
-        stage->pids[0]);
+        job_shared->pids[0]);
     CHECK(system(command) == 0);
   }
-  crew_meet(CUE_WIRED, 3);
+  job_barrier(COUNTER_WIRED, 3);
   if (rank == 0) {
     CHECK(system(IP "address add 10.9.0.1/24 dev wire && ip link set wire up && "
                     "until ip link show wire | grep -q 'state UP'; do sleep 0.05; done") == 0);
   }
-  crew_meet(CUE_READY, 3);
+  job_barrier(COUNTER_READY, 3);
   setenv("NCCL_SOCKET_IFNAME", "wire", 1);
 }
 
 // Rank 1 makes no call, and in variant 0 nobody does.
 static void lose_a_host(struct rank *self) {
   CHECK_OK(sum_ranks(self->comm, 100000));
-  crew_meet(CUE_CUT, 3);
+  job_barrier(COUNTER_CUT, 3);
   if (self->rank == 2) CHECK(system(IP "link set wire down") == 0);
-  crew_meet(CUE_CUT, 6);
-  ncclResult_t result = crew_variant == 0 || self->rank == 1 ? await_error(self->comm) : sum_ranks(self->comm, 100000);
+  job_barrier(COUNTER_CUT, 6);
+  ncclResult_t result = job_variant == 0 || self->rank == 1 ? await_error(self->comm) : sum_ranks(self->comm, 100000);
   CHECK_FAILS(result, ncclRemoteError,
-              self->rank == 2 ? "rank " : named(2, " is cut off: its host has not answered for 1 s"));
-  crew_meet(CUE_DONE, 3);
+              self->rank == 2 ? "rank " : rank_text(2, " is cut off: its host has not answered for 1 s"));
+  job_barrier(COUNTER_DONE, 3);
   if (self->rank == 0) CHECK(system(IP "link delete wire") == 0);
-  if (self->rank == 2) AWAIT(stage->has_ended[0]);
+  if (self->rank == 2) AWAIT(job_shared->has_ended[0]);
 }
 
 static bool is_isolated;
@@ -56,8 +56,8 @@ TEST(a_host_that_is_cut_off_is_found) {
   }
   assert_int_equal(system(IP "link set lo up"), 0);
   for (int variant = 0; variant < 2; variant++) {
-    run_crew(&(struct crew){"aab", lose_a_host, .variant = variant, .prepare = wire_up,
-                            .settings = SETTINGS_OF("NCCL_SOCKET_FAMILY=AF_INET", "TUTTI_HOST_TIMEOUT=1")});
+    run_fault_job(&(struct fault_job){"aab", lose_a_host, .variant = variant, .prepare = wire_up,
+                                      .settings = SETTINGS_OF("NCCL_SOCKET_FAMILY=AF_INET", "TUTTI_HOST_TIMEOUT=1")});
   }
 }
 

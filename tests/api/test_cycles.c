@@ -2,7 +2,7 @@
 #include <malloc.h>
 #include <unistd.h>
 
-#include "support/crew.h"
+#include "support/fault_job.h"
 #include "support/heap.h"
 #include "support/testing.h"
 
@@ -24,10 +24,10 @@ static struct footprint measure(void) {
 }
 
 static void live_once(struct rank *self, int cycle) {
-  if (self->rank == 0 && cycle > 1) CHECK_OK(ncclGetUniqueId(&stage->id));
-  crew_meet(0, cycle * self->ranks);
+  if (self->rank == 0 && cycle > 1) CHECK_OK(ncclGetUniqueId(&job_shared->id));
+  job_barrier(0, cycle * self->ranks);
   ncclComm_t comm, child = NULL;
-  CHECK_OK(ncclCommInitRank(&comm, self->ranks, stage->id, self->rank));
+  CHECK_OK(ncclCommInitRank(&comm, self->ranks, job_shared->id, self->rank));
   if (cycle % 10 == 0) CHECK_OK(ncclCommSplit(comm, 0, 0, &child, NULL));
   CHECK_OK(sum_ranks(child != NULL ? child : comm, cycle % 4 == 0 ? 10000 : 2));
   CHECK_OK(cycle % 3 == 0 ? ncclCommAbort(comm) : ncclCommDestroy(comm));
@@ -36,7 +36,7 @@ static void live_once(struct rank *self, int cycle) {
 
 // The root ends a moment after its last guest has gone.
 static struct footprint measure_at_rest(struct rank *self, int times) {
-  crew_meet(1, times * self->ranks);
+  job_barrier(1, times * self->ranks);
   AWAIT(count_library_threads() == 0);
   return measure();
 }
@@ -55,7 +55,7 @@ static void live_many_times(struct rank *self) {
 }
 
 TEST(memory_and_descriptors_stay_flat) {
-  fputs(run_crew(&(struct crew){"aab", live_many_times, .joins_itself = true}), stdout);
+  fputs(run_fault_job(&(struct fault_job){"aab", live_many_times, .joins_itself = true}), stdout);
 }
 
 int main(int argc, char **argv) {

@@ -4,10 +4,10 @@
 #include <math.h>
 
 #include "cli/bench/elements.h"
-#include "support/crew.h"
+#include "support/fault_job.h"
 #include "support/testing.h"
 
-#define TUNER "NCCL_TUNER_PLUGIN=" BUILD_DIR "/tests/contrary_tuner.so"
+#define TUNER "NCCL_TUNER_PLUGIN=" BUILD_DIR "/tests/forcing_tuner.so"
 
 enum { PERIOD = 251, MOST_COUNT = 70001, PRE_MUL_SUM = ncclNumOps };
 static const ncclDataType_t types[] = {ncclFloat32,  ncclFloat64,    ncclFloat16,
@@ -52,7 +52,7 @@ static void reduce_once(const struct rank *self, int round, uint64_t *seed, char
 
   char choice[16];
   snprintf(choice, sizeof choice, "%d %d", random_below(seed, 21), random_below(seed, 5));
-  setenv("CONTRARY_CHOICE", choice, 1);
+  setenv("FORCED_CHOICE", choice, 1);
   ncclRedOp_t redop = (ncclRedOp_t)op;
   if (op == PRE_MUL_SUM) CHECK_OK(ncclRedOpCreatePreMulSum(&redop, &factor, type, ncclScalarHostImmediate, self->comm));
   fesetround(self->rank == 1 ? FE_UPWARD : FE_TONEAREST);
@@ -68,8 +68,8 @@ static void reduce_once(const struct rank *self, int round, uint64_t *seed, char
 static void reduce_in_many_ways(struct rank *self) {
   size_t bytes_each = MOST_COUNT * sizeof(double);
   char *memory = malloc((size_t)(self->ranks + 2) * bytes_each);
-  uint64_t seed = (uint64_t)crew_variant;
-  for (int round = 0; round < 2 * 6 * 7; round++) reduce_once(self, round + crew_variant * 84, &seed, memory);
+  uint64_t seed = (uint64_t)job_variant;
+  for (int round = 0; round < 2 * 6 * 7; round++) reduce_once(self, round + job_variant * 84, &seed, memory);
   free(memory);
 }
 
@@ -89,14 +89,15 @@ TEST(another_order_would_give_other_bits) {
 TEST(results_depend_only_on_the_values) {
   static const char *const layouts[] = {"aaaaa", "abcde", "ababa", "aabbb", "aaa", "ab"};
   for (int i = 0; i < 6; i++) {
-    run_crew(&(struct crew){layouts[i], reduce_in_many_ways, .variant = i,
-                            .prepare = i % 2 == 0 ? use_scalar_code_on_odd_ranks : NULL,
-                            .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1", TUNER)});
+    run_fault_job(&(struct fault_job){layouts[i], reduce_in_many_ways, .variant = i,
+                                      .prepare = i % 2 == 0 ? use_scalar_code_on_odd_ranks : NULL,
+                                      .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1", TUNER)});
   }
-  run_crew(&(struct crew){"aaaaa", reduce_in_many_ways,
+  run_fault_job(
+      &(struct fault_job){"aaaaa", reduce_in_many_ways,
                           .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1", "TUTTI_SIMD=scalar", "NCCL_ALGO=Ring")});
-  run_crew(
-      &(struct crew){"aabba", reduce_in_many_ways, .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1", "NCCL_ALGO=Tree")});
+  run_fault_job(&(struct fault_job){"aabba", reduce_in_many_ways,
+                                    .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1", "NCCL_ALGO=Tree")});
 }
 
 static void ask_for_another_order(struct rank *self) {
@@ -111,7 +112,7 @@ static void ask_for_another_order(struct rank *self) {
 }
 
 TEST(algorithms_with_another_order_are_unavailable) {
-  run_crew(&(struct crew){"aabb", ask_for_another_order, .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1")});
+  run_fault_job(&(struct fault_job){"aabb", ask_for_another_order, .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1")});
 }
 
 static void set_the_mode_on_rank_2(int rank) { setenv("TUTTI_DETERMINISTIC", rank == 2 ? "1" : "0", 1); }
@@ -123,16 +124,16 @@ static void fail_init(struct rank *self) {
 
 TEST(ranks_that_differ_in_the_mode_fail_at_init) {
   FOR_EACH_LAYOUT(hosts)
-  run_crew(&(struct crew){hosts, fail_init, .joins_itself = true, .prepare = set_the_mode_on_rank_2});
+  run_fault_job(&(struct fault_job){hosts, fail_init, .joins_itself = true, .prepare = set_the_mode_on_rank_2});
 }
 
 // The variant decides the order in which the ranks arrive.
 static void print_digest(struct rank *self) {
   static float values[MOST_COUNT];
-  uint64_t digest = 0, seed = (uint64_t)crew_variant * 100 + (uint64_t)self->rank;
+  uint64_t digest = 0, seed = (uint64_t)job_variant * 100 + (uint64_t)self->rank;
   for (size_t count = 1; count < MOST_COUNT; count *= 4) {
     for (size_t i = 0; i < count; i++) element_store(ncclFloat32, values, i, value_of(ncclFloat32, self->rank, i));
-    nap_us(random_below(&seed, 2000));
+    sleep_us(random_below(&seed, 2000));
     CHECK_OK(ncclAllReduce(values, values, count, ncclFloat32, ncclSum, self->comm, NULL));
     for (size_t i = 0; i < count; i++) digest = digest * 1000003 + element_load(ncclFloat32, values, i);
   }
@@ -143,7 +144,7 @@ TEST(the_same_job_gives_the_same_bits_in_any_mode) {
   FOR_EACH_LAYOUT(hosts) {
     char first[18];
     for (int run = 0; run < 3; run++) {
-      const char *printed = run_crew(&(struct crew){hosts, print_digest, .variant = run});
+      const char *printed = run_fault_job(&(struct fault_job){hosts, print_digest, .variant = run});
       if (run == 0) snprintf(first, sizeof first, "%s", printed);
       assert_int_equal(count_of(printed, first), 4);
     }

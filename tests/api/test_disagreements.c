@@ -1,5 +1,5 @@
 // Ranks that make different calls are told so, with both calls, and nobody gets wrong data.
-#include "support/crew.h"
+#include "support/fault_job.h"
 #include "support/testing.h"
 
 enum kind { ALL_REDUCE, REDUCE, BROADCAST, ALL_GATHER, ALL_TO_ALL };
@@ -15,14 +15,14 @@ struct call {
   const char *text;
 };
 
-struct quarrel {
+struct disagreement {
   struct call usual, odd;
   unsigned spared;  // ranks whose results need not depend on a rank that disagrees
 };
 
 #define SUM(count_, ...) \
   { ALL_REDUCE, count_, ncclInt32, __VA_ARGS__ }
-static const struct quarrel quarrels[] = {
+static const struct disagreement disagreements[] = {
     {SUM(8, .text = "AllReduce(count 8, i32, Sum)"), SUM(9, .text = "AllReduce(count 9, i32, Sum)"), 0},
     {SUM(1, .text = "count 1,"), SUM(300000, .text = "count 300000,"), 0},
     {SUM(300000, .text = "count 300000,"), SUM(299999, .text = "count 299999,"), 0},
@@ -61,7 +61,7 @@ static ncclResult_t call_between_guards(const struct rank *self, const struct ca
   size_t count = call->count * (call->kind >= ALL_GATHER ? (size_t)self->ranks : 1), total = count + (size_t)2 * GUARD;
   int *in = malloc(total * sizeof *in), *out = malloc(total * sizeof *out);
   for (size_t i = 0; i < total; i++) in[i] = 100 + self->rank, out[i] = UNTOUCHED;
-  if (call->tuning != NULL) setenv("CONTRARY_CHOICE", call->tuning, 1);
+  if (call->tuning != NULL) setenv("FORCED_CHOICE", call->tuning, 1);
   ncclResult_t result = submit(call, in, out + GUARD, self->comm);
   for (size_t i = 0; i < total; i++) {
     bool is_inside = i >= GUARD && i < GUARD + count;
@@ -76,32 +76,32 @@ static ncclResult_t call_between_guards(const struct rank *self, const struct ca
 static void require_in_message(const char *part) { CHECK_FAILS(ncclInvalidUsage, ncclInvalidUsage, part); }
 
 static void disagree(struct rank *self) {
-  const struct quarrel *quarrel = &quarrels[crew_variant];
+  const struct disagreement *disagreement = &disagreements[job_variant];
   CHECK_OK(sum_ranks(self->comm, 0));
   CHECK_OK(sum_ranks(self->comm, 3));
-  crew_meet(0, self->ranks);
-  ncclResult_t result = call_between_guards(self, self->rank == ODD_RANK ? &quarrel->odd : &quarrel->usual);
+  job_barrier(0, self->ranks);
+  ncclResult_t result = call_between_guards(self, self->rank == ODD_RANK ? &disagreement->odd : &disagreement->usual);
   // Only a later call that uses the same links meets the data that was left in them.
-  for (int root = 0; result == ncclSuccess && (quarrel->spared >> self->rank & 1) && root < self->ranks; root++)
+  for (int root = 0; result == ncclSuccess && (disagreement->spared >> self->rank & 1) && root < self->ranks; root++)
     result = call_between_guards(self, &(struct call){BROADCAST, 8, ncclInt32, .root = root});
-  if (result == ncclSuccess && (quarrel->spared >> self->rank & 1)) result = sum_ranks(self->comm, 5);
+  if (result == ncclSuccess && (disagreement->spared >> self->rank & 1)) result = sum_ranks(self->comm, 5);
   CHECK_FAILS(result, ncclInvalidUsage, "ranks disagree on call 3");
   require_in_message("rank 2");
   // A rank that has gone on to its next call reports that one beside the stale call that it met.
   if (strstr(ncclGetLastError(NULL), "met data from") == NULL) {
-    require_in_message(quarrel->usual.text);
-    require_in_message(quarrel->odd.text);
+    require_in_message(disagreement->usual.text);
+    require_in_message(disagreement->odd.text);
   }
   CHECK_FAILS(sum_ranks(self->comm, 1), ncclInvalidUsage, "ranks disagree on call 3");
-  crew_meet(1, self->ranks);
+  job_barrier(1, self->ranks);
 }
 
 TEST(every_kind_of_disagreement_is_reported) {
   FOR_EACH_LAYOUT(hosts) {
-    for (int i = 0; i < (int)(sizeof quarrels / sizeof *quarrels); i++) {
-      const char *const *tuned = SETTINGS_OF("NCCL_TUNER_PLUGIN=" BUILD_DIR "/tests/contrary_tuner.so");
-      run_crew(
-          &(struct crew){hosts, disagree, .variant = i, .settings = quarrels[i].odd.tuning != NULL ? tuned : NULL});
+    for (int i = 0; i < (int)(sizeof disagreements / sizeof *disagreements); i++) {
+      const char *const *tuned = SETTINGS_OF("NCCL_TUNER_PLUGIN=" BUILD_DIR "/tests/forcing_tuner.so");
+      run_fault_job(&(struct fault_job){hosts, disagree, .variant = i,
+                                        .settings = disagreements[i].odd.tuning != NULL ? tuned : NULL});
     }
   }
 }
@@ -111,7 +111,7 @@ static void disagree_on_a_transfer(struct rank *self) {
                                          {.count = 9, ncclInt32, .text = "Recv(count 9, i32, from rank 0)"},
                                          {.count = 0, ncclInt32, .text = "Recv(count 0, i32, from rank 0)"},
                                          {.count = 8, ncclFloat32, .text = "Recv(count 8, f32, from rank 0)"}};
-  const struct call *receive = &receives[crew_variant];
+  const struct call *receive = &receives[job_variant];
   int values[16] = {0};
   if (self->rank == 0) {
     memset(values, 1, sizeof values);
@@ -127,34 +127,34 @@ static void disagree_on_a_transfer(struct rank *self) {
 
 TEST(a_send_and_a_receive_must_agree) {
   for (int variant = 0; variant < 4; variant++) {
-    run_crew(&(struct crew){"aa", disagree_on_a_transfer, .variant = variant});
-    run_crew(&(struct crew){"ab", disagree_on_a_transfer, .variant = variant});
+    run_fault_job(&(struct fault_job){"aa", disagree_on_a_transfer, .variant = variant});
+    run_fault_job(&(struct fault_job){"ab", disagree_on_a_transfer, .variant = variant});
   }
 }
 
 // Rank 1 sends nothing, and goes so far that it no longer remembers the call.
 static void run_far_ahead(struct rank *self) {
   for (int i = 0; self->rank == 1 && i < 1000; i++) CHECK_OK(sum_ranks(self->comm, 0));
-  crew_meet(0, 2);
+  job_barrier(0, 2);
   CHECK_FAILS(
       self->rank == 0 ? sum_ranks(self->comm, 8) : await_error(self->comm), ncclInvalidUsage,
       "call 1: rank 0 called AllReduce(count 8, i32, Sum), but rank 1 made some other call and is now at call 1000");
 }
 
 TEST(a_rank_that_is_far_ahead_is_found_out) {
-  run_crew(&(struct crew){"aa", .body = run_far_ahead});
-  run_crew(&(struct crew){"ab", .body = run_far_ahead});
+  run_fault_job(&(struct fault_job){"aa", .body = run_far_ahead});
+  run_fault_job(&(struct fault_job){"ab", .body = run_far_ahead});
 }
 
 static void disagree_and_leave(struct rank *self) {
-  if (self->rank == 0) AWAIT(stage->has_ended[1]);
+  if (self->rank == 0) AWAIT(job_shared->has_ended[1]);
   CHECK_FAILS(sum_ranks(self->comm, self->rank == 0 ? 8 : 0), self->rank == 0 ? ncclInvalidUsage : ncclSuccess,
               self->rank == 0 ? "rank 1 called AllReduce(count 0" : NULL);
 }
 
 TEST(a_rank_that_disagreed_and_left_is_found_out) {
-  run_crew(&(struct crew){"aa", .body = disagree_and_leave});
-  run_crew(&(struct crew){"ab", .body = disagree_and_leave});
+  run_fault_job(&(struct fault_job){"aa", .body = disagree_and_leave});
+  run_fault_job(&(struct fault_job){"ab", .body = disagree_and_leave});
 }
 
 int main(void) {

@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "support/ranks.h"
+#include "support/job.h"
 #include "support/testing.h"
 
 static void check_sum(ncclComm_t comm, int rank, int ranks) {

@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <signal.h>
 
-#include "support/crew.h"
+#include "support/fault_job.h"
 #include "support/heap.h"
 #include "support/testing.h"
 
@@ -19,14 +19,14 @@ static void check_place(ncclComm_t comm, int rank, int ranks) {
 
 struct interruption {
   ncclComm_t comm;
-  const char *cue;
+  const char *awaited_text;
   bool revokes;
 };
 
 // The stall warning shows that the other thread is inside its call.
 static void *interrupt(void *argument) {
   const struct interruption *interruption = argument;
-  AWAIT(crew_has_printed(interruption->cue));
+  AWAIT(job_has_printed(interruption->awaited_text));
   CHECK_OK(interruption->revokes ? ncclCommRevoke(interruption->comm, 0) : ncclCommAbort(interruption->comm));
   return NULL;
 }
@@ -35,15 +35,15 @@ static void *interrupt(void *argument) {
 static void abort_alone(struct rank *self) {
   if (self->rank == 1) raise(SIGSTOP);
   if (self->rank != 0) {
-    AWAIT(stage->has_ended[0]);
-    kill(stage->pids[1], SIGCONT);
-    CHECK_FAILS(sum_ranks(self->comm, 1 << 18), ncclRemoteError, named(0, " has "));
-    crew_meet(0, self->ranks - 1);
+    AWAIT(job_shared->has_ended[0]);
+    kill(job_shared->pids[1], SIGCONT);
+    CHECK_FAILS(sum_ranks(self->comm, 1 << 18), ncclRemoteError, rank_text(0, " has "));
+    job_barrier(0, self->ranks - 1);
     return;
   }
-  AWAIT(stage->has_stopped[1]);
+  AWAIT(job_shared->has_stopped[1]);
   pthread_t thread;
-  struct interruption interruption = {self->comm, .cue = " s in call 1"};
+  struct interruption interruption = {self->comm, .awaited_text = " s in call 1"};
   CHECK(pthread_create(&thread, NULL, interrupt, &interruption) == 0);
   CHECK_FAILS(sum_ranks(self->comm, 1 << 18), ncclInvalidUsage, "the communicator was aborted");
   pthread_join(thread, NULL);
@@ -52,7 +52,7 @@ static void abort_alone(struct rank *self) {
 }
 
 TEST(abort_from_another_thread_needs_no_peer) {
-  FOR_EACH_LAYOUT(hosts) run_crew(&(struct crew){hosts, abort_alone, .settings = WARNS_SOON});
+  FOR_EACH_LAYOUT(hosts) run_fault_job(&(struct fault_job){hosts, abort_alone, .settings = WARNS_SOON});
 }
 
 static void *abort_now(void *comm) {
@@ -76,37 +76,40 @@ static void abort_in_a_race(struct rank *self) {
   }
 }
 
-TEST(aborts_may_race_with_calls_and_each_other) { run_crew(&(struct crew){"aab", .body = abort_in_a_race}); }
+TEST(aborts_may_race_with_calls_and_each_other) { run_fault_job(&(struct fault_job){"aab", .body = abort_in_a_race}); }
 
 static void abort_init(struct rank *self) {
-  if (self->rank == 2) AWAIT(stage->has_ended[1]);
+  if (self->rank == 2) AWAIT(job_shared->has_ended[1]);
   CHECK(init_without_blocking(self) == ncclInProgress && self->comm != NULL);
   if (self->rank == 1) {
-    AWAIT(crew_has_printed("rank 1 has waited"));
+    AWAIT(job_has_printed("rank 1 has waited"));
     CHECK_FAILS(ncclCommCount(self->comm, &(int){0}), ncclInvalidArgument, "still in progress");
   } else {
-    CHECK_FAILS(settle(self->comm, ncclInProgress), ncclRemoteError, named(1, " died or left during init"));
-    CHECK_FAILS(sum_ranks(self->comm, 1), ncclRemoteError, named(1, ""));
+    CHECK_FAILS(await_result(self->comm, ncclInProgress), ncclRemoteError, rank_text(1, " died or left during init"));
+    CHECK_FAILS(sum_ranks(self->comm, 1), ncclRemoteError, rank_text(1, ""));
   }
   CHECK_OK(ncclCommAbort(self->comm));
   self->comm = NULL;
 }
 
 TEST(abort_stops_init) {
-  run_crew(&(struct crew){"aaa", abort_init, .joins_itself = true, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.3")});
+  run_fault_job(
+      &(struct fault_job){"aaa", abort_init, .joins_itself = true, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.3")});
 }
 
 static void abort_a_split(struct rank *self) {
   ncclComm_t child = NULL;
-  if (self->rank == 1) AWAIT(stage->has_ended[0]);
+  if (self->rank == 1) AWAIT(job_shared->has_ended[0]);
   ncclResult_t result = ncclCommSplit(self->comm, 0, 0, &child, NULL);
-  if (self->rank == 1) CHECK_FAILS(settle(self->comm, result), ncclRemoteError, named(0, ""));
+  if (self->rank == 1) CHECK_FAILS(await_result(self->comm, result), ncclRemoteError, rank_text(0, ""));
   CHECK_OK(ncclCommAbort(self->comm));
   CHECK(child == NULL);
   self->comm = NULL;
 }
 
-TEST(aborting_the_parent_stops_a_split) { run_crew(&(struct crew){"aa", abort_a_split, .is_non_blocking = true}); }
+TEST(aborting_the_parent_stops_a_split) {
+  run_fault_job(&(struct fault_job){"aa", abort_a_split, .is_non_blocking = true});
+}
 
 static void revoke_and_split(struct rank *self) {
   if (self->rank == 0) {
@@ -116,10 +119,10 @@ static void revoke_and_split(struct rank *self) {
     CHECK_FAILS(sum_ranks(self->comm, 1 << 18), ncclInvalidUsage, "the communicator was revoked");
     pthread_join(thread, NULL);
   }
-  crew_meet(0, self->ranks);
+  job_barrier(0, self->ranks);
   if (self->rank != 0) CHECK_FAILS(ncclCommRevoke(self->comm, 1), ncclInvalidArgument, "revokeFlags");
   if (self->rank != 0) CHECK_OK(ncclCommRevoke(self->comm, NCCL_REVOKE_DEFAULT));
-  CHECK_OK(settle(self->comm, ncclInProgress));
+  CHECK_OK(await_result(self->comm, ncclInProgress));
   CHECK_FAILS(sum_ranks(self->comm, 1), ncclInvalidUsage, "revoked");
   CHECK_FAILS(ncclCommRevoke(self->comm, 0), ncclInvalidArgument, "revoked already");
   CHECK_FAILS(ncclCommFinalize(self->comm), ncclInvalidArgument, "revoked already");
@@ -134,32 +137,32 @@ static void revoke_and_split(struct rank *self) {
 }
 
 TEST(a_revoked_communicator_refuses_calls_but_has_descendants) {
-  FOR_EACH_LAYOUT(hosts) run_crew(&(struct crew){hosts, revoke_and_split, .settings = WARNS_SOON});
+  FOR_EACH_LAYOUT(hosts) run_fault_job(&(struct fault_job){hosts, revoke_and_split, .settings = WARNS_SOON});
 }
 
 // The variant has a bit for each rank that dies. As many spare ranks then join.
 static void shrink_and_grow(struct rank *self) {
-  int dead[MOST_CREW], losses = 0, new_rank = self->rank;
+  int dead[JOB_MOST_RANKS], losses = 0, new_rank = self->rank;
   for (int rank = self->ranks - 1; rank >= 0; rank--) {
-    if (crew_variant >> rank & 1) dead[losses++] = rank, new_rank -= rank < self->rank;
+    if (job_variant >> rank & 1) dead[losses++] = rank, new_rank -= rank < self->rank;
   }
   ncclComm_t shrunk = NULL, grown = NULL;
   if (self->rank >= self->ranks) {
-    AWAIT(stage->cues[0] > 0);
-    CHECK_OK(ncclCommGrow(NULL, self->ranks, &stage->spare_id, new_rank, &self->comm, NULL));
+    AWAIT(job_shared->counters[0] > 0);
+    CHECK_OK(ncclCommGrow(NULL, self->ranks, &job_shared->spare_id, new_rank, &self->comm, NULL));
     check_place(self->comm, new_rank, self->ranks);
     return;
   }
-  if (crew_variant >> self->rank & 1) crew_die(self->rank);
+  if (job_variant >> self->rank & 1) job_kill_self(self->rank);
   CHECK_FAILS(sum_ranks(self->comm, 100000), ncclRemoteError, "rank ");
-  CHECK_OK(settle(self->comm, ncclCommShrink(self->comm, dead, losses, &shrunk, NULL, NCCL_SHRINK_ABORT)));
+  CHECK_OK(await_result(self->comm, ncclCommShrink(self->comm, dead, losses, &shrunk, NULL, NCCL_SHRINK_ABORT)));
   CHECK_OK(ncclCommDestroy(self->comm));
   check_place(shrunk, new_rank, self->ranks - losses);
 
-  if (new_rank == 0) CHECK_OK(ncclCommGetUniqueId(shrunk, &stage->spare_id));
-  stage->cues[0] += new_rank == 0;
-  CHECK_OK(
-      settle(shrunk, ncclCommGrow(shrunk, self->ranks, new_rank == 0 ? &stage->spare_id : NULL, -1, &grown, NULL)));
+  if (new_rank == 0) CHECK_OK(ncclCommGetUniqueId(shrunk, &job_shared->spare_id));
+  job_shared->counters[0] += new_rank == 0;
+  CHECK_OK(await_result(
+      shrunk, ncclCommGrow(shrunk, self->ranks, new_rank == 0 ? &job_shared->spare_id : NULL, -1, &grown, NULL)));
   check_place(shrunk, new_rank, self->ranks - losses);
   CHECK_OK(ncclCommDestroy(shrunk));
   check_place(self->comm = grown, new_rank, self->ranks);
@@ -168,65 +171,67 @@ static void shrink_and_grow(struct rank *self) {
 TEST(survivors_shrink_past_the_dead_and_grow_again) {
   static const char *const layouts[] = {"aaaaa", "abcde", "ababa"};
   for (int i = 0; i < 3 * 4; i++) {
-    run_crew(&(struct crew){layouts[i % 3], shrink_and_grow, .variant = 1 << i / 3, .absentees = 1,
-                            .is_non_blocking = i % 2});
+    run_fault_job(&(struct fault_job){layouts[i % 3], shrink_and_grow, .variant = 1 << i / 3, .spare_ranks = 1,
+                                      .is_non_blocking = i % 2});
   }
-  run_crew(&(struct crew){"aaaabbbbabc", shrink_and_grow, .variant = 1 << 0 | 1 << 4 | 1 << 5, .absentees = 3});
-  run_crew(&(struct crew){"aaa", shrink_and_grow, .variant = 1 << 0, .absentees = 1});
+  run_fault_job(
+      &(struct fault_job){"aaaabbbbabc", shrink_and_grow, .variant = 1 << 0 | 1 << 4 | 1 << 5, .spare_ranks = 3});
+  run_fault_job(&(struct fault_job){"aaa", shrink_and_grow, .variant = 1 << 0, .spare_ranks = 1});
 }
 
 static void shrink_with_work_in_flight(struct rank *self) {
   ncclComm_t child = NULL;
   int value = 0;
   if (self->rank == 3) {
-    AWAIT(stage->cues[1] == 3);
+    AWAIT(job_shared->counters[1] == 3);
     return;
   }
   CHECK(ncclRecv(&value, 1, ncclInt32, 3, self->comm, NULL) == ncclInProgress);
   CHECK_FAILS(ncclCommShrink(self->comm, (int[]){3}, 1, &child, NULL, NCCL_SHRINK_DEFAULT), ncclInvalidArgument,
               "in progress");
-  CHECK_OK(settle(self->comm, ncclCommShrink(self->comm, (int[]){3}, 1, &child, NULL, NCCL_SHRINK_ABORT)));
+  CHECK_OK(await_result(self->comm, ncclCommShrink(self->comm, (int[]){3}, 1, &child, NULL, NCCL_SHRINK_ABORT)));
   check_place(child, self->rank, 3);
   CHECK_OK(ncclCommDestroy(child));
-  stage->cues[1]++;
+  job_shared->counters[1]++;
 }
 
 TEST(shrink_abort_stops_the_work_of_the_parent) {
-  FOR_EACH_LAYOUT(hosts) run_crew(&(struct crew){hosts, shrink_with_work_in_flight, .is_non_blocking = true});
+  FOR_EACH_LAYOUT(hosts) run_fault_job(&(struct fault_job){hosts, shrink_with_work_in_flight, .is_non_blocking = true});
 }
 
 // Ranks 3 and 4 are dead, but the first list has only one. Rank 1 comes when the others have given that shrink up.
 static void shrink_twice(struct rank *self) {
   ncclComm_t child = NULL;
-  if (self->rank >= 3) crew_die(self->rank);
-  AWAIT(stage->has_ended[3] && stage->has_ended[4] && (self->rank != 1 || stage->cues[0] > 0));
-  CHECK_FAILS(settle(self->comm, ncclCommShrink(self->comm, (int[]){4}, 1, &child, NULL, NCCL_SHRINK_ABORT)),
-              ncclRemoteError, named(3, ""));
+  if (self->rank >= 3) job_kill_self(self->rank);
+  AWAIT(job_shared->has_ended[3] && job_shared->has_ended[4] && (self->rank != 1 || job_shared->counters[0] > 0));
+  CHECK_FAILS(await_result(self->comm, ncclCommShrink(self->comm, (int[]){4}, 1, &child, NULL, NCCL_SHRINK_ABORT)),
+              ncclRemoteError, rank_text(3, ""));
   CHECK(child == NULL);
-  stage->cues[0] += self->rank == 0;
-  CHECK_OK(settle(self->comm, ncclCommShrink(self->comm, (int[]){4, 3}, 2, &child, NULL, NCCL_SHRINK_ABORT)));
+  job_shared->counters[0] += self->rank == 0;
+  CHECK_OK(await_result(self->comm, ncclCommShrink(self->comm, (int[]){4, 3}, 2, &child, NULL, NCCL_SHRINK_ABORT)));
   check_place(child, self->rank, 3);
   CHECK_OK(ncclCommDestroy(child));
 }
 
 TEST(a_shrink_that_meets_another_death_fails_everywhere_and_can_be_repeated) {
-  run_crew(&(struct crew){"aaaaa", .body = shrink_twice});
-  run_crew(&(struct crew){"ababa", shrink_twice, .is_non_blocking = true});
+  run_fault_job(&(struct fault_job){"aaaaa", .body = shrink_twice});
+  run_fault_job(&(struct fault_job){"ababa", shrink_twice, .is_non_blocking = true});
 }
 
 // Rank 2, the victim's only neighbour, never joins in.
 static void die_before_a_split(struct rank *self) {
   ncclComm_t child = NULL;
   if (self->rank == 3) {
-    AWAIT(crew_has_printed("in making a communicator for rank 2"));
-    crew_die(3);
+    AWAIT(job_has_printed("in making a communicator for rank 2"));
+    job_kill_self(3);
   }
-  if (self->rank != 2) CHECK_FAILS(ncclCommSplit(self->comm, 0, 0, &child, NULL), ncclRemoteError, named(3, " died"));
-  crew_meet(0, 3);
+  if (self->rank != 2)
+    CHECK_FAILS(ncclCommSplit(self->comm, 0, 0, &child, NULL), ncclRemoteError, rank_text(3, " died"));
+  job_barrier(0, 3);
 }
 
 TEST(a_death_ends_a_split) {
-  run_crew(&(struct crew){"abab", die_before_a_split, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.2")});
+  run_fault_job(&(struct fault_job){"abab", die_before_a_split, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.2")});
 }
 
 static void make_mistakes(struct rank *self) {
@@ -249,7 +254,7 @@ static void make_mistakes(struct rank *self) {
   CHECK_OK(ncclCommDestroy(child));
 }
 
-TEST(a_refused_call_leaves_the_ranks_in_step) { run_crew(&(struct crew){"aa", .body = make_mistakes}); }
+TEST(a_refused_call_leaves_the_ranks_in_step) { run_fault_job(&(struct fault_job){"aa", .body = make_mistakes}); }
 
 static void poll_for_results(struct rank *self) {
   int value = self->rank + 1, from_left = -1;
@@ -260,26 +265,26 @@ static void poll_for_results(struct rank *self) {
     CHECK(state == ncclInProgress);
     CHECK_FAILS(ncclSend(&value, 1, ncclInt32, 1, self->comm, NULL), ncclInvalidArgument, "still in progress");
   }
-  crew_meet(0, self->ranks);
-  CHECK_OK(settle(self->comm, self->rank == 0
-                                  ? ncclInProgress
-                                  : ncclAllReduce(&value, &value, 1, ncclInt32, ncclSum, self->comm, NULL)));
+  job_barrier(0, self->ranks);
+  CHECK_OK(await_result(self->comm, self->rank == 0
+                                        ? ncclInProgress
+                                        : ncclAllReduce(&value, &value, 1, ncclInt32, ncclSum, self->comm, NULL)));
   CHECK(value == 10);
 
   CHECK_OK(ncclGroupStart());
   CHECK_OK(ncclSend(&self->rank, 1, ncclInt32, (self->rank + 1) % 4, self->comm, NULL));
   CHECK_OK(ncclRecv(&from_left, 1, ncclInt32, (self->rank + 3) % 4, self->comm, NULL));
-  CHECK_OK(settle(self->comm, ncclGroupEnd()));
+  CHECK_OK(await_result(self->comm, ncclGroupEnd()));
   CHECK(from_left == (self->rank + 3) % 4);
 
   ncclComm_t child = NULL;
-  CHECK_OK(settle(self->comm, ncclCommSplit(self->comm, 0, -self->rank, &child, NULL)));
+  CHECK_OK(await_result(self->comm, ncclCommSplit(self->comm, 0, -self->rank, &child, NULL)));
   check_place(child, 3 - self->rank, 4);
-  CHECK_OK(settle(child, ncclCommFinalize(child)));
+  CHECK_OK(await_result(child, ncclCommFinalize(child)));
   CHECK_OK(ncclCommDestroy(child));
 
   // Destroying waits for the work.
-  if (self->rank != 0) nap_us(5000);
+  if (self->rank != 0) sleep_us(5000);
   ncclResult_t result = ncclAllReduce(&value, &value, 1, ncclInt32, ncclSum, self->comm, NULL);
   CHECK(result == ncclSuccess || result == ncclInProgress);
   CHECK_OK(ncclCommDestroy(self->comm));
@@ -288,7 +293,7 @@ static void poll_for_results(struct rank *self) {
 }
 
 TEST(non_blocking_calls_finish_in_the_background) {
-  FOR_EACH_LAYOUT(hosts) run_crew(&(struct crew){hosts, poll_for_results, .is_non_blocking = true});
+  FOR_EACH_LAYOUT(hosts) run_fault_job(&(struct fault_job){hosts, poll_for_results, .is_non_blocking = true});
 }
 
 // Names are derived from small numbers, the count of splits and the colour, and these must not cancel out.
@@ -302,7 +307,7 @@ static void split_for_the_first_time(struct rank *self) {
 }
 
 TEST(descendants_are_never_mistaken_for_each_other) {
-  run_crew(&(struct crew){"abcd", .body = split_for_the_first_time});
+  run_fault_job(&(struct fault_job){"abcd", .body = split_for_the_first_time});
 }
 
 int main(void) {

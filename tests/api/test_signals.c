@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "support/crew.h"
+#include "support/fault_job.h"
 #include "support/testing.h"
 
 static atomic_int interruptions;
@@ -15,7 +15,7 @@ static void count_signal(int number) {
 }
 
 static void *pester(void *thread) {
-  for (; !is_over; nap_us(100)) pthread_kill(*(pthread_t *)thread, SIGUSR1);
+  for (; !is_over; sleep_us(100)) pthread_kill(*(pthread_t *)thread, SIGUSR1);
   return NULL;
 }
 
@@ -27,7 +27,7 @@ static void work_under_signals(struct rank *self) {
   CHECK_OK(ncclCommInitRank(&self->comm, self->ranks, self->id, self->rank));
   for (int round = 0; round < 8; round++) {
     // Long enough for the others to fall asleep.
-    for (int i = 0; i < 100 && self->rank == round % self->ranks; i++) nap_us(100);
+    for (int i = 0; i < 100 && self->rank == round % self->ranks; i++) sleep_us(100);
     CHECK_OK(sum_ranks(self->comm, (size_t)1 << (round * 3 % 20)));
   }
   ncclComm_t child;
@@ -41,7 +41,7 @@ static void work_under_signals(struct rank *self) {
 }
 
 TEST(calls_survive_interruptions) {
-  FOR_EACH_LAYOUT(hosts) run_crew(&(struct crew){hosts, work_under_signals, .joins_itself = true});
+  FOR_EACH_LAYOUT(hosts) run_fault_job(&(struct fault_job){hosts, work_under_signals, .joins_itself = true});
 }
 
 static struct sigaction actions_before[NSIG];
@@ -70,18 +70,18 @@ static void write_to_the_dead(struct rank *self) {
   enum { BYTES = 64 << 20 };
   check_signal_state();
   if (self->rank == 1) {
-    AWAIT(crew_has_printed("Send(count"));
-    crew_die(1);
+    AWAIT(job_has_printed("Send(count"));
+    job_kill_self(1);
   }
   void *data = calloc(1, BYTES);
-  CHECK_FAILS(ncclSend(data, BYTES, ncclInt8, 1, self->comm, NULL), ncclRemoteError, named(1, ""));
+  CHECK_FAILS(ncclSend(data, BYTES, ncclInt8, 1, self->comm, NULL), ncclRemoteError, rank_text(1, ""));
   free(data);
   check_signal_state();
 }
 
 TEST(a_broken_socket_raises_no_signal_and_no_handler_is_installed) {
-  run_crew(&(struct crew){"ab", write_to_the_dead, .prepare = note_signal_state,
-                          .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.02")});
+  run_fault_job(&(struct fault_job){"ab", write_to_the_dead, .prepare = note_signal_state,
+                                    .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.02")});
 }
 
 static void log_to_a_closed_pipe(int rank) {
@@ -98,8 +98,8 @@ static void log_something(struct rank *self) {
 }
 
 TEST(a_log_that_nobody_reads_raises_no_signal) {
-  run_crew(
-      &(struct crew){"aa", log_something, .prepare = log_to_a_closed_pipe, .settings = SETTINGS_OF("NCCL_DEBUG=INFO")});
+  run_fault_job(&(struct fault_job){"aa", log_something, .prepare = log_to_a_closed_pipe,
+                                    .settings = SETTINGS_OF("NCCL_DEBUG=INFO")});
 }
 
 int main(void) {

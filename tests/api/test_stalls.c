@@ -2,7 +2,7 @@
 #include <signal.h>
 #include <time.h>
 
-#include "support/crew.h"
+#include "support/fault_job.h"
 #include "support/testing.h"
 
 #define WARNS_SOON SETTINGS_OF("TUTTI_STALL_WARNING=0.05")
@@ -11,7 +11,7 @@ static bool have_all_warned(int ranks, int late) {
   for (int rank = 0; rank < ranks; rank++) {
     char text[64];
     snprintf(text, sizeof text, "rank %d has waited", rank);
-    if (rank != late && !crew_has_printed(text)) return false;
+    if (rank != late && !job_has_printed(text)) return false;
   }
   return true;
 }
@@ -19,15 +19,16 @@ static bool have_all_warned(int ranks, int late) {
 // Init has its own warning, which a slow machine may print too.
 static void be_late(struct rank *self) {
   if (self->rank == 2) {
-    AWAIT(have_all_warned(self->ranks, 2) && crew_has_printed(named(2, ", which is not waiting on this communicator")));
-    nap_us(150000);  // time for a second warning, if there were one
+    AWAIT(have_all_warned(self->ranks, 2) &&
+          job_has_printed(rank_text(2, ", which is not waiting on this communicator")));
+    sleep_us(150000);  // time for a second warning, if there were one
   }
   CHECK_OK(sum_ranks(self->comm, 8));
 }
 
 TEST(a_late_rank_is_named_once_by_each_rank_that_waits) {
   FOR_EACH_LAYOUT(hosts) {
-    const char *printed = run_crew(&(struct crew){hosts, be_late, .settings = WARNS_SOON});
+    const char *printed = run_fault_job(&(struct fault_job){hosts, be_late, .settings = WARNS_SOON});
     assert_contains(printed, " in call 1, AllReduce(count 8, i32, Sum), for rank 2 (host ");
     assert_in_range(count_of(printed, " s in call 1"), 1, 3);
   }
@@ -35,19 +36,19 @@ TEST(a_late_rank_is_named_once_by_each_rank_that_waits) {
 
 static void be_stopped(struct rank *self) {
   if (self->rank == 1) raise(SIGSTOP);
-  AWAIT(stage->has_stopped[1]);
+  AWAIT(job_shared->has_stopped[1]);
   if (self->rank == 0) CHECK_OK(ncclRecv(&(int){0}, 1, ncclInt32, 1, self->comm, NULL));
   if (self->rank == 1) CHECK_OK(ncclSend(&(int){0}, 1, ncclInt32, 0, self->comm, NULL));
   if (self->rank == 2) {
-    AWAIT(crew_has_printed(named(1, ", which does not answer: it is stopped")));
-    kill(stage->pids[1], SIGCONT);
+    AWAIT(job_has_printed(rank_text(1, ", which does not answer: it is stopped")));
+    kill(job_shared->pids[1], SIGCONT);
   }
   CHECK_OK(sum_ranks(self->comm, 8));
 }
 
 TEST(a_stopped_rank_is_named_and_may_go_on) {
-  run_crew(&(struct crew){"aaa", be_stopped, .settings = WARNS_SOON});
-  run_crew(&(struct crew){"aba", be_stopped, .settings = WARNS_SOON});
+  run_fault_job(&(struct fault_job){"aaa", be_stopped, .settings = WARNS_SOON});
+  run_fault_job(&(struct fault_job){"aba", be_stopped, .settings = WARNS_SOON});
 }
 
 static void stop_with_data_on_the_way(struct rank *self) {
@@ -56,24 +57,24 @@ static void stop_with_data_on_the_way(struct rank *self) {
 }
 
 TEST(a_stopped_rank_is_not_cut_off) {
-  run_crew(&(struct crew){"ab", stop_with_data_on_the_way, .pause_ms = 1500,
-                          .settings = SETTINGS_OF("TUTTI_HOST_TIMEOUT=1")});
+  run_fault_job(&(struct fault_job){"ab", stop_with_data_on_the_way, .pause_ms = 1500,
+                                    .settings = SETTINGS_OF("TUTTI_HOST_TIMEOUT=1")});
 }
 
 // Every rank receives before it sends.
 static void wait_in_a_cycle(struct rank *self) {
   ncclResult_t result = ncclRecv(&(int){0}, 1, ncclInt32, (self->rank + 1) % self->ranks, self->comm, NULL);
   CHECK(result == ncclInProgress);
-  AWAIT(crew_has_printed("wait for each other in a cycle"));
-  crew_meet(0, self->ranks);
+  AWAIT(job_has_printed("wait for each other in a cycle"));
+  job_barrier(0, self->ranks);
   CHECK_OK(ncclCommAbort(self->comm));
   self->comm = NULL;
 }
 
 TEST(a_cycle_of_transfers_is_spelled_out) {
   FOR_EACH_LAYOUT(hosts) {
-    const char *printed = run_crew(&(struct crew){hosts, wait_in_a_cycle, .is_non_blocking = true,
-                                                  .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.25")});
+    const char *printed = run_fault_job(&(struct fault_job){hosts, wait_in_a_cycle, .is_non_blocking = true,
+                                                            .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.25")});
     for (int rank = 0; rank < 4; rank++) {
       char text[64];
       snprintf(text, sizeof text, "Recv(count 1, i32, from rank %d), for rank %d (", rank, rank);
@@ -87,7 +88,7 @@ enum { ALL_SEND, ONE_REDUCES, ONE_RECEIVES_FIRST };
 
 static void send_in_a_cycle(struct rank *self) {
   char *data = calloc(MORE_THAN_LINKS_HOLD, 1);
-  int next = (self->rank + 1) % self->ranks, variant = self->rank == 0 ? crew_variant : ALL_SEND;
+  int next = (self->rank + 1) % self->ranks, variant = self->rank == 0 ? job_variant : ALL_SEND;
   CHECK_FAILS(variant == ONE_REDUCES          ? sum_ranks(self->comm, 8)
               : variant == ONE_RECEIVES_FIRST ? ncclRecv(data, 1, ncclChar, next, self->comm, NULL)
                                               : ncclSend(data, MORE_THAN_LINKS_HOLD, ncclChar, next, self->comm, NULL),
@@ -97,15 +98,15 @@ static void send_in_a_cycle(struct rank *self) {
 }
 
 TEST(a_cycle_of_blocked_sends_fails_every_rank) {
-  run_crew(&(struct crew){"ab", .body = send_in_a_cycle});
-  run_crew(&(struct crew){"aaaaaabbbbbb", .body = send_in_a_cycle});
-  run_crew(&(struct crew){"aa", send_in_a_cycle, .variant = ONE_REDUCES});
-  run_crew(&(struct crew){"aaa", send_in_a_cycle, .variant = ONE_RECEIVES_FIRST});
+  run_fault_job(&(struct fault_job){"ab", .body = send_in_a_cycle});
+  run_fault_job(&(struct fault_job){"aaaaaabbbbbb", .body = send_in_a_cycle});
+  run_fault_job(&(struct fault_job){"aa", send_in_a_cycle, .variant = ONE_REDUCES});
+  run_fault_job(&(struct fault_job){"aaa", send_in_a_cycle, .variant = ONE_RECEIVES_FIRST});
 }
 
 static void receive_late(struct rank *self) {
   char *data = malloc(MORE_THAN_LINKS_HOLD);
-  nap_us(1600000);
+  sleep_us(1600000);
   CHECK_OK(ncclRecv(data, MORE_THAN_LINKS_HOLD, ncclChar, !self->rank, self->comm, NULL));
   free(data);
 }
@@ -124,20 +125,20 @@ static void send_in_the_background(struct rank *self) {
 
 static void send_along_a_chain(struct rank *self) {
   char *data = calloc(MORE_THAN_LINKS_HOLD, 1);
-  if (self->rank == 2) nap_us(1600000);
+  if (self->rank == 2) sleep_us(1600000);
   if (self->rank < 2) CHECK_OK(ncclSend(data, MORE_THAN_LINKS_HOLD, ncclChar, self->rank + 1, self->comm, NULL));
   if (self->rank > 0) CHECK_OK(ncclRecv(data, MORE_THAN_LINKS_HOLD, ncclChar, self->rank - 1, self->comm, NULL));
   free(data);
 }
 
 TEST(sends_that_can_still_end_are_no_deadlock) {
-  assert_string_equal(run_crew(&(struct crew){"aa", .body = send_in_the_background}), "");
-  assert_string_equal(run_crew(&(struct crew){"aab", .body = send_along_a_chain}), "");
+  assert_string_equal(run_fault_job(&(struct fault_job){"aa", .body = send_in_the_background}), "");
+  assert_string_equal(run_fault_job(&(struct fault_job){"aab", .body = send_along_a_chain}), "");
 }
 
 static int has_seen_a_cycle(void *unused) {
   (void)unused;
-  return crew_has_printed("wait for each other in a cycle");
+  return job_has_printed("wait for each other in a cycle");
 }
 
 // Each rank shares a communicator with each neighbour alone, and begins with the one on its right.
@@ -151,7 +152,7 @@ static void reduce_around_a_ring(struct rank *self) {
   }
   CHECK_OK(tuttiCommSetInterruptCheck(right, has_seen_a_cycle, NULL));
   CHECK(sum_ranks(right, 8) == ncclRemoteError);
-  crew_meet(0, self->ranks);
+  job_barrier(0, self->ranks);
   CHECK_OK(ncclCommAbort(left));
   CHECK_OK(ncclCommAbort(right));
 }
@@ -159,8 +160,8 @@ static void reduce_around_a_ring(struct rank *self) {
 TEST(the_warning_follows_a_cycle_through_communicators) {
   static const char *const layouts[] = {"aa", "aab", "aaaaaaaaaaab"};
   for (int i = 0; i < 3; i++) {
-    const char *printed =
-        run_crew(&(struct crew){layouts[i], reduce_around_a_ring, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.5")});
+    const char *printed = run_fault_job(
+        &(struct fault_job){layouts[i], reduce_around_a_ring, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.5")});
     assert_contains(printed, "of another communicator in call 1, AllReduce(count 8, i32, Sum), for rank ");
     assert_contains(printed, "in a cycle; use the communicators in the same order on every rank");
     assert_int_equal(count_of(printed, ", and so on") > 0, i == 2);
@@ -177,37 +178,38 @@ static void forget_the_group(struct rank *self) {
 }
 
 TEST(a_thread_that_waits_for_its_own_rank_is_told_to_use_a_group) {
-  run_crew(&(struct crew){"a", forget_the_group, .settings = SETTINGS_OF("TUTTI_TIMEOUT=0.1")});
+  run_fault_job(&(struct fault_job){"a", forget_the_group, .settings = SETTINGS_OF("TUTTI_TIMEOUT=0.1")});
 }
 
 static void time_out(struct rank *self) {
-  if (self->rank == 2) AWAIT(stage->cues[0] == self->ranks - 1);
+  if (self->rank == 2) AWAIT(job_shared->counters[0] == self->ranks - 1);
   CHECK_FAILS(self->rank == 2 ? await_error(self->comm) : sum_ranks(self->comm, 8), ncclTimeout,
               "timed out (TUTTI_TIMEOUT): rank ");
   CHECK(strstr(ncclGetLastError(NULL), "in call 1, AllReduce(count 8, i32, Sum), for rank ") != NULL);
-  crew_meet(0, self->ranks);
+  job_barrier(0, self->ranks);
 }
 
 TEST(a_timeout_fails_every_rank) {
-  FOR_EACH_LAYOUT(hosts) run_crew(&(struct crew){hosts, time_out, .settings = SETTINGS_OF("TUTTI_TIMEOUT=0.1")});
+  FOR_EACH_LAYOUT(hosts)
+  run_fault_job(&(struct fault_job){hosts, time_out, .settings = SETTINGS_OF("TUTTI_TIMEOUT=0.1")});
 }
 
 static void be_late_for_init(struct rank *self) {
-  if (self->rank == 1) AWAIT(crew_has_printed("rank 0 has waited 0.05 s in making a communicator for the root"));
+  if (self->rank == 1) AWAIT(job_has_printed("rank 0 has waited 0.05 s in making a communicator for the root"));
   CHECK_OK(ncclCommInitRank(&self->comm, self->ranks, self->id, self->rank));
 }
 
 static void be_late_for_a_shrink(struct rank *self) {
   ncclComm_t child;
   if (self->rank == 2) return;
-  if (self->rank == 1) AWAIT(crew_has_printed("in making a communicator for rank 1 (host"));
+  if (self->rank == 1) AWAIT(job_has_printed("in making a communicator for rank 1 (host"));
   CHECK_OK(ncclCommShrink(self->comm, (int[]){2}, 1, &child, NULL, NCCL_SHRINK_DEFAULT));
   CHECK_OK(ncclCommDestroy(child));
 }
 
 TEST(making_a_communicator_warns_too) {
-  run_crew(&(struct crew){"aa", be_late_for_init, .joins_itself = true, .settings = WARNS_SOON});
-  run_crew(&(struct crew){"aab", be_late_for_a_shrink, .settings = WARNS_SOON});
+  run_fault_job(&(struct fault_job){"aa", be_late_for_init, .joins_itself = true, .settings = WARNS_SOON});
+  run_fault_job(&(struct fault_job){"aab", be_late_for_a_shrink, .settings = WARNS_SOON});
 }
 
 static double seconds_on(clockid_t clock) {
@@ -219,15 +221,15 @@ static double seconds_on(clockid_t clock) {
 // A busy machine can only lower the share of a processor that the rank gets.
 static void wait_asleep(struct rank *self) {
   CHECK_OK(sum_ranks(self->comm, 8));
-  if (self->rank == 0) nap_us(400000);
+  if (self->rank == 0) sleep_us(400000);
   double used = seconds_on(CLOCK_PROCESS_CPUTIME_ID);
   CHECK_OK(sum_ranks(self->comm, 8));
   CHECK(seconds_on(CLOCK_PROCESS_CPUTIME_ID) - used < 0.08);
 }
 
 TEST(a_waiting_rank_sleeps) {
-  assert_string_equal(run_crew(&(struct crew){"aa", .body = wait_asleep}), "");
-  assert_string_equal(run_crew(&(struct crew){"aba", .body = wait_asleep}), "");
+  assert_string_equal(run_fault_job(&(struct fault_job){"aa", .body = wait_asleep}), "");
+  assert_string_equal(run_fault_job(&(struct fault_job){"aba", .body = wait_asleep}), "");
 }
 
 int main(void) {

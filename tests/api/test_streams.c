@@ -3,7 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "support/crew.h"
+#include "support/fault_job.h"
 #include "support/heap.h"
 #include "support/testing.h"
 #include "support/trial.h"
@@ -32,7 +32,7 @@ static ncclResult_t sum(int *values, size_t count, ncclComm_t comm, cudaStream_t
 }
 
 static void run_everywhere(void (*body)(struct rank *self)) {
-  FOR_EACH_LAYOUT(hosts) run_crew(&(struct crew){hosts, .body = body});
+  FOR_EACH_LAYOUT(hosts) run_fault_job(&(struct fault_job){hosts, .body = body});
 }
 
 static void returns_at_once(struct rank *self) {
@@ -40,7 +40,7 @@ static void returns_at_once(struct rank *self) {
   int value = 1;
   tuttiCallInfo_t call = TUTTI_CALL_INFO_INITIALIZER;
   tuttiEvent_t before = new_event(stream);
-  if (self->rank != 0) crew_meet(0, self->ranks);
+  if (self->rank != 0) job_barrier(0, self->ranks);
   CHECK_OK(sum(&value, 1, self->comm, stream));
   tuttiEvent_t summed = new_event(stream);
   CHECK_OK(ncclBroadcast(&value, &value, 1, ncclInt, 1, self->comm, stream));
@@ -49,7 +49,7 @@ static void returns_at_once(struct rank *self) {
     CHECK(tuttiStreamQuery(stream) == ncclInProgress && tuttiEventWait(summed, 20) == ncclInProgress);
     CHECK(tuttiEventGetCall(summed, &call) == ncclInProgress);
     CHECK_FAILS(tuttiCommGetLastCall(self->comm, &call), ncclInvalidUsage, "has calls queued");
-    crew_meet(0, self->ranks);
+    job_barrier(0, self->ranks);
   }
   finish(stream);
   CHECK(value == self->ranks);
@@ -100,8 +100,8 @@ static void facing_sends(struct rank *self) {
 }
 
 TEST(large_sends_may_face_each_other) {
-  run_crew(&(struct crew){"aa", .body = facing_sends});
-  run_crew(&(struct crew){"ab", .body = facing_sends});
+  run_fault_job(&(struct fault_job){"aa", .body = facing_sends});
+  run_fault_job(&(struct fault_job){"ab", .body = facing_sends});
 }
 
 // Ranks queue different calls, so only the order of issue can pair them.
@@ -150,7 +150,9 @@ static void one_thread(struct rank *self) {
   }
 }
 
-TEST(one_thread_drives_many_ranks_with_or_without_a_group) { run_crew(&(struct crew){"a", .body = one_thread}); }
+TEST(one_thread_drives_many_ranks_with_or_without_a_group) {
+  run_fault_job(&(struct fault_job){"a", .body = one_thread});
+}
 
 static void death(struct rank *self) {
   ncclComm_t alone;
@@ -166,9 +168,9 @@ static void death(struct rank *self) {
     CHECK_OK(ncclAllReduce(&values[2], &copy, 1, ncclInt, ncclSum, alone, stream));
   }
   tuttiEvent_t bad = new_event(stream);
-  crew_meet(0, self->ranks);
-  if (self->rank == 1) crew_die(1);
-  CHECK_FAILS(tuttiEventWait(bad, -1), ncclRemoteError, named(1, ""));
+  job_barrier(0, self->ranks);
+  if (self->rank == 1) job_kill_self(1);
+  CHECK_FAILS(tuttiEventWait(bad, -1), ncclRemoteError, rank_text(1, ""));
   // The death may come before the progress thread has started the call, which then has no number.
   CHECK_FAILS(tuttiStreamSynchronize(stream), ncclRemoteError, "AllReduce");
   CHECK(strstr(ncclGetLastError(NULL), "call 2, AllReduce") ||
@@ -194,13 +196,13 @@ static void disagreement(struct rank *self) {
   CHECK_OK(tuttiStreamDestroy(stream));
 }
 
-TEST(a_disagreement_reaches_the_waiters) { run_crew(&(struct crew){"aa", .body = disagreement}); }
+TEST(a_disagreement_reaches_the_waiters) { run_fault_job(&(struct fault_job){"aa", .body = disagreement}); }
 
 enum { BY_ABORT, BY_REVOKE, BY_ABORT_DURING_DESTROY, BY_TIMEOUT };
 
 static void *interrupt(void *comm) {
-  nap_us(30000);
-  CHECK_OK(crew_variant == BY_REVOKE ? ncclCommRevoke(comm, NCCL_REVOKE_DEFAULT) : ncclCommAbort(comm));
+  sleep_us(30000);
+  CHECK_OK(job_variant == BY_REVOKE ? ncclCommRevoke(comm, NCCL_REVOKE_DEFAULT) : ncclCommAbort(comm));
   return NULL;
 }
 
@@ -214,24 +216,25 @@ static void interrupted(struct rank *self) {
     for (int i = 0; i < 2; i++) CHECK_OK(ncclSend(&value, 1, ncclInt, 1, self->comm, stream));
     CHECK_OK(ncclRecv(&value, 1, ncclInt, 1, self->comm, stream));
     CHECK_OK(sum(&value, 1, self->comm, stream));
-    if (crew_variant == BY_TIMEOUT) {
+    if (job_variant == BY_TIMEOUT) {
       CHECK_FAILS(tuttiStreamSynchronize(stream), ncclTimeout, "rank 0 has waited");
     } else {
       CHECK(pthread_create(&thread, NULL, interrupt, self->comm) == 0);
-      if (crew_variant == BY_ABORT_DURING_DESTROY) ncclCommDestroy(self->comm);
-      CHECK_FAILS(tuttiStreamSynchronize(stream), ncclInvalidUsage, crew_variant == BY_REVOKE ? "revoked" : "aborted");
+      if (job_variant == BY_ABORT_DURING_DESTROY) ncclCommDestroy(self->comm);
+      CHECK_FAILS(tuttiStreamSynchronize(stream), ncclInvalidUsage, job_variant == BY_REVOKE ? "revoked" : "aborted");
       pthread_join(thread, NULL);
-      if (crew_variant != BY_REVOKE) self->comm = NULL;
+      if (job_variant != BY_REVOKE) self->comm = NULL;
     }
     CHECK_OK(tuttiStreamDestroy(stream));
   }
-  crew_meet(0, self->ranks);
+  job_barrier(0, self->ranks);
 }
 
 TEST(abort_revoke_and_timeout_end_the_wait) {
   for (int variant = BY_ABORT; variant < BY_TIMEOUT; variant++)
-    run_crew(&(struct crew){"aa", interrupted, .variant = variant});
-  run_crew(&(struct crew){"ab", interrupted, .variant = BY_TIMEOUT, .settings = SETTINGS_OF("TUTTI_TIMEOUT=0.2")});
+    run_fault_job(&(struct fault_job){"aa", interrupted, .variant = variant});
+  run_fault_job(
+      &(struct fault_job){"ab", interrupted, .variant = BY_TIMEOUT, .settings = SETTINGS_OF("TUTTI_TIMEOUT=0.2")});
 }
 
 static void busy_neighbour(struct rank *self) {
@@ -239,7 +242,7 @@ static void busy_neighbour(struct rank *self) {
   CHECK_OK(ncclCommSplit(self->comm, self->rank, 0, &alone, NULL));
   cudaStream_t stuck = new_stream(), busy = new_stream();
   int value = 1, other = 1;
-  if (self->rank == 1) AWAIT(crew_has_printed("rank 0 has waited"));
+  if (self->rank == 1) AWAIT(job_has_printed("rank 0 has waited"));
   CHECK_OK(sum(&value, 1, self->comm, stuck));
   while (tuttiStreamQuery(stuck) == ncclInProgress) {
     CHECK_OK(sum(&other, 1, alone, busy));
@@ -252,7 +255,7 @@ static void busy_neighbour(struct rank *self) {
 }
 
 TEST(a_busy_communicator_does_not_hide_a_stuck_one) {
-  run_crew(&(struct crew){"aa", busy_neighbour, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.1")});
+  run_fault_job(&(struct fault_job){"aa", busy_neighbour, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.1")});
 }
 
 static void misuse(struct rank *self) {
@@ -285,7 +288,7 @@ static void misuse(struct rank *self) {
   CHECK(values[1] == 7 && values[2] == 9);
 }
 
-TEST(misuse_is_refused_and_harms_nothing) { run_crew(&(struct crew){"a", .body = misuse}); }
+TEST(misuse_is_refused_and_harms_nothing) { run_fault_job(&(struct fault_job){"a", .body = misuse}); }
 
 int main(void) {
   const struct CMUnitTest tests[] = {

@@ -1,7 +1,7 @@
 // A program can limit how long one communicator's calls wait, and interrupt them.
 #include <pthread.h>
 
-#include "support/crew.h"
+#include "support/fault_job.h"
 #include "support/testing.h"
 
 // The last rank never calls.
@@ -13,7 +13,7 @@ static void time_out(struct rank *self) {
   ncclResult_t result = ncclSuccess;
   if (self->rank == self->ranks - 1) {
     result = await_error(self->comm);
-  } else if (crew_variant == 0) {
+  } else if (job_variant == 0) {
     if (self->rank == 0) CHECK_OK(tuttiCommSetTimeout(self->comm, 50));
     result = sum_ranks(self->comm, 8);
   } else {
@@ -24,11 +24,11 @@ static void time_out(struct rank *self) {
   }
   CHECK_FAILS(result, ncclTimeout, "timed out: rank 0 has waited");
   CHECK_OK(tuttiStreamDestroy(stream));
-  crew_meet(0, self->ranks);
+  job_barrier(0, self->ranks);
 }
 
 TEST(one_ranks_timeout_fails_every_rank) {
-  for (int variant = 0; variant < 2; variant++) run_crew(&(struct crew){"aab", time_out, .variant = variant});
+  for (int variant = 0; variant < 2; variant++) run_fault_job(&(struct fault_job){"aab", time_out, .variant = variant});
 }
 
 struct asking {
@@ -39,7 +39,7 @@ struct asking {
 static int answer(void *context) {
   struct asking *asking = context;
   CHECK(pthread_equal(asking->thread, pthread_self()));
-  stage->cues[1] = ++asking->count;
+  job_shared->counters[1] = ++asking->count;
   return asking->count == asking->interrupt_at;
 }
 
@@ -47,30 +47,30 @@ static void interrupt(struct rank *self) {
   struct asking asking = {pthread_self(), .interrupt_at = 3};
   if (self->rank == 0) CHECK_OK(tuttiCommSetInterruptCheck(self->comm, answer, &asking));
   CHECK_FAILS(self->rank == 2 ? await_error(self->comm) : sum_ranks(self->comm, 8), ncclRemoteError,
-              named(0, " was interrupted"));
+              rank_text(0, " was interrupted"));
   CHECK(asking.count == (self->rank == 0 ? 3 : 0));
-  crew_meet(0, self->ranks);
+  job_barrier(0, self->ranks);
 }
 
-TEST(an_interrupt_fails_every_rank) { run_crew(&(struct crew){"aab", .body = interrupt}); }
+TEST(an_interrupt_fails_every_rank) { run_fault_job(&(struct fault_job){"aab", .body = interrupt}); }
 
 static void go_on(struct rank *self) {
   struct asking asking = {pthread_self(), .interrupt_at = -1};
   if (self->rank == 0) CHECK_OK(tuttiCommSetInterruptCheck(self->comm, answer, &asking));
-  if (self->rank == 1) AWAIT(stage->cues[1] >= 2);
+  if (self->rank == 1) AWAIT(job_shared->counters[1] >= 2);
   CHECK_OK(sum_ranks(self->comm, 8));
 
   cudaStream_t stream;
   int value = 1, asked = asking.count;
   CHECK_OK(tuttiStreamCreate(&stream));
-  if (self->rank == 1) nap_us(100000);
+  if (self->rank == 1) sleep_us(100000);
   CHECK_OK(ncclAllReduce(&value, &value, 1, ncclInt32, ncclSum, self->comm, stream));
   CHECK_OK(tuttiStreamSynchronize(stream));
   CHECK(value == 2 && asking.count == asked);
   CHECK_OK(tuttiStreamDestroy(stream));
 }
 
-TEST(a_check_may_decline_and_queued_calls_never_ask) { run_crew(&(struct crew){"aa", .body = go_on}); }
+TEST(a_check_may_decline_and_queued_calls_never_ask) { run_fault_job(&(struct fault_job){"aa", .body = go_on}); }
 
 int main(void) {
   const struct CMUnitTest tests[] = {

@@ -16,7 +16,7 @@ from pathlib import Path
 from harness import environment, run
 
 REAL_ETC = Path("/run/etc")
-PATIENCE = 120
+TIMEOUT_S = 120
 
 
 def isolate():
@@ -41,7 +41,7 @@ def isolate():
 
 
 def wait_until(condition, what):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT_S
     while not condition():
         if time.monotonic() > deadline:
             raise AssertionError(f"waited in vain for {what}")
@@ -64,7 +64,7 @@ class Process:
     def finish(self, status=0):
         """Returns the output, and fails unless the command exits with `status`."""
         try:
-            self.child.wait(PATIENCE)
+            self.child.wait(TIMEOUT_S)
         except subprocess.TimeoutExpired:
             raise AssertionError(f"{self.child.args} hangs:\n{self.output()}") from None
         if self.child.returncode != status:
@@ -106,7 +106,7 @@ class Host:
         wait_until(holder.output, f"host {name}")
         test.assertEqual(holder.output(), "ready\n")
         self.pid = holder.child.pid
-        self.entrance = ["nsenter", f"--target={self.pid}", "--net", "--uts", "--mount", f"--wd={os.getcwd()}"]
+        self.nsenter = ["nsenter", f"--target={self.pid}", "--net", "--uts", "--mount", f"--wd={os.getcwd()}"]
 
     def write(self, name, text):
         """Replaces a file in this host's /etc."""
@@ -114,7 +114,7 @@ class Host:
         (self.etc / "new").replace(self.etc / name)
 
     def start(self, *command, **settings):
-        return self.test.start(*self.entrance, *command, **{"NCCL_SOCKET_IFNAME": None, **settings})
+        return self.test.start(*self.nsenter, *command, **{"NCCL_SOCKET_IFNAME": None, **settings})
 
     def shell(self, script):
         return self.start("sh", "-ec", script).finish()

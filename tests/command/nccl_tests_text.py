@@ -3,7 +3,7 @@
     speed   {"tree/ll": [factor, first size, last size]}, for settings that differ from the default
     fail, hang, wrong, unavailable   lists of such pairs, or of "default"
     fail_from   the call of this program from which those fail and hang (1)
-    deaf    true if the plugin's variables never reach it
+    no_env  true if the plugin's variables never reach it
     tells   true if it has rccl-tests' columns that say what ran
 
 Each call appends its setting to the file's name plus ".calls".
@@ -57,7 +57,7 @@ def log(message):
 
 
 def asked_setting(script):
-    if "NCCL_TUNER_CONFIG_FILE" not in os.environ or script.get("deaf"):
+    if "NCCL_TUNER_CONFIG_FILE" not in os.environ or script.get("no_env"):
         return None
     folders = os.environ["LD_LIBRARY_PATH"].split(":")
     assert any(Path(folder, os.environ["NCCL_TUNER_PLUGIN"]).exists() for folder in folders)

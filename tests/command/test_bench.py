@@ -56,10 +56,10 @@ class Table(unittest.TestCase):
 
     def test_a_wrong_bit_fails_the_run(self):
         with tempfile.TemporaryDirectory() as folder:
-            spoiler = Path(folder) / "spoiler.so"
-            compile_c(Path(__file__).with_name("spoiler.c"), spoiler, "-shared", "-fPIC", f"-I{ROOT / 'include'}")
+            flip_bit = Path(folder) / "flip_bit.so"
+            compile_c(Path(__file__).with_name("flip_bit.c"), flip_bit, "-shared", "-fPIC", f"-I{ROOT / 'include'}")
             done = bench(
-                "-b", "4K", "-e", "4K", status=1, LD_PRELOAD=str(spoiler), ASAN_OPTIONS="verify_asan_link_order=0"
+                "-b", "4K", "-e", "4K", status=1, LD_PRELOAD=str(flip_bit), ASAN_OPTIONS="verify_asan_link_order=0"
             )
         self.assertIn("# Out of bounds values : 4 FAILED", done.stdout)
 

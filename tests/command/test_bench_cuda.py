@@ -42,10 +42,10 @@ class Cuda(unittest.TestCase):
 
     def test_the_check_reads_what_the_device_holds(self):
         with tempfile.TemporaryDirectory() as folder:
-            source, idler = Path(folder) / "idler.c", Path(folder) / "idler.so"
+            source, no_op = Path(folder) / "no_op.c", Path(folder) / "no_op.so"
             source.write_text("int ncclBroadcast(void) { return 0; }\n")
-            compile_c(source, idler, "-shared", "-fPIC")
-            done = bench("broadcast", status=1, LD_PRELOAD=str(idler), ASAN_OPTIONS="verify_asan_link_order=0")
+            compile_c(source, no_op, "-shared", "-fPIC")
+            done = bench("broadcast", status=1, LD_PRELOAD=str(no_op), ASAN_OPTIONS="verify_asan_link_order=0")
         self.assertIn(f"# Out of bounds values : {3 * (150 + 153600)} FAILED", done.stdout)
 
     def test_failures_are_named(self):

@@ -67,7 +67,7 @@ class Plugin(TracingTest):
                     self.assertEqual((round(call["ts"] - first_us), round(call["dur"] * 1000)), (1000 * i, 5000 + i))
 
     def test_what_nccl_reports_oddly_or_never(self):
-        trace, successor = self.replay("oddities")
+        trace, successor = self.replay("edge_cases")
         self.assertEqual(trace.header["comm_name"], '</script>"\\')
         self.assertCountEqual(
             [

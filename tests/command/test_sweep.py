@@ -102,7 +102,7 @@ class Sweep(Scripted):
         )
 
     def test_a_plugin_that_never_loads_stops_it(self):
-        self.assertIn("did not load the csv plugin", self.sweep(*FEW, deaf=True, status=1).stderr)
+        self.assertIn("did not load the csv plugin", self.sweep(*FEW, no_env=True, status=1).stderr)
         self.assertEqual(list(measured("algorithm")), ["default"])
 
     def test_it_resumes_with_nothing_lost(self):

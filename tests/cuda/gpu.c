@@ -37,8 +37,8 @@ void gpu_use(int device) {
   CHECK_CUDA(cuda.cuCtxSetCurrent(context));
 }
 
-void workbench_open(struct workbench *out, size_t bytes) {
-  *out = (struct workbench){.bytes = bytes, .memory[PAGEABLE] = malloc(bytes)};
+void gpu_buffers_open(struct gpu_buffers *out, size_t bytes) {
+  *out = (struct gpu_buffers){.bytes = bytes, .memory[PAGEABLE] = malloc(bytes)};
   CHECK(out->memory[PAGEABLE] != NULL);
   CHECK_CUDA(cuda.cuStreamCreate(&out->stream, CU_STREAM_NON_BLOCKING));
   CHECK_CUDA(cuda.cuMemHostAlloc((void **)&out->memory[PINNED], bytes, 0));
@@ -50,14 +50,14 @@ void workbench_open(struct workbench *out, size_t bytes) {
   CHECK_OK(ncclMemAlloc((void **)&out->memory[DEVICE], bytes));
 }
 
-void workbench_close(struct workbench *bench) {
-  CHECK_OK(ncclMemFree(bench->memory[DEVICE]));
-  CHECK_CUDA(cuda.cuMemFree((uintptr_t)bench->memory[MANAGED]));
-  CHECK_CUDA(cuda.cuMemFreeHost(bench->memory[PINNED]));
-  CHECK_CUDA(cuda.cuMemFreeHost(bench->before));
-  CHECK_CUDA(cuda.cuMemFreeHost(bench->after));
-  if (bench->stream != NULL) CHECK_CUDA(cuda.cuStreamDestroy(bench->stream));
-  free(bench->memory[PAGEABLE]);
+void gpu_buffers_close(struct gpu_buffers *buffers) {
+  CHECK_OK(ncclMemFree(buffers->memory[DEVICE]));
+  CHECK_CUDA(cuda.cuMemFree((uintptr_t)buffers->memory[MANAGED]));
+  CHECK_CUDA(cuda.cuMemFreeHost(buffers->memory[PINNED]));
+  CHECK_CUDA(cuda.cuMemFreeHost(buffers->before));
+  CHECK_CUDA(cuda.cuMemFreeHost(buffers->after));
+  if (buffers->stream != NULL) CHECK_CUDA(cuda.cuStreamDestroy(buffers->stream));
+  free(buffers->memory[PAGEABLE]);
 }
 
 struct host_copy {
@@ -80,17 +80,17 @@ static void copy_on_host(CUstream stream, struct host_copy contents) {
   CHECK_CUDA(cuda.cuLaunchHostFunc(stream, run_host_copy, copy));
 }
 
-void workbench_upload(const struct workbench *bench, enum memory kind, size_t offset, size_t bytes) {
-  CHECK(offset + bytes <= bench->bytes);
-  char *to = bench->memory[kind] + offset, *from = bench->before + offset;
-  if (kind < MANAGED) copy_on_host(bench->stream, (struct host_copy){to, from, bytes});
-  if (kind >= MANAGED) CHECK_CUDA(cuda.cuMemcpyHtoDAsync((uintptr_t)to, from, bytes, bench->stream));
+void gpu_buffers_upload(const struct gpu_buffers *buffers, enum memory kind, size_t offset, size_t bytes) {
+  CHECK(offset + bytes <= buffers->bytes);
+  char *to = buffers->memory[kind] + offset, *from = buffers->before + offset;
+  if (kind < MANAGED) copy_on_host(buffers->stream, (struct host_copy){to, from, bytes});
+  if (kind >= MANAGED) CHECK_CUDA(cuda.cuMemcpyHtoDAsync((uintptr_t)to, from, bytes, buffers->stream));
 }
 
-void workbench_download(const struct workbench *bench, enum memory kind, size_t offset, size_t bytes) {
-  char *to = bench->after + offset, *from = bench->memory[kind] + offset;
-  if (kind < MANAGED) copy_on_host(bench->stream, (struct host_copy){to, from, bytes});
-  if (kind >= MANAGED) CHECK_CUDA(cuda.cuMemcpyDtoHAsync(to, (uintptr_t)from, bytes, bench->stream));
+void gpu_buffers_download(const struct gpu_buffers *buffers, enum memory kind, size_t offset, size_t bytes) {
+  char *to = buffers->after + offset, *from = buffers->memory[kind] + offset;
+  if (kind < MANAGED) copy_on_host(buffers->stream, (struct host_copy){to, from, bytes});
+  if (kind >= MANAGED) CHECK_CUDA(cuda.cuMemcpyDtoHAsync(to, (uintptr_t)from, bytes, buffers->stream));
 }
 
 size_t gpu_trial_room(size_t part_bytes, int ranks) { return 2 * part_bytes * (size_t)ranks + 8 * (size_t)GUARD_BYTES; }
@@ -109,7 +109,7 @@ static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
 
 void gpu_trial_prepare(struct gpu_trial *trial) {
   const struct trial *plan = &trial->trial;
-  const struct workbench *bench = trial->bench;
+  const struct gpu_buffers *buffers = trial->buffers;
   trial->pattern = (struct pattern){plan->kind, plan->count, plan->type, plan->op, plan->root, .seed = plan->seed};
   CHECK_OK(ncclCommUserRank(trial->comm, &trial->pattern.rank));
   CHECK_OK(ncclCommCount(trial->comm, &trial->pattern.ranks));
@@ -120,51 +120,51 @@ void gpu_trial_prepare(struct gpu_trial *trial) {
   trial->output_at = start + (plan->in_place ? layout.output_in_place : layout.input_bytes + GUARD_BYTES);
   trial->end = larger(trial->input_at + layout.input_bytes, trial->output_at + layout.output_bytes) + GUARD_BYTES;
 
-  memset(bench->before, UNTOUCHED, trial->end);
+  memset(buffers->before, UNTOUCHED, trial->end);
   uint64_t factor = pattern_factor(&trial->pattern, trial->pattern.rank);
-  memcpy(bench->before + FACTOR_AT, &factor, sizeof factor);
-  pattern_write_input(&trial->pattern, bench->before + trial->input_at);
-  workbench_upload(bench, trial->factor, FACTOR_AT, sizeof factor);
-  workbench_upload(bench, trial->output, 0, trial->end);
-  if (trial->input != trial->output) workbench_upload(bench, trial->input, 0, trial->end);
+  memcpy(buffers->before + FACTOR_AT, &factor, sizeof factor);
+  pattern_write_input(&trial->pattern, buffers->before + trial->input_at);
+  gpu_buffers_upload(buffers, trial->factor, FACTOR_AT, sizeof factor);
+  gpu_buffers_upload(buffers, trial->output, 0, trial->end);
+  if (trial->input != trial->output) gpu_buffers_upload(buffers, trial->input, 0, trial->end);
   // No stream orders such a call.
-  if (is_pageable_alone(trial)) CHECK_CUDA(cuda.cuStreamSynchronize(bench->stream));
+  if (is_pageable_alone(trial)) CHECK_CUDA(cuda.cuStreamSynchronize(buffers->stream));
 }
 
 void gpu_trial_call(const struct gpu_trial *trial) {
-  const struct workbench *bench = trial->bench;
+  const struct gpu_buffers *buffers = trial->buffers;
   ncclRedOp_t op = (ncclRedOp_t)trial->trial.op;
   if (has_late_factor(trial)) {
-    CHECK_OK(ncclRedOpCreatePreMulSum(&op, bench->memory[trial->factor] + FACTOR_AT, trial->trial.type,
+    CHECK_OK(ncclRedOpCreatePreMulSum(&op, buffers->memory[trial->factor] + FACTOR_AT, trial->trial.type,
                                       ncclScalarDevice, trial->comm));
   }
-  const char *input = trial->layout.input_bytes > 0 ? bench->memory[trial->input] + trial->input_at : NULL;
-  char *output = trial->layout.output_bytes > 0 ? bench->memory[trial->output] + trial->output_at : NULL;
-  CHECK_OK(pattern_call(&trial->pattern, input, output, op, trial->comm, bench->stream, trial->trial.config));
+  const char *input = trial->layout.input_bytes > 0 ? buffers->memory[trial->input] + trial->input_at : NULL;
+  char *output = trial->layout.output_bytes > 0 ? buffers->memory[trial->output] + trial->output_at : NULL;
+  CHECK_OK(pattern_call(&trial->pattern, input, output, op, trial->comm, buffers->stream, trial->trial.config));
   if (has_late_factor(trial)) CHECK_OK(ncclRedOpDestroy(op, trial->comm));
 }
 
 void gpu_trial_follow(const struct gpu_trial *trial) {
-  const struct workbench *bench = trial->bench;
-  workbench_download(bench, trial->output, 0, trial->end);
-  char *spoiler = bench->before + trial->end - GUARD_BYTES;
+  const struct gpu_buffers *buffers = trial->buffers;
+  gpu_buffers_download(buffers, trial->output, 0, trial->end);
+  char *garbage = buffers->before + trial->end - GUARD_BYTES;
   if (trial->input < MANAGED) return;
   // A call that read its input late would pass on some of this.
-  char *last = bench->memory[trial->input] + trial->input_at + trial->layout.input_bytes - 1;
-  CHECK_CUDA(cuda.cuMemcpyHtoDAsync((uintptr_t)last, spoiler, 1, bench->stream));
+  char *last = buffers->memory[trial->input] + trial->input_at + trial->layout.input_bytes - 1;
+  CHECK_CUDA(cuda.cuMemcpyHtoDAsync((uintptr_t)last, garbage, 1, buffers->stream));
 }
 
 void gpu_trial_check(const struct gpu_trial *trial) {
-  const struct workbench *bench = trial->bench;
+  const struct gpu_buffers *buffers = trial->buffers;
   const struct trial *plan = &trial->trial;
-  CHECK_CUDA(cuda.cuStreamSynchronize(bench->stream));
+  CHECK_CUDA(cuda.cuStreamSynchronize(buffers->stream));
   ncclResult_t error;
   CHECK_OK(ncclCommGetAsyncError(trial->comm, &error));
   CHECK_OK(error);
-  pattern_write_output(&trial->pattern, bench->before + trial->output_at);
-  if (memcmp(bench->before, bench->after, trial->end) == 0) return;
+  pattern_write_output(&trial->pattern, buffers->before + trial->output_at);
+  if (memcmp(buffers->before, buffers->after, trial->end) == 0) return;
   size_t at = 0;
-  while (bench->before[at] == bench->after[at]) at++;
+  while (buffers->before[at] == buffers->after[at]) at++;
   check_failed(
       __FILE__, __LINE__,
       "rank %d of %d: kind %d, count %zu, type %d, op %d, root %d, in place %d, memory %d to %d: byte %td of the "

@@ -25,7 +25,7 @@ void gpu_use(int device);
 enum memory { PAGEABLE, PINNED, MANAGED, DEVICE, MEMORIES };
 
 // A stream, and memory of each kind. Allocating or freeing later could wait for another rank in the process.
-struct workbench {
+struct gpu_buffers {
   CUstream stream;
   size_t bytes;
   char *memory[MEMORIES];
@@ -33,19 +33,19 @@ struct workbench {
 };
 
 // In the current context. With `bytes` of memory of each kind.
-void workbench_open(struct workbench *out, size_t bytes);
-void workbench_close(struct workbench *bench);
+void gpu_buffers_open(struct gpu_buffers *out, size_t bytes);
+void gpu_buffers_close(struct gpu_buffers *buffers);
 
 // These are enqueued, and copy between `before` or `after` and the memory of one kind, at the same offset.
-void workbench_upload(const struct workbench *bench, enum memory kind, size_t offset, size_t bytes);
-void workbench_download(const struct workbench *bench, enum memory kind, size_t offset, size_t bytes);
+void gpu_buffers_upload(const struct gpu_buffers *buffers, enum memory kind, size_t offset, size_t bytes);
+void gpu_buffers_download(const struct gpu_buffers *buffers, enum memory kind, size_t offset, size_t bytes);
 
 // A collective whose input is written by earlier work on the stream, and whose output is read by later work. That then
 // overwrites both. The steps are apart so that one thread can take each for all ranks.
 struct gpu_trial {
   struct trial trial;
   enum memory input, output, factor;  // in place, the output's counts for both
-  struct workbench *bench;
+  struct gpu_buffers *buffers;
   ncclComm_t comm;
 
   struct pattern pattern;
@@ -58,5 +58,5 @@ void gpu_trial_follow(const struct gpu_trial *trial);
 void gpu_trial_check(const struct gpu_trial *trial);
 void gpu_trial_run(struct gpu_trial trial);
 
-// What a workbench needs for any trial with parts of up to this size.
+// How many bytes gpu_buffers_open needs for any trial with parts of up to this size.
 size_t gpu_trial_room(size_t part_bytes, int ranks);

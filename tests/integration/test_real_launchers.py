@@ -69,7 +69,7 @@ class Launchers(ProcessTest):
 
     def remote_shell(self):
         """Stands in for ssh: it runs a command on another host, in a fresh environment."""
-        cases = "".join(f"  {host.name}) enter={shlex.quote(' '.join(host.entrance))} ;;\n" for host in self.hosts)
+        cases = "".join(f"  {host.name}) enter={shlex.quote(' '.join(host.nsenter))} ;;\n" for host in self.hosts)
         script = self.folder() / "shell"
         script.write_text(f'#!/bin/sh\ncase $1 in\n{cases}esac\nshift\nexec env -i PATH="$PATH" $enter sh -c "$*"\n')
         script.chmod(0o755)

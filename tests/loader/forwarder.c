@@ -1,5 +1,5 @@
 // An old release of somebody else's library, for tutti bench --lib: NCCL's required functions and no others, passed on
-// to the Tutti that BEHIND names. With SPOIL set, it flips a bit in the result of each AllReduce.
+// to the Tutti that BEHIND names. With FLIP_BIT set, it flips a bit in the result of each AllReduce.
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <tutti/loader.h>
@@ -37,6 +37,6 @@ const char *ncclGetErrorString(tuttiCclResult_t result) {
 
 tuttiCclResult_t ncclAllReduce(TUTTI_CCL_BUFFERS_, tuttiCclRedOp_t op, TUTTI_CCL_QUEUE_) {
   tuttiCclResult_t result = ((__typeof__(ncclAllReduce) *)behind("ncclAllReduce"))(BUFFERS, op, comm, stream);
-  if (getenv("SPOIL") != NULL) *(char *)recvbuff ^= 1;
+  if (getenv("FLIP_BIT") != NULL) *(char *)recvbuff ^= 1;
   return result;
 }

@@ -170,7 +170,7 @@ class Bench(ProcessTest):
         self.assertIn("add --device host", run(*command, status=1, LD_LIBRARY_PATH=str(self.other.parent)).stderr)
 
     def test_failures_are_the_named_librarys(self):
-        self.assertIn("# Out of bounds values : 6 FAILED", self.bench(status=1, SPOIL="1").stdout)
+        self.assertIn("# Out of bounds values : 6 FAILED", self.bench(status=1, FLIP_BIT="1").stdout)
         self.assertIn("libother.so: the forwarder's words", self.bench(status=1, NCCL_ALGO="rign").stderr)
         self.assertIn("has no ncclRedOpCreatePreMulSum", self.bench("-o", "mulsum", status=2).stderr)
         self.assertEqual(self.bench(library="/no/such.so", status=1).stderr.count("/no/such.so: cannot open"), 1)

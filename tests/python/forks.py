@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "command"))
 from harness import BUILD, ROOT, environment  # noqa: E402
 
 SETTINGS = {"TUTTI_LIBRARY": str(BUILD / "lib" / "libtutti.so"), "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-PATIENCE = 90
+TIMEOUT_S = 90
 
 os.environ.update(SETTINGS)
 sys.path.insert(0, str(ROOT / "python"))
@@ -27,20 +27,20 @@ class Rank:
     def __init__(self, rank, size, folder):
         self.rank, self.size, self.folder = rank, size, folder
 
-    def post(self, cue, contents=b""):
-        draft = self.folder / f"draft{self.rank}{cue}"
+    def post(self, name, contents=b""):
+        draft = self.folder / f"draft{self.rank}{name}"
         draft.write_bytes(contents)
-        draft.rename(self.folder / cue)
+        draft.rename(self.folder / name)
 
-    def expect(self, cue):
-        while not (self.folder / cue).exists():
+    def expect(self, name):
+        while not (self.folder / name).exists():
             time.sleep(0.002)
-        return (self.folder / cue).read_bytes()
+        return (self.folder / name).read_bytes()
 
-    def meet(self, cue):
-        self.post(f"{cue}{self.rank}")
+    def barrier(self, name):
+        self.post(f"{name}{self.rank}")
         for rank in range(self.size):
-            self.expect(f"{cue}{rank}")
+            self.expect(f"{name}{rank}")
 
     def die(self):
         self.post(f"passed{self.rank}")
@@ -78,7 +78,7 @@ def run_ranks(size, body, **settings):
     with tempfile.TemporaryDirectory() as name:
         folder, fork = Path(name), multiprocessing.get_context("fork")
         ranks = [fork.Process(target=_serve, args=(body, Rank(rank, size, folder), settings)) for rank in range(size)]
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT_S
         try:
             for process in ranks:
                 process.start()

@@ -207,7 +207,7 @@ class Streams(unittest.TestCase):
 class Failures(unittest.TestCase):
     @on_ranks(3)
     def test_survivors_hear_of_a_death_and_shrink(self, comm, me):
-        me.meet("joined")
+        me.barrier("joined")
         if me.rank == 1:
             me.die()
         stream = tutti.Stream() if me.rank == 2 else None
@@ -232,7 +232,7 @@ class Failures(unittest.TestCase):
                 else:
                     with self.assertRaisesRegex(tutti.Timeout, "did not all join within 0.1 s"):
                         tutti.Communicator(tutti.unique_id(), 0, 2, timeout=0.1)
-                me.meet("done")
+                me.barrier("done")
 
         run_ranks(2, body)
 
@@ -244,7 +244,7 @@ class Failures(unittest.TestCase):
             me.post("interrupted")
         me.expect("interrupted")
         self.assertRaisesRegex(tutti.RemoteError, "rank 0 .* was interrupted", comm.recv, bytearray(1), 1 - me.rank)
-        me.meet("done")
+        me.barrier("done")
 
     @on_ranks(2)
     def test_ctrl_c_ends_a_wait_but_not_the_call(self, comm, me):
@@ -282,14 +282,14 @@ class Failures(unittest.TestCase):
             signal_when_in("run", signal.SIGTERM)
             self.assertRaisesRegex(tutti.Error, "interrupted", comm.barrier)
             self.assertRaisesRegex(tutti.UsageError, "has been closed", comm.barrier)
-        me.meet("done")
+        me.barrier("done")
 
     @on_ranks(2)
     def test_another_thread_can_abort(self, comm, me):
         if me.rank == 0:
             threading.Timer(0.1, comm.abort).start()
             self.assertRaisesRegex(tutti.UsageError, "aborted", comm.barrier)
-        me.meet("done")
+        me.barrier("done")
 
 
 class Programs(unittest.TestCase):

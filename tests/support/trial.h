@@ -1,7 +1,7 @@
 // One collective on seeded data, checked against a reference that knows nothing of the library's algorithms.
 #pragma once
+#include "support/job.h"
 #include "support/pattern_call.h"
-#include "support/ranks.h"
 
 enum { TRIAL_KINDS = SCATTER + 1, TRIAL_OPS = PATTERN_OPS };
 

@@ -30,7 +30,7 @@ class Failures(unittest.TestCase):
         tensor = torch.ones(1)
         work = dist.all_reduce(tensor, async_op=True) if me.rank > 1 else None
         future = work.get_future() if me.rank == 3 else None
-        me.meet("started")
+        me.barrier("started")
         if me.rank == 1:
             me.die()
         with self.assertRaisesRegex(RuntimeError if future else dist.DistBackendError, DIED):
@@ -40,7 +40,7 @@ class Failures(unittest.TestCase):
     @on_ranks(2)
     def test_a_death_in_ddps_backward_pass(self, me):
         model, loss = ddp_loss()
-        me.meet("trained")
+        me.barrier("trained")
         if me.rank == 1:
             me.die()
         self.assertRaisesRegex(RuntimeError, DIED, loss.backward)
@@ -82,7 +82,7 @@ class Failures(unittest.TestCase):
             self.assertRaisesRegex(
                 dist.DistError, "ranks 1, 2 did not reach", dist.group.WORLD.monitored_barrier, BRIEF
             )
-        me.meet("done")
+        me.barrier("done")
 
     def test_init_names_the_ranks_that_never_came(self):
         for present, text in (0, "ranks 1, 2 of the group had not come"), (1, "rank 0 of the group did not join"):
@@ -112,7 +112,7 @@ class Failures(unittest.TestCase):
             if me.rank == 0:
                 signal_when_in(function.replace("all_reduce", "all_reduce"))
                 self.assertRaises(KeyboardInterrupt, call, group)
-            me.meet(function)
+            me.barrier(function)
             group.abort()
 
     @on_ranks(2)
@@ -121,7 +121,7 @@ class Failures(unittest.TestCase):
         if me.rank == 0:
             signal_when_in("backward")
             self.assertRaises(KeyboardInterrupt, loss.backward)
-        me.meet("done")
+        me.barrier("done")
 
     @on_ranks(2)
     def test_destroying_after_ctrl_c_does_not_wait_for_the_stuck_work(self, me):
@@ -132,14 +132,14 @@ class Failures(unittest.TestCase):
                     dist.barrier(async_op=True).wait()
                 finally:
                     dist.destroy_process_group()
-        me.meet("done")
+        me.barrier("done")
 
     @on_ranks(2)
     def test_abort_from_another_thread(self, me):
         if me.rank == 0:
             threading.Timer(0.1, dist.group.WORLD.abort).start()
             self.assertRaisesRegex(dist.DistBackendError, "aborted", dist.barrier)
-        me.meet("done")
+        me.barrier("done")
 
     @on_ranks(2)
     def test_destroying_does_not_wait_for_a_message_that_never_comes(self, me):

@@ -267,7 +267,7 @@ class Transfers(unittest.TestCase):
             self.assertEqual((dist.recv(tensor, 1, tag=-5), tensor.item()), (1, 1))
             self.assertRaisesRegex(dist.DistError, "has tag 6, but .* has tag 7", dist.irecv(tensor, 1, tag=7).wait)
             self.assertRaisesRegex(dist.DistError, "tag", dist.recv, tensor, 1)
-        me.meet("done")
+        me.barrier("done")
 
 
 class Groups(unittest.TestCase):
@@ -398,7 +398,7 @@ class Cuda(unittest.TestCase):
 
             dist.all_reduce(tensor[: 1 + me.rank], async_op=True)
             self.assertRaises(tutti.UsageError, hosts[0].synchronize)
-            me.meet("told")
+            me.barrier("told")
             self.assertRaisesRegex(dist.DistBackendError, "ranks disagree", dist.destroy_process_group)
 
 

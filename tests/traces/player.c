@@ -13,7 +13,7 @@
 
 #include "base/clock.h"
 #include "comm/comm.h"
-#include "support/ranks.h"
+#include "support/job.h"
 
 enum { MOST_COUNT = 1 << 22 };
 

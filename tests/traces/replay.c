@@ -1,12 +1,12 @@
 // Plays NCCL's part for a profiler plugin: calls are announced and stopped at once, and a proxy thread reports their
 // channels later, by a clock that is not the host's. The order is that of NCCL 2.30.7.
-// Usage: replay PLUGIN VERSION steady|oddities|flood
+// Usage: replay PLUGIN VERSION steady|edge_cases|flood
 #include <dlfcn.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <string.h>
 
-#include "support/ranks.h"
+#include "support/job.h"
 #include "tutti/profiler_abi.h"
 
 #define GPU_EPOCH_NS UINT64_C(1700000000000000000)
@@ -116,7 +116,7 @@ static void steady(void) {
   pthread_join(thread, NULL);
 }
 
-static void oddities(void) {
+static void edge_cases(void) {
   run_channels(collective("AllReduce", 8, "ncclFloat16", 0, "COLLNET_DIRECT", "SIMPLE"), 4, 0, 1000);
   run_channels(collective("Reduce", 8, "Unknown", 1, "RING", "LL"), 1, 1, 2000);
   run_channels(collective("AllGather", 32, "ncclInt8", 2, "<\"new\">\n\xff", "LL"), 2, 2, 3000);
@@ -147,7 +147,7 @@ int main(int argc, char **argv) {
   void *library = dlopen(argv[1], RTLD_NOW | RTLD_LOCAL);
   CHECK(library != NULL && (plugin = dlsym(library, symbol)) != NULL);
   open_communicator(0xa, "</script>\"\\");
-  (strcmp(argv[3], "steady") == 0 ? steady : strcmp(argv[3], "flood") == 0 ? flood : oddities)();
+  (strcmp(argv[3], "steady") == 0 ? steady : strcmp(argv[3], "flood") == 0 ? flood : edge_cases)();
   plugin->finalize(context);
   return dlclose(library);
 }

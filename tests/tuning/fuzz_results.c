@@ -1,4 +1,4 @@
-// Spoils a file of each form and reads it. Whatever comes out must be in range, read back the same from our own form,
+// Corrupts a file of each form and reads it. Whatever comes out must be in range, read back the same from our own form,
 // and give rules and a model that the plugins' readers take without a warning.
 #include <math.h>
 #include <sys/mman.h>
@@ -90,7 +90,7 @@ static void insert(char *text, size_t at, const char *piece, size_t bytes) {
   memcpy(text + at, copy, bytes);
 }
 
-static void spoil(char *text, uint64_t *seed) {
+static void corrupt(char *text, uint64_t *seed) {
   size_t length = strlen(text), at = next_random(seed) % (length + 1);
   const char *piece = pieces[random_below(seed, COUNT_OF(pieces))],
              *other = samples[random_below(seed, COUNT_OF(samples))];
@@ -177,12 +177,12 @@ TEST(the_samples_are_read) {
   }
 }
 
-TEST(spoilt_files_give_sound_rows_or_a_message) {
+TEST(corrupt_files_give_sound_rows_or_a_message) {
   uint64_t seed = first_seed;
   for (int round = 0; round < rounds; round++) {
     char text[TEXT_BYTES];
     snprintf(text, sizeof text, "%s", samples[random_below(&seed, COUNT_OF(samples))]);
-    for (int count = 1 + random_below(&seed, 1 << random_below(&seed, 6)); count > 0; count--) spoil(text, &seed);
+    for (int count = 1 + random_below(&seed, 1 << random_below(&seed, 6)); count > 0; count--) corrupt(text, &seed);
     struct measurements list = read_text(names[random_below(&seed, COUNT_OF(names))], text);
     check_round_trip(&list);
     check_tuning(&list);
@@ -195,6 +195,6 @@ int main(int argc, char **argv) {
   if (argc > 2) rounds = (int)strtol(argv[2], NULL, 10);
   printf("To repeat: %s %llu %d\n", argv[0], (unsigned long long)first_seed, rounds);
   const struct CMUnitTest tests[] = {cmocka_unit_test(the_samples_are_read),
-                                     cmocka_unit_test(spoilt_files_give_sound_rows_or_a_message)};
+                                     cmocka_unit_test(corrupt_files_give_sound_rows_or_a_message)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

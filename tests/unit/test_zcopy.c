@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "exec/run.h"
-#include "support/crew.h"
+#include "support/fault_job.h"
 #include "support/testing.h"
 #include "support/trial.h"
 
@@ -69,11 +69,11 @@ static void reuse(struct rank *self) {
   for (int round = 1; round <= 20; round++) {
     size_t count = round % 2 ? LARGE : 8192;
     for (size_t i = 0; i < count; i++) values[i] = self->rank == 0 ? round : -1;
-    if (self->rank == 1) nap_us(round * 100);
+    if (self->rank == 1) sleep_us(round * 100);
     CHECK_OK(ncclBroadcast(values, values, count, ncclInt, 0, self->comm, NULL));
     CHECK(all_are(values, count, round));
   }
-  CHECK((zcopy_sends_of(self->comm) > 0) == (self->rank == 0 && crew_variant == 0));
+  CHECK((zcopy_sends_of(self->comm) > 0) == (self->rank == 0 && job_variant == 0));
   // Sends that fit the link may still face each other.
   CHECK_OK(ncclSend(values, 8192, ncclInt, !self->rank, self->comm, NULL));
   CHECK_OK(ncclRecv(values, 8192, ncclInt, !self->rank, self->comm, NULL));
@@ -88,21 +88,21 @@ static void be_secretive(int rank) {
 
 static void reuse_in_secret(struct rank *self) {
   reuse(self);
-  crew_meet(0, self->ranks);
+  job_barrier(0, self->ranks);
   CHECK(prctl(PR_SET_DUMPABLE, 1) == 0);
 }
 
-TEST(a_call_returns_only_when_its_loans_have_been_read) { run_crew(&(struct crew){"aa", .body = reuse}); }
+TEST(a_call_returns_only_when_its_loans_have_been_read) { run_fault_job(&(struct fault_job){"aa", .body = reuse}); }
 
 TEST(buffers_are_copied_where_they_cannot_be_lent) {
-  run_crew(&(struct crew){"aa", reuse, .variant = 1, .settings = SETTINGS_OF("TUTTI_SHARE_BUFFERS=0")});
-  run_crew(&(struct crew){"aa", reuse_in_secret, .variant = 1, .prepare = be_secretive});
+  run_fault_job(&(struct fault_job){"aa", reuse, .variant = 1, .settings = SETTINGS_OF("TUTTI_SHARE_BUFFERS=0")});
+  run_fault_job(&(struct fault_job){"aa", reuse_in_secret, .variant = 1, .prepare = be_secretive});
 }
 
 enum { BY_ABORT, BY_TIMEOUT, BY_DEATH_OF_READER };
 
 static void *abort_soon(void *comm) {
-  nap_us(20000);
+  sleep_us(20000);
   CHECK_OK(ncclCommAbort(comm));
   return NULL;
 }
@@ -124,32 +124,32 @@ static void read_too_late(const struct rank *self, int *values) {
 static void given_up(struct rank *self) {
   int *values = allocate_ints(self->rank == 0 ? 5 : -1);
   warm_up(self);
-  if (self->rank == 1 && crew_variant == BY_DEATH_OF_READER) {
-    nap_us(20000);
-    crew_die(1);
+  if (self->rank == 1 && job_variant == BY_DEATH_OF_READER) {
+    sleep_us(20000);
+    job_kill_self(1);
   }
   if (self->rank == 0) {
     pthread_t thread;
-    if (crew_variant == BY_ABORT) CHECK(pthread_create(&thread, NULL, abort_soon, self->comm) == 0);
-    if (crew_variant == BY_TIMEOUT) CHECK_OK(tuttiCommSetTimeout(self->comm, 50));
+    if (job_variant == BY_ABORT) CHECK(pthread_create(&thread, NULL, abort_soon, self->comm) == 0);
+    if (job_variant == BY_TIMEOUT) CHECK_OK(tuttiCommSetTimeout(self->comm, 50));
     static const ncclResult_t results[] = {ncclInvalidUsage, ncclTimeout, ncclRemoteError};
-    CHECK_FAILS(ncclBroadcast(values, values, 8192, ncclInt, 0, self->comm, NULL), results[crew_variant],
-                crew_variant == BY_ABORT ? "aborted" : "rank 1");
+    CHECK_FAILS(ncclBroadcast(values, values, 8192, ncclInt, 0, self->comm, NULL), results[job_variant],
+                job_variant == BY_ABORT ? "aborted" : "rank 1");
     for (int i = 0; i < LARGE; i++) values[i] = 666;
-    if (crew_variant == BY_ABORT) pthread_join(thread, NULL);
-    if (crew_variant == BY_ABORT) self->comm = NULL;
+    if (job_variant == BY_ABORT) pthread_join(thread, NULL);
+    if (job_variant == BY_ABORT) self->comm = NULL;
   }
-  if (crew_variant != BY_DEATH_OF_READER) {
-    crew_meet(0, 2);
+  if (job_variant != BY_DEATH_OF_READER) {
+    job_barrier(0, 2);
     if (self->rank == 1) read_too_late(self, values);
-    crew_meet(1, 2);
+    job_barrier(1, 2);
   }
   CHECK_OK(ncclMemFree(values));
 }
 
 TEST(nobody_succeeds_with_what_it_read_after_the_lender_gave_up) {
   for (int variant = BY_ABORT; variant <= BY_DEATH_OF_READER; variant++)
-    run_crew(&(struct crew){"aa", given_up, .variant = variant});
+    run_fault_job(&(struct fault_job){"aa", given_up, .variant = variant});
 }
 
 static void heap_life(struct rank *self) {
@@ -173,7 +173,7 @@ static void heap_life(struct rank *self) {
   CHECK_OK(ncclMemFree(third));
 }
 
-TEST(the_heap_reuses_room_and_is_safe_from_children) { run_crew(&(struct crew){"a", .body = heap_life}); }
+TEST(the_heap_reuses_room_and_is_safe_from_children) { run_fault_job(&(struct fault_job){"a", .body = heap_life}); }
 
 int main(void) {
   const struct CMUnitTest tests[] = {

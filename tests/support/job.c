@@ -1,4 +1,4 @@
-#include "support/ranks.h"
+#include "support/job.h"
 
 #include <fcntl.h>
 #include <pthread.h>

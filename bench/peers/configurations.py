@@ -16,7 +16,7 @@ BY_COUNTS = {"HARNESS_SCATTER_BY_COUNTS": "1"}
 
 
 @dataclass(frozen=True)
-class Contender:
+class Configuration:
     library: str
     setting: str
     works: frozenset[str]
@@ -30,20 +30,22 @@ class Contender:
         return row.work in self.works
 
 
-MACHINE = Contender("tutti", "floors", frozenset(row.work for row in FLOORS))
+MACHINE = Configuration("tutti", "floors", frozenset(row.work for row in FLOORS))
 
 
-def tutti(job: Job, variant: str = "") -> Contender:
+def tutti(job: Job, variant: str = "") -> Configuration:
     """A variant is any number of NAME=VALUE settings, and at most one build folder."""
     words = shlex.split(variant)
     variables = dict(word.split("=", 1) for word in words if "=" in word)
     folders = [Path(word).resolve() for word in words if "=" not in word]
     if job.transport == "tcp":
         variables["NCCL_SHM_DISABLE"] = "1"
-    return Contender("tutti", variant or "default", USUAL | {"memalloc"}, variables, folders[-1] if folders else None)
+    return Configuration(
+        "tutti", variant or "default", USUAL | {"memalloc"}, variables, folders[-1] if folders else None
+    )
 
 
-def open_mpi(job: Job) -> list[Contender]:
+def open_mpi(job: Job) -> list[Configuration]:
     def mca(**parameters: object) -> dict[str, str]:
         return {f"OMPI_MCA_{name}": str(value) for name, value in parameters.items()}
 
@@ -60,27 +62,31 @@ def open_mpi(job: Job) -> list[Contender]:
     ring = {**BY_COUNTS, **algorithms(allreduce=4, reduce_scatter=3, allgather=6, alltoall=5, bcast=1)}
     two_copies = {**mca(smsc="^cma"), **algorithms(allreduce=4, reduce_scatter_block=3)}
     return [
-        Contender("openmpi", "ob1", USUAL, ob1),
-        Contender("openmpi", "ob1, ring", COLLECTIVES, {**ob1, **ring}),
-        Contender("openmpi", "UCX", TRANSFERS, ucx),
-        Contender("openmpi", "UCC", COLLECTIVES, {**ucx, **mca(coll_ucc_enable=1, coll_ucc_priority=100)}),
-        *([Contender("openmpi", "ob1, no CMA", TRANSFERS, {**ob1, **two_copies})] if job == PAIR else []),
+        Configuration("openmpi", "ob1", USUAL, ob1),
+        Configuration("openmpi", "ob1, ring", COLLECTIVES, {**ob1, **ring}),
+        Configuration("openmpi", "UCX", TRANSFERS, ucx),
+        Configuration("openmpi", "UCC", COLLECTIVES, {**ucx, **mca(coll_ucc_enable=1, coll_ucc_priority=100)}),
+        *([Configuration("openmpi", "ob1, no CMA", TRANSFERS, {**ob1, **two_copies})] if job == PAIR else []),
     ]
 
 
-def mpich(job: Job) -> list[Contender]:
+def mpich(job: Job) -> list[Configuration]:
     ofi = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
     if job.ranks > 2:  # left to spin on shared cores, it takes a scheduler's time slice for every step
         ofi.update(MPIR_CVAR_CH4_PROGRESS_THROTTLE="1", MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT="8")
     if job.transport == "tcp":
-        return [Contender("mpich", "OFI", USUAL, {**ofi, "MPIR_CVAR_NOLOCAL": "1"})]
+        return [Configuration("mpich", "OFI", USUAL, {**ofi, "MPIR_CVAR_NOLOCAL": "1"})]
     return [
-        Contender("mpich", "CMA", USUAL, {**ofi, "MPIR_CVAR_CH4_CMA_ENABLE": "1"}),
-        *([Contender("mpich", "no CMA", TRANSFERS, {**ofi, "MPIR_CVAR_CH4_CMA_ENABLE": "0"})] if job == PAIR else []),
+        Configuration("mpich", "CMA", USUAL, {**ofi, "MPIR_CVAR_CH4_CMA_ENABLE": "1"}),
+        *(
+            [Configuration("mpich", "no CMA", TRANSFERS, {**ofi, "MPIR_CVAR_CH4_CMA_ENABLE": "0"})]
+            if job == PAIR
+            else []
+        ),
     ]
 
 
-def intel_mpi(job: Job) -> list[Contender]:
+def intel_mpi(job: Job) -> list[Configuration]:
     tcp = {"I_MPI_FABRICS": "ofi", "I_MPI_COLL_INTRANODE": "pt2pt", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
     usual = tcp if job.transport == "tcp" else {"I_MPI_FABRICS": "shm"}
     # Rings, or else plain exchanges between pairs.
@@ -89,12 +95,12 @@ def intel_mpi(job: Job) -> list[Contender]:
     # Of the peers, only this one has an MPI_Alloc_mem that gives shared memory.
     heap, allocated = {"I_MPI_SHM_HEAP": "1"}, frozenset({"memalloc"})
     return [
-        Contender("impi", "default", USUAL, usual),
-        Contender("impi", "ring", COLLECTIVES, ring),
-        Contender("impi", "shared heap", allocated, {**usual, **heap}),
-        Contender("impi", "shared heap, ring", allocated, {**ring, **heap}),
+        Configuration("impi", "default", USUAL, usual),
+        Configuration("impi", "ring", COLLECTIVES, ring),
+        Configuration("impi", "shared heap", allocated, {**usual, **heap}),
+        Configuration("impi", "shared heap, ring", allocated, {**ring, **heap}),
     ]
 
 
-def peers(job: Job) -> list[Contender]:
+def peers(job: Job) -> list[Configuration]:
     return open_mpi(job) + mpich(job) + intel_mpi(job)

@@ -1,4 +1,4 @@
-// A tuner plugin that follows CONTRARY_CHOICE="cell channels" at every call, so that ranks can be made to differ.
+// A tuner plugin that follows FORCED_CHOICE="cell channels" at every call, so that ranks can be made to differ.
 #include <stdlib.h>
 
 #include "tutti/tuner_abi.h"
@@ -11,7 +11,7 @@ static int init(size_t ranks, size_t nodes, tuttiTunerLogger logger, void **cont
 static int choose(void *context, int collective, size_t bytes, int grouped, float **costs, int algorithms,
                   int protocols, int is_registered, int *channels) {
   (void)context, (void)collective, (void)bytes, (void)grouped, (void)is_registered;
-  char *choice = getenv("CONTRARY_CHOICE");
+  char *choice = getenv("FORCED_CHOICE");
   if (choice == NULL) return 0;
   long cell = strtol(choice, &choice, 10);
   float *table = (float *)costs;
@@ -25,4 +25,4 @@ static int destroy(void *context) {
   return 0;
 }
 
-const tuttiTunerV4 ncclTunerPlugin_v4 = {"contrary", init, choose, destroy};
+const tuttiTunerV4 ncclTunerPlugin_v4 = {"forcing", init, choose, destroy};
