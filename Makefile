@@ -4,6 +4,9 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 MAKEFLAGS += --no-print-directory
 
+# What a Python test needs when CTest does not run it.
+TEST_ENV = TUTTI_BUILD="$(abspath $(BUILD))" PYTHONPATH="$(CURDIR)/tests$${PYTHONPATH:+:$$PYTHONPATH}"
+
 .PHONY: all bench test build-tests clean
 
 all:

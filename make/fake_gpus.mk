@@ -5,7 +5,7 @@ CUDA_TORCH_PYTHON ?= python3
 test-torch-cuda: all
 	@scripts/ensure-packages iproute2=ip util-linux=unshare
 	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' - $(BUILD)/bin/tutti run --fake-gpus 3 -- \
-	  $(CUDA_TORCH_PYTHON) -m torch.distributed.run --nproc-per-node 3 --master-addr 127.0.0.1 tests/fake_gpus/torch_job.py
+	  $(CUDA_TORCH_PYTHON) -m torch.distributed.run --nproc-per-node 3 --master-addr 127.0.0.1 tests/gpu/fake/torch_job.py
 
 bench-fake-gpus: all
 	@scripts/ensure-packages python3=python3

@@ -2,7 +2,7 @@
 FUZZ_SEED ?= $(shell date +%s)
 FUZZ_ROUNDS ?= 100000
 FUZZ_BUILD ?= $(BUILD)/fuzz
-FUZZERS := $(basename $(notdir $(wildcard tests/*/fuzz_*.c)))
+FUZZERS := $(basename $(notdir $(wildcard tests/fuzz/fuzz_*.c)))
 
 .PHONY: fuzz
 fuzz:

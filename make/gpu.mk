@@ -5,4 +5,4 @@ GPU_PYTHON ?= python3
 test-gpu:
 	@if command -v cmake >/dev/null && [ ! -x $(BUILD)/tests/test_cuda ]; then \
 	  cmake -S . -B $(BUILD) -DTUTTI_TESTS=ON $(CMAKE_FLAGS) --log-level=WARNING && cmake --build $(BUILD) -j $(JOBS); fi
-	TUTTI_BUILD="$(abspath $(BUILD))" PYTHONPATH=tests/command $(GPU_PYTHON) -B tests/gpu/on_gpu.py $(GPU_FLAGS)
+	$(TEST_ENV) $(GPU_PYTHON) -B tests/gpu/real/on_gpu.py $(GPU_FLAGS)

@@ -9,7 +9,7 @@ test-integration: test-launchers test-cupy
 
 test-launchers: all
 	@scripts/ensure-launchers "$(TORCH_PREFIX)"
-	PATH="$$PATH:$(TORCH_PREFIX)/bin" TUTTI_BUILD="$(abspath $(BUILD))" \
+	PATH="$$PATH:$(TORCH_PREFIX)/bin" $(TEST_ENV) \
 	  python3 -B tests/integration/test_real_launchers.py -v $(INTEGRATION_FLAGS)
 
 # CuPy's package asks for a CUDA driver, which its NCCL binding does not use.
@@ -17,4 +17,4 @@ test-cupy: all
 	@scripts/ensure-packages python3=python3
 	@! command -v micromamba >/dev/null || \
 	  CONDA_OVERRIDE_CUDA=13.0 scripts/ensure-conda "$(CUPY_PREFIX)" python=3.12 cupy-core=14
-	CONDA_PREFIX="$(CUPY_PREFIX)" TUTTI_BUILD="$(abspath $(BUILD))" python3 -B tests/integration/test_cupy.py -v
+	CONDA_PREFIX="$(CUPY_PREFIX)" $(TEST_ENV) python3 -B tests/integration/test_cupy.py -v

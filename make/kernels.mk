@@ -11,8 +11,8 @@ bench-types: all
 test-aarch64:
 	@scripts/ensure-packages build test gcc-aarch64-linux-gnu=aarch64-linux-gnu-gcc \
 	  libc6-dev-arm64-cross=/usr/aarch64-linux-gnu/include/stdio.h qemu-user=qemu-aarch64
-	tests/emulated/aarch64 $(BUILD)/aarch64 $(AARCH64_TESTS)
+	tests/unit/emulated/aarch64 $(BUILD)/aarch64 $(AARCH64_TESTS)
 
 test-avx512:
 	@scripts/ensure-packages build test bochs=bochs bochsbios=bochs bochs-term=bochs vgabios=bochs
-	tests/emulated/avx512 $(BUILD)/avx512
+	tests/unit/emulated/avx512 $(BUILD)/avx512

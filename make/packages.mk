@@ -19,5 +19,5 @@ test-packages: check-abi release ensure-torch
 	@scripts/ensure-packages test git=git pkgconf=pkg-config g++=c++ groff-base=groff \
 	  gcc-mingw-w64-x86-64-win32=x86_64-w64-mingw32-gcc
 	@"$(TORCH_PYTHON)" -m pip download -q -d $(BUILD)/release/work/backend scikit-build-core ninja
-	TORCH_PYTHON="$(TORCH_PYTHON)" TOOLCHAIN="$(TOOLCHAIN_PREFIX)" TUTTI_BUILD="$(abspath $(BUILD))" \
-	  python3 -B tests/packages/test_packages.py -v $(PACKAGES_FLAGS)
+	TORCH_PYTHON="$(TORCH_PYTHON)" TOOLCHAIN="$(TOOLCHAIN_PREFIX)" $(TEST_ENV) \
+	  python3 -B tests/integration/packages/test_packages.py -v $(PACKAGES_FLAGS)

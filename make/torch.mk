@@ -1,6 +1,6 @@
 # The PyTorch backend. TORCH_PYTHON=python uses an interpreter that has PyTorch and NumPy already.
 TORCH_PYTHON ?= $(TORCH_PREFIX)/bin/python
-WITH_TORCH = TUTTI_BUILD="$(abspath $(BUILD))" "$(TORCH_PYTHON)"
+WITH_TORCH = $(TEST_ENV) "$(TORCH_PYTHON)"
 
 .PHONY: ensure-torch test-torch test-torch-upstream bench-torch
 ensure-torch: all
@@ -9,11 +9,11 @@ ensure-torch: all
 	  scripts/ensure-conda "$(TORCH_PREFIX)" python=3.12 'pytorch=*=cpu_generic*'
 
 test-torch: ensure-torch
-	for test in tests/python/test_*.py tests/torch/test_*.py; do $(WITH_TORCH) $$test -v || exit; done
+	for test in tests/python/test_*.py tests/python/pytorch/test_*.py; do $(WITH_TORCH) $$test -v || exit; done
 
 test-torch-upstream: ensure-torch
 	@[ -d $(BUILD)/expecttest ] || "$(TORCH_PYTHON)" -m pip install -q --target $(BUILD)/expecttest expecttest
-	PYTHONPATH="$(abspath $(BUILD))/expecttest" $(WITH_TORCH) tests/torch/upstream.py $(TORCH_FLAGS)
+	export PYTHONPATH="$(abspath $(BUILD))/expecttest"; $(WITH_TORCH) tests/python/pytorch/upstream.py $(TORCH_FLAGS)
 
 bench-torch: ensure-torch
 	PYTHONPATH=python TUTTI_LIBRARY="$(abspath $(BUILD))/lib/libtutti.so" "$(TORCH_PYTHON)" bench/torch_backend.py $(TORCH_FLAGS)

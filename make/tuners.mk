@@ -17,7 +17,7 @@ bench-results: all
 
 bench-tune: all
 	@scripts/ensure-packages python3=python3
-	PYTHONPATH=tests/command python3 -B tests/tuning/power.py $(BUILD)/bin/tutti
+	$(TEST_ENV) python3 -B tests/cli/tune_error_rates.py $(BUILD)/bin/tutti
 
 # Ranks x nodes. Ranks with different host ids talk over TCP, as nodes would. Delete the folder to measure afresh.
 SAMPLE_CLUSTERS := 2x1 3x1 4x1 6x1 4x2 6x2 6x3

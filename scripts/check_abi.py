@@ -107,7 +107,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", type=Path)
     parser.add_argument("--headers", type=Path, default=ROOT / "include/tutti")
-    parser.add_argument("--record", type=Path, default=ROOT / "tests/packages/abi.txt")
+    parser.add_argument("--record", type=Path, default=ROOT / "tests/api/abi.txt")
     parser.add_argument("--update", action="store_true", help="add what is new to the record, if nothing is broken")
     options = parser.parse_args()
     facts, recorded = facts_of(options.library, options.headers), set(options.record.read_text().splitlines())

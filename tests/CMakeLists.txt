@@ -4,45 +4,45 @@ if(NOT CMOCKA)
   message(FATAL_ERROR "The tests need cmocka (libcmocka-dev or libcmocka-devel)")
 endif()
 
-file(GLOB support CONFIGURE_DEPENDS support/*.c)
-add_library(test_support STATIC ${support} ../cli/bench/elements.c ../cli/bench/pattern.c)
-target_include_directories(test_support PUBLIC . .. ../include)
-target_compile_definitions(test_support PUBLIC BUILD_DIR="${CMAKE_BINARY_DIR}")
-target_link_libraries(test_support PUBLIC ${CMOCKA} Threads::Threads m)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
 
+# Without atexit_sleep_ms, ThreadSanitizer would pause for a second at the end of every process that has threads.
+set(test_environment
+    NCCL_SOCKET_IFNAME=lo TUTTI_BUILD=${CMAKE_BINARY_DIR} TUTTI_SANITIZE=${TUTTI_SANITIZE} CC=${CMAKE_C_COMPILER}
+    PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR} PYTHONDONTWRITEBYTECODE=1 TSAN_OPTIONS=atexit_sleep_ms=0)
+
+# Registers a command with CTest, labelled with the folder under tests/ that holds it.
 function(tutti_test name)
   # These take minutes under ThreadSanitizer, and what they test has one thread.
   if(TUTTI_SANITIZE STREQUAL "thread" AND name MATCHES "^test_(schedules|results|tune|sweep|plugin)$")
     return()
   endif()
-  # Without atexit_sleep_ms, it would pause for a second at the end of every process that has threads.
+  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT
-    "NCCL_SOCKET_IFNAME=lo;TUTTI_BUILD=${CMAKE_BINARY_DIR};TUTTI_SANITIZE=${TUTTI_SANITIZE};CC=${CMAKE_C_COMPILER};PYTHONDONTWRITEBYTECODE=1;TSAN_OPTIONS=atexit_sleep_ms=0")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 LABELS ${folder} ENVIRONMENT "${test_environment}")
 endfunction()
 
-# unit/ reaches into the modules, and api/ sees only what the shared library exports.
-foreach(kind unit api)
-  file(GLOB sources CONFIGURE_DEPENDS ${kind}/test_*.c)
+# Builds a test from each C file that matches, and links it with the libraries that follow.
+function(tutti_c_tests pattern)
+  file(GLOB sources CONFIGURE_DEPENDS ${pattern})
   foreach(source ${sources})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
-    target_link_libraries(${name} PRIVATE test_support $<IF:$<STREQUAL:${kind},unit>,tutti_internals,tutti>)
-    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+    target_link_libraries(${name} PRIVATE test_support ${ARGN})
     tutti_test(${name} ${name})
   endforeach()
-endforeach()
+endfunction()
 
-# command/ drives the built programs as a user does.
-file(GLOB scripts CONFIGURE_DEPENDS command/test_*.py)
-foreach(script ${scripts})
-  get_filename_component(name ${script} NAME_WE)
-  tutti_test(${name} ${Python3_EXECUTABLE} ${script} -v)
-endforeach()
+function(tutti_python_tests)
+  file(GLOB scripts CONFIGURE_DEPENDS ${ARGN})
+  foreach(script ${scripts})
+    get_filename_component(name ${script} NAME_WE)
+    tutti_test(${name} ${Python3_EXECUTABLE} ${script} -v)
+  endforeach()
+endfunction()
 
-# Suites that build things of their own.
-file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
-foreach(suite ${suites})
-  get_filename_component(folder ${suite} DIRECTORY)
+# integration/ needs other people's programs, so it has make targets of its own.
+foreach(folder support unit api cli plugins python gpu fuzz)
   add_subdirectory(${folder})
 endforeach()

@@ -1,6 +1,6 @@
 // A stand-in for the CUDA runtime, above the simulated driver. It is built once for each RUNTIME_MAJOR, 12 and 13,
 // with NVIDIA's sonames, symbol versions and layouts. The runtime's streams, events and error numbers are the driver's.
-// tests/fake_gpus/layouts.c compares the layouts with the toolkit's.
+// tests/gpu/fake/layouts.c compares the layouts with the toolkit's.
 // Threads: any. The current device and the last error belong to the thread.
 #pragma once
 #include "fake_gpus/driver/simulated.h"

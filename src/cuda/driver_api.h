@@ -1,5 +1,5 @@
 // The part of CUDA's driver interface that Tutti uses, declared so that no toolkit is needed. Enums appear as unsigned.
-// tests/cuda/check_declarations.c compares all of it with cuda.h.
+// tests/gpu/check_declarations.c compares all of it with cuda.h.
 #pragma once
 #include <dlfcn.h>
 #include <stddef.h>

@@ -1,13 +1,10 @@
 """Unmodified CuPy on the drop-in library."""
 
 import os
-import sys
 import unittest
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "command"))
-
-from harness import BUILD, TUTTI, run  # noqa: E402
+from support.job import BUILD, TUTTI, run
 
 PYTHON = Path(os.environ.get("CONDA_PREFIX", "/none"), "bin", "python")
 JOB = Path(__file__).with_name("cupy_job.py")

@@ -4,14 +4,11 @@ import os
 import re
 import shlex
 import shutil
-import sys
 import unittest
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "command"))
-
-from cluster import Host, ProcessTest, Switch, isolate, name_hosts, wait_until  # noqa: E402
-from harness import BUILD, TUTTI  # noqa: E402
+from support.hosts import Host, ProcessTest, Switch, isolate, name_hosts, wait_until
+from support.job import BUILD, TUTTI
 
 NO_SANDBOX = isolate()
 IS_REAL_ROOT = Path("/proc/self/uid_map").read_text().split()[:2] == ["0", "0"]

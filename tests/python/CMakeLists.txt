@@ -1,4 +1,4 @@
-# An ordinary interpreter cannot load a library that was built with sanitizers.
+# An ordinary interpreter cannot load a library that was built with sanitizers. make test-torch runs pytorch/.
 if(NOT TUTTI_SANITIZE)
-  tutti_test(test_binding ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/test_binding.py -v)
+  tutti_python_tests(test_*.py)
 endif()

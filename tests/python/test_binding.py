@@ -11,8 +11,8 @@ import unittest
 import weakref
 from array import array
 
-from forks import SETTINGS, run_ranks, signal_when_in
-from harness import ROOT, TUTTI, run
+from support.forks import SETTINGS, run_ranks, signal_when_in
+from support.job import ROOT, TUTTI, run
 
 # isort: split
 import tutti

@@ -1,6 +1,0 @@
-file(GLOB chart_sources CONFIGURE_DEPENDS ../../cli/chart/*.c)
-add_executable(test_chart test_chart.c ${chart_sources})
-target_include_directories(test_chart PRIVATE ../../src)
-target_link_libraries(test_chart PRIVATE test_support)
-set_target_properties(test_chart PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
-tutti_test(test_chart test_chart)

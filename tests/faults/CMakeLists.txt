@@ -1,5 +1,0 @@
-add_library(forcing_tuner MODULE forcing_tuner.c)
-target_include_directories(forcing_tuner PRIVATE ../../include)
-set_target_properties(forcing_tuner PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
-add_dependencies(test_disagreements forcing_tuner)
-add_dependencies(test_determinism forcing_tuner)

@@ -1,0 +1,116 @@
+"""PyTorch's own DistributedTest on Tutti. Prints how many tests pass, and the reason for each that does not.
+
+Many of its tests ask for a backend by name, or for more ranks. So a test that is skipped is tried again in the next
+pass, where the suite is told another name while every group is still Tutti's. Arguments pick tests by name.
+"""
+
+import collections
+import functools
+import multiprocessing
+import os
+import sys
+import tempfile
+import unittest
+from concurrent.futures import ProcessPoolExecutor
+
+import groups  # noqa: F401
+
+# isort: split
+import torch._dynamo  # noqa: F401, which every rank would otherwise import for itself
+import torch.distributed as dist
+from support.hosts import isolate
+
+PASSES = [("tutti", 4), ("gloo", 4), ("mpi", 4), ("nccl", 4), ("gloo", 8)]
+KNOWN_FAILURES = {
+    "any_source": "Tutti cannot receive from any source",
+    "monitored_barrier": "PyTorch keeps dist.monitored_barrier for Gloo, or the test expects Gloo's wording",
+    "_cuda": "the test takes a GPU without asking whether there is one",
+    "batch_isend_irecv_op_err": "the test takes a GPU without asking whether there is one",
+}
+
+
+def always_tutti(function):
+    @functools.wraps(function)
+    def call(*arguments, backend=None, **named):
+        return function(*arguments, backend="tutti", **named)
+
+    return call
+
+
+def load_suite(alias, ranks, folder):
+    os.environ.update(BACKEND=alias, WORLD_SIZE=str(ranks), TEMP_DIR=folder, NCCL_SOCKET_IFNAME="lo")
+    os.environ["INIT_METHOD"] = f"file://{folder}/store"
+    from torch.testing._internal.common_distributed import DistTestCases
+
+    for feature in "ddp", "subgroup", "plugin":
+        DistTestCases.backend_feature[feature].add("tutti")
+    dist.init_process_group, dist.new_group = always_tutti(dist.init_process_group), always_tutti(dist.new_group)
+    dist.is_mpi_available = dist.is_nccl_available = lambda: True
+    from torch.testing._internal.distributed import distributed_test as suite
+
+    suite.BACKEND = "tutti" if alias == "nccl" else alias  # or its ranks would leave at once, for want of a GPU
+
+    class Tutti(suite.TestDistBackend, suite.DistributedTest._DistTestBase):
+        def setUp(self):
+            super().setUp()
+            self._start_processes(multiprocessing.get_context("fork").Process)
+
+    return Tutti
+
+
+def run_pass(alias, ranks, is_wanted):
+    """Each test's outcome and its reason. The suite reads its settings on import, so a pass is a process."""
+    outcomes = {}
+    with tempfile.TemporaryDirectory() as folder:
+        tests = load_suite(alias, ranks, folder)
+        tests.setUpClass()
+        for name in filter(is_wanted, unittest.defaultTestLoader.getTestCaseNames(tests)):
+            tests(name).run(result := unittest.TestResult())
+            problems = result.errors + result.failures
+            outcome = "failed" if problems else "skipped" if result.skipped else "passed"
+            outcomes[name] = outcome, "".join(text for _, text in problems or result.skipped)
+            print(f"as {alias} on {ranks} ranks: {name} {outcome}", file=sys.stderr, flush=True)
+    return outcomes
+
+
+def needs_a_gpu(reason):
+    return any(text in reason for text in ("CUDA device", "CUDA is not available", "accelerator"))
+
+
+def is_to_run(outcomes, name):
+    if name not in outcomes:
+        return not sys.argv[1:] or any(part in name for part in sys.argv[1:])
+    outcome, reason = outcomes[name]
+    return outcome == "skipped" and not needs_a_gpu(reason)
+
+
+def main():
+    if no_sandbox := isolate():
+        sys.exit(f"Some of these tests listen on every interface, and so need a network namespace: {no_sandbox}")
+    outcomes, passes = {}, collections.Counter()
+    for alias, ranks in PASSES:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            new = pool.submit(run_pass, alias, ranks, functools.partial(is_to_run, outcomes)).result()
+        passes[alias] += sum(outcome == "passed" for outcome, _ in new.values())
+        outcomes.update(new)
+    by_reason, is_as_known = collections.defaultdict(list), True
+    for name, (outcome, reason) in outcomes.items():
+        if outcome == "failed":
+            known = [text for part, text in KNOWN_FAILURES.items() if part in name]
+            is_as_known &= bool(known)
+            reason = known[0] if known else reason
+        elif needs_a_gpu(reason):
+            reason = "needs a GPU"
+        elif "github.com/pytorch" in reason:
+            reason = "switched off by PyTorch for every backend"
+        by_reason[outcome, reason].append(name)
+    for (outcome, reason), names in sorted(by_reason.items()):
+        if outcome != "passed":
+            print(f"{len(names)} {outcome}: {reason}\n    {' '.join(names)}")
+    counts = collections.Counter(outcome for outcome, _ in outcomes.values())
+    print(f"PyTorch {torch.__version__}: {dict(counts)}; passed under each name: {dict(passes)}")
+    sys.exit(not is_as_known or not counts["passed"])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""What the tests written in Python share. They import it with the folder tests on PYTHONPATH."""
