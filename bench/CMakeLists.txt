@@ -6,3 +6,8 @@ foreach(source ${sources})
   target_link_libraries(bench_${name} PRIVATE tutti tutti_internals m)
   set_target_properties(bench_${name} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bench)
 endforeach()
+
+# This one runs its jobs as the tests do.
+if(TUTTI_TESTS)
+  target_link_libraries(bench_detection PRIVATE test_support tutti)
+endif()

@@ -1,20 +1,15 @@
 // How long it takes until every other rank knows that one has died, left or disagreed, and how long an abort takes.
 // Usage: detection [TRIALS]
 #include <pthread.h>
-#include <signal.h>
-#include <stdatomic.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
-#include "tutti/nccl.h"
+#include "support/job.h"
 
 enum event { KILLED, KILLED_IDLE, EXITS, ABORTS, OTHER_COUNT, OTHER_ALGORITHM, ABORT_RETURNS, EVENTS };
-enum { RANKS = 4, MOST_TRIALS = 1000, TRIAL_LIMIT_SECONDS = 20 };
+enum { RANKS = 4, MOST_TRIALS = 1000 };
+enum { COUNTER_READY, COUNTER_DONE };
 
 // A limit of 0 is none.
 static const struct {
@@ -27,21 +22,8 @@ static const struct {
     {"passes another count", ncclInvalidUsage, 2000},      {"picks another algorithm", ncclInvalidUsage, 2000},
     {"its own ncclCommAbort returns", ncclInvalidUsage, 0}};
 
-static struct shared {
-  ncclUniqueId id;
-  atomic_int has_id, ready, done;
-  _Atomic int64_t event_ns, noticed_ns[RANKS];
-} * shared;
-
-static void require(ncclResult_t got, ncclResult_t wanted) {
-  if (got == wanted) return;
-  fprintf(stderr, "detection: got result %d instead of %d: %s\n", got, wanted, ncclGetLastError(NULL));
-  _exit(1);
-}
-
-static void await(atomic_int *counter, int value) {
-  while (*counter < value) clock_sleep(MILLISECOND_NS);
-}
+// When the event happened and when each rank knew, in memory that the ranks share with the main process.
+static struct times { _Atomic int64_t event_ns, noticed_ns[RANKS]; } * shared;
 
 static ncclResult_t reduce(ncclComm_t comm, size_t count, const char *algorithm) {
   float values[8] = {0};
@@ -51,21 +33,21 @@ static ncclResult_t reduce(ncclComm_t comm, size_t count, const char *algorithm)
 }
 
 static void *get_stuck(void *comm) {
-  require(reduce(comm, 2, NULL), ncclInvalidUsage);
+  CHECK_FAILS(reduce(comm, 2, NULL), ncclInvalidUsage, NULL);
   return NULL;
 }
 
 static void cause(enum event event, int rank, ncclComm_t comm, int64_t delay_ns) {
   pthread_t thread;
-  if (event == ABORT_RETURNS && pthread_create(&thread, NULL, get_stuck, comm) != 0) _exit(1);
+  if (event == ABORT_RETURNS) CHECK(pthread_create(&thread, NULL, get_stuck, comm) == 0);
   clock_sleep(delay_ns);
   shared->event_ns = clock_now_ns();
-  if (event == KILLED || event == KILLED_IDLE) raise(SIGKILL);
+  if (event == KILLED || event == KILLED_IDLE) job_kill_self(rank);
   if (event == EXITS) exit(0);
   if (event == ABORTS || event == ABORT_RETURNS) {
-    require(ncclCommAbort(comm), ncclSuccess);
+    CHECK_OK(ncclCommAbort(comm));
   } else {
-    require(event == OTHER_COUNT ? reduce(comm, 3, NULL) : reduce(comm, 2, "HALVING"), ncclInvalidUsage);
+    CHECK_FAILS(event == OTHER_COUNT ? reduce(comm, 3, NULL) : reduce(comm, 2, "HALVING"), ncclInvalidUsage, NULL);
   }
   shared->noticed_ns[rank] = clock_now_ns();
   if (event == ABORT_RETURNS) pthread_join(thread, NULL);
@@ -78,46 +60,31 @@ static void notice(enum event event, int rank, ncclComm_t comm) {
   while (event == KILLED_IDLE && ncclCommGetAsyncError(comm, &result) == ncclSuccess && result == ncclSuccess)
     clock_sleep(100 * MICROSECOND_NS);
   shared->noticed_ns[rank] = clock_now_ns();
-  require(result, events[event].result);
+  CHECK_FAILS(result, events[event].result, NULL);
 }
 
-// Each rank in turn is the culprit, and the others have been waiting for anything from 1 to 250 ms.
-static _Noreturn void be_rank(enum event event, const char *hosts, int rank, int trial) {
-  alarm(TRIAL_LIMIT_SECONDS);
-  setenv("NCCL_HOSTID", (char[]){hosts[rank], '\0'}, 1);
-  if (rank == 0) require(ncclGetUniqueId(&shared->id), ncclSuccess);
-  shared->has_id += rank == 0;
-  await(&shared->has_id, 1);
-  ncclComm_t comm;
-  require(ncclCommInitRank(&comm, RANKS, shared->id, rank), ncclSuccess);
-  require(reduce(comm, 2, NULL), ncclSuccess);
-  shared->ready++;
-  await(&shared->ready, RANKS);
+// Each rank in turn causes the event, and the others have been waiting for anything from 1 to 250 ms.
+static void run_trial(struct rank *self) {
   static const int delays_ms[] = {3, 1, 250, 12, 40};
-  if (rank == trial % RANKS) {
-    cause(event, rank, comm, max_int(delays_ms[trial % 5], event == ABORT_RETURNS ? 10 : 0) * MILLISECOND_NS);
+  enum event event = *(const enum event *)self->context;
+  int trial = job_variant;
+  CHECK_OK(reduce(self->comm, 2, NULL));
+  job_barrier(COUNTER_READY, RANKS);
+  if (self->rank == trial % RANKS) {
+    cause(event, self->rank, self->comm,
+          max_int(delays_ms[trial % 5], event == ABORT_RETURNS ? 10 : 0) * MILLISECOND_NS);
+    if (event == ABORTS || event == ABORT_RETURNS) self->comm = NULL;
   } else {
-    notice(event, rank, comm);
+    notice(event, self->rank, self->comm);
   }
-  shared->done++;
-  await(&shared->done, event <= EXITS ? RANKS - 1 : RANKS);
-  _exit(0);
+  job_barrier(COUNTER_DONE, event <= EXITS ? RANKS - 1 : RANKS);
 }
 
 // Until the last rank knew.
 static double time_trial_ms(enum event event, const char *hosts, int trial) {
   shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (shared == MAP_FAILED) exit(1);
-  fflush(stdout);
-  for (int rank = 0; rank < RANKS; rank++) {
-    if (fork() == 0) be_rank(event, hosts, rank, trial);
-  }
-  int failures = event == KILLED || event == KILLED_IDLE ? -1 : 0;
-  for (int how; wait(&how) > 0;) failures += how != 0;
-  if (failures != 0) {
-    fprintf(stderr, "detection: a rank failed or hung where one %s\n", events[event].name);
-    exit(1);
-  }
+  CHECK(shared != MAP_FAILED);
+  run_job(FAULT_JOB(hosts, run_trial, &event, .variant = trial));
   int64_t last_ns = 0;
   for (int rank = 0; rank < RANKS; rank++)
     last_ns = shared->noticed_ns[rank] > last_ns ? shared->noticed_ns[rank] : last_ns;
@@ -131,20 +98,18 @@ static int compare_times(const void *a, const void *b) {
 }
 
 int main(int argc, char **argv) {
-  static const char *const layouts[] = {"aaaa", "abcd", "abab"};
   int trials = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 10, misses = 0;
   if (argc > 2 || trials < 1 || trials > MOST_TRIALS) {
     fprintf(stderr, "Usage: detection [TRIALS], from 1 to %d\n", MOST_TRIALS);
     return 2;
   }
-  setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   printf("%d ranks, %d trials; median / worst milliseconds\n%-30s %15s %15s %15s\n", RANKS, trials, "One rank",
          "shared memory", "TCP", "both");
   for (enum event event = 0; event < EVENTS; event++) {
     printf("%-30s", events[event].name);
-    for (size_t layout = 0; layout < COUNT_OF(layouts); layout++) {
+    for (size_t layout = 0; layout < COUNT_OF(host_layouts); layout++) {
       double times[MOST_TRIALS];
-      for (int trial = 0; trial < trials; trial++) times[trial] = time_trial_ms(event, layouts[layout], trial);
+      for (int trial = 0; trial < trials; trial++) times[trial] = time_trial_ms(event, host_layouts[layout], trial);
       qsort(times, (size_t)trials, sizeof *times, compare_times);
       printf("   %5.1f / %5.1f", times[trials / 2], times[trials - 1]);
       misses += events[event].limit_ms > 0 && times[trials - 1] > events[event].limit_ms;

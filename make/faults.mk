@@ -11,7 +11,7 @@ test-chaos: build-tests
 test-cycles: build-tests
 	$(BUILD)/tests/test_cycles $(CYCLES)
 
-bench-detection: all
+bench-detection: build-tests
 	@cmake --build $(BUILD) --target bench_detection
 	$(BUILD)/bench/detection $(TRIALS)
 

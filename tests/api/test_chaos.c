@@ -5,8 +5,8 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "support/fault_job.h"
 #include "support/heap.h"
+#include "support/rank.h"
 #include "support/testing.h"
 
 enum fault { KILL, STOP, ABORT, EXIT, DESTROY, MISMATCH, FAULTS };
@@ -235,8 +235,8 @@ TEST(no_fault_causes_a_hang_a_wrong_result_or_a_leak) {
   int tally[FAULTS][2] = {{0}};
   for (long round = 0; round < rounds; round++) {
     struct plan plan = make_plan((uint64_t)(seed_in_play = first_seed + round));
-    run_fault_job(&(struct fault_job){plan.hosts, run_round, &plan, (int)plan.seed, .joins_itself = true,
-                                      .pause_ms = 1 + plan.step * plan.step * 3});
+    run_job(FAULT_JOB(plan.hosts, run_round, &plan, .variant = (int)plan.seed, .joins_itself = true,
+                      .pause_ms = 1 + plan.step * plan.step * 3));
     tally[plan.fault][plan.is_during_init]++;
   }
   for (enum fault fault = 0; fault < FAULTS; fault++)

@@ -3,7 +3,7 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "support/fault_job.h"
+#include "support/rank.h"
 #include "support/testing.h"
 
 #define IP "PATH=$PATH:/usr/sbin:/sbin; ip "
@@ -56,8 +56,8 @@ TEST(a_host_that_is_cut_off_is_found) {
   }
   assert_int_equal(system(IP "link set lo up"), 0);
   for (int variant = 0; variant < 2; variant++) {
-    run_fault_job(&(struct fault_job){"aab", lose_a_host, .variant = variant, .prepare = wire_up,
-                                      .settings = SETTINGS_OF("NCCL_SOCKET_FAMILY=AF_INET", "TUTTI_HOST_TIMEOUT=1")});
+    run_job(FAULT_JOB("aab", lose_a_host, .variant = variant, .prepare = wire_up,
+                      .settings = SETTINGS_OF("NCCL_SOCKET_FAMILY=AF_INET", "TUTTI_HOST_TIMEOUT=1")));
   }
 }
 

@@ -2,8 +2,8 @@
 #include <malloc.h>
 #include <unistd.h>
 
-#include "support/fault_job.h"
 #include "support/heap.h"
+#include "support/rank.h"
 #include "support/testing.h"
 
 enum { WARM_UP = 50, SLACK_KIB = 1024 };
@@ -55,7 +55,7 @@ static void live_many_times(struct rank *self) {
 }
 
 TEST(memory_and_descriptors_stay_flat) {
-  fputs(run_fault_job(&(struct fault_job){"aab", live_many_times, .joins_itself = true}), stdout);
+  fputs(run_job(FAULT_JOB("aab", live_many_times, .joins_itself = true)), stdout);
 }
 
 int main(int argc, char **argv) {

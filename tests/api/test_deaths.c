@@ -3,7 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "support/fault_job.h"
+#include "support/rank.h"
 #include "support/testing.h"
 #include "support/trial.h"
 
@@ -28,9 +28,9 @@ static void die_during_calls(struct rank *self) {
 TEST(a_death_fails_calls_in_flight_and_later_ones) {
   FOR_EACH_LAYOUT(hosts) {
     for (int victim = 0; victim < 4; victim++)
-      run_fault_job(&(struct fault_job){hosts, die_during_calls, .variant = victim, .is_non_blocking = victim == 2});
+      run_job(FAULT_JOB(hosts, die_during_calls, .variant = victim, .is_non_blocking = victim == 2));
   }
-  run_fault_job(&(struct fault_job){"aaaabbbbcccc", die_during_calls, .variant = 8});
+  run_job(FAULT_JOB("aaaabbbbcccc", die_during_calls, .variant = 8));
 }
 
 static void die_between_calls(struct rank *self) {
@@ -41,8 +41,8 @@ static void die_between_calls(struct rank *self) {
 TEST(a_death_is_reported_with_no_call_in_flight) {
   FOR_EACH_LAYOUT(hosts) {
     for (int victim = 0; victim < 4; victim++) {
-      const char *log = run_fault_job(
-          &(struct fault_job){hosts, die_between_calls, .variant = victim, .settings = SETTINGS_OF("NCCL_DEBUG=WARN")});
+      const char *log =
+          run_job(FAULT_JOB(hosts, die_between_calls, .variant = victim, .settings = SETTINGS_OF("NCCL_DEBUG=WARN")));
       assert_int_equal(count_of(log, ") died"), 3);
     }
   }
@@ -64,8 +64,8 @@ static void die_and_leave_a_child(struct rank *self) {
 
 TEST(a_living_child_does_not_hide_a_death) {
   FOR_EACH_LAYOUT(hosts) {
-    run_fault_job(&(struct fault_job){hosts, die_and_leave_a_child, .variant = 0});
-    run_fault_job(&(struct fault_job){hosts, die_and_leave_a_child, .variant = 3});
+    run_job(FAULT_JOB(hosts, die_and_leave_a_child, .variant = 0));
+    run_job(FAULT_JOB(hosts, die_and_leave_a_child, .variant = 3));
   }
 }
 
@@ -78,9 +78,9 @@ static void outlive_a_child(struct rank *self) {
 }
 
 TEST(the_end_of_a_child_is_no_death) {
-  run_fault_job(&(struct fault_job){"aab", outlive_a_child, .variant = 0});
+  run_job(FAULT_JOB("aab", outlive_a_child, .variant = 0));
 #ifndef __SANITIZE_ADDRESS__  // which would report the parent's communicator as the child's leak
-  run_fault_job(&(struct fault_job){"aab", outlive_a_child, .variant = 1});
+  run_job(FAULT_JOB("aab", outlive_a_child, .variant = 1));
 #endif
 }
 
@@ -101,8 +101,8 @@ static void die_in_init(struct rank *self) {
 }
 
 TEST(a_death_in_init_is_reported) {
-  run_fault_job(&(struct fault_job){"aaaa", die_in_init, .variant = 0, .joins_itself = true});
-  run_fault_job(&(struct fault_job){"abab", die_in_init, .variant = 2, .joins_itself = true});
+  run_job(FAULT_JOB("aaaa", die_in_init, .variant = 0, .joins_itself = true));
+  run_job(FAULT_JOB("abab", die_in_init, .variant = 2, .joins_itself = true));
 }
 
 // Rank 3 has no neighbour in the control tree but rank 2, which cannot pass the news on.
@@ -117,8 +117,7 @@ static void die_behind_a_stopped_rank(struct rank *self) {
 
 TEST(a_stopped_rank_does_not_hide_a_death) {
   FOR_EACH_LAYOUT(hosts) {
-    run_fault_job(
-        &(struct fault_job){hosts, die_behind_a_stopped_rank, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0")});
+    run_job(FAULT_JOB(hosts, die_behind_a_stopped_rank, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0")));
   }
 }
 
@@ -131,8 +130,7 @@ static void die_after_others_have_left(struct rank *self) {
 
 TEST(a_death_is_seen_across_gaps_in_the_tree) {
   FOR_EACH_LAYOUT(hosts) {
-    run_fault_job(
-        &(struct fault_job){hosts, die_after_others_have_left, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0")});
+    run_job(FAULT_JOB(hosts, die_after_others_have_left, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0")));
   }
 }
 
@@ -171,8 +169,7 @@ static void give_and_leave(struct rank *self) {
 
 TEST(a_rank_that_leaves_fails_only_the_calls_that_need_it) {
   FOR_EACH_LAYOUT(hosts) {
-    for (enum way way = 0; way < WAYS; way++)
-      run_fault_job(&(struct fault_job){hosts, give_and_leave, .variant = (int)way});
+    for (enum way way = 0; way < WAYS; way++) run_job(FAULT_JOB(hosts, give_and_leave, .variant = (int)way));
   }
 }
 
@@ -197,7 +194,7 @@ static void exit_slowly(struct rank *self) {
   job_barrier(1, self->ranks);
 }
 
-TEST(a_rank_that_is_slow_to_exit_harms_nobody) { run_fault_job(&(struct fault_job){"aaaa", .body = exit_slowly}); }
+TEST(a_rank_that_is_slow_to_exit_harms_nobody) { run_job(FAULT_JOB("aaaa", exit_slowly)); }
 
 static void send_to_a_rank_that_has_left(struct rank *self) {
   if (self->rank == 1) return;
@@ -208,8 +205,8 @@ static void send_to_a_rank_that_has_left(struct rank *self) {
 }
 
 TEST(sending_to_a_rank_that_has_left_fails) {
-  run_fault_job(&(struct fault_job){"aa", .body = send_to_a_rank_that_has_left});
-  run_fault_job(&(struct fault_job){"ab", .body = send_to_a_rank_that_has_left});
+  run_job(FAULT_JOB("aa", send_to_a_rank_that_has_left));
+  run_job(FAULT_JOB("ab", send_to_a_rank_that_has_left));
 }
 
 // One rank is late for a communicator's only call, and each destroys it as soon as that call returns.
@@ -232,8 +229,8 @@ static void leave_after_the_last_call(struct rank *self) {
 }
 
 TEST(ranks_may_leave_as_soon_as_their_last_call_returns) {
-  FOR_EACH_LAYOUT(hosts) run_fault_job(&(struct fault_job){hosts, .body = leave_after_the_last_call});
-  run_fault_job(&(struct fault_job){"aaabb", .body = leave_after_the_last_call});
+  FOR_EACH_LAYOUT(hosts) run_job(FAULT_JOB(hosts, leave_after_the_last_call));
+  run_job(FAULT_JOB("aaabb", leave_after_the_last_call));
 }
 
 int main(void) {

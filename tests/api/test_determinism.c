@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "cli/bench/elements.h"
-#include "support/fault_job.h"
+#include "support/rank.h"
 #include "support/testing.h"
 
 #define TUNER "NCCL_TUNER_PLUGIN=" BUILD_DIR "/tests/forcing_tuner.so"
@@ -89,15 +89,13 @@ TEST(another_order_would_give_other_bits) {
 TEST(results_depend_only_on_the_values) {
   static const char *const layouts[] = {"aaaaa", "abcde", "ababa", "aabbb", "aaa", "ab"};
   for (int i = 0; i < 6; i++) {
-    run_fault_job(&(struct fault_job){layouts[i], reduce_in_many_ways, .variant = i,
-                                      .prepare = i % 2 == 0 ? use_scalar_code_on_odd_ranks : NULL,
-                                      .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1", TUNER)});
+    run_job(FAULT_JOB(layouts[i], reduce_in_many_ways, .variant = i,
+                      .prepare = i % 2 == 0 ? use_scalar_code_on_odd_ranks : NULL,
+                      .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1", TUNER)));
   }
-  run_fault_job(
-      &(struct fault_job){"aaaaa", reduce_in_many_ways,
-                          .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1", "TUTTI_SIMD=scalar", "NCCL_ALGO=Ring")});
-  run_fault_job(&(struct fault_job){"aabba", reduce_in_many_ways,
-                                    .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1", "NCCL_ALGO=Tree")});
+  run_job(FAULT_JOB("aaaaa", reduce_in_many_ways,
+                    .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1", "TUTTI_SIMD=scalar", "NCCL_ALGO=Ring")));
+  run_job(FAULT_JOB("aabba", reduce_in_many_ways, .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1", "NCCL_ALGO=Tree")));
 }
 
 static void ask_for_another_order(struct rank *self) {
@@ -112,7 +110,7 @@ static void ask_for_another_order(struct rank *self) {
 }
 
 TEST(algorithms_with_another_order_are_unavailable) {
-  run_fault_job(&(struct fault_job){"aabb", ask_for_another_order, .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1")});
+  run_job(FAULT_JOB("aabb", ask_for_another_order, .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1")));
 }
 
 static void set_the_mode_on_rank_2(int rank) { setenv("TUTTI_DETERMINISTIC", rank == 2 ? "1" : "0", 1); }
@@ -124,7 +122,7 @@ static void fail_init(struct rank *self) {
 
 TEST(ranks_that_differ_in_the_mode_fail_at_init) {
   FOR_EACH_LAYOUT(hosts)
-  run_fault_job(&(struct fault_job){hosts, fail_init, .joins_itself = true, .prepare = set_the_mode_on_rank_2});
+  run_job(FAULT_JOB(hosts, fail_init, .joins_itself = true, .prepare = set_the_mode_on_rank_2));
 }
 
 // The variant decides the order in which the ranks arrive.
@@ -144,7 +142,7 @@ TEST(the_same_job_gives_the_same_bits_in_any_mode) {
   FOR_EACH_LAYOUT(hosts) {
     char first[18];
     for (int run = 0; run < 3; run++) {
-      const char *printed = run_fault_job(&(struct fault_job){hosts, print_digest, .variant = run});
+      const char *printed = run_job(FAULT_JOB(hosts, print_digest, .variant = run));
       if (run == 0) snprintf(first, sizeof first, "%s", printed);
       assert_int_equal(count_of(printed, first), 4);
     }

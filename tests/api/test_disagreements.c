@@ -1,5 +1,5 @@
 // Ranks that make different calls are told so, with both calls, and nobody gets wrong data.
-#include "support/fault_job.h"
+#include "support/rank.h"
 #include "support/testing.h"
 
 enum kind { ALL_REDUCE, REDUCE, BROADCAST, ALL_GATHER, ALL_TO_ALL };
@@ -100,8 +100,7 @@ TEST(every_kind_of_disagreement_is_reported) {
   FOR_EACH_LAYOUT(hosts) {
     for (int i = 0; i < (int)(sizeof disagreements / sizeof *disagreements); i++) {
       const char *const *tuned = SETTINGS_OF("NCCL_TUNER_PLUGIN=" BUILD_DIR "/tests/forcing_tuner.so");
-      run_fault_job(&(struct fault_job){hosts, disagree, .variant = i,
-                                        .settings = disagreements[i].odd.tuning != NULL ? tuned : NULL});
+      run_job(FAULT_JOB(hosts, disagree, .variant = i, .settings = disagreements[i].odd.tuning != NULL ? tuned : NULL));
     }
   }
 }
@@ -127,8 +126,8 @@ static void disagree_on_a_transfer(struct rank *self) {
 
 TEST(a_send_and_a_receive_must_agree) {
   for (int variant = 0; variant < 4; variant++) {
-    run_fault_job(&(struct fault_job){"aa", disagree_on_a_transfer, .variant = variant});
-    run_fault_job(&(struct fault_job){"ab", disagree_on_a_transfer, .variant = variant});
+    run_job(FAULT_JOB("aa", disagree_on_a_transfer, .variant = variant));
+    run_job(FAULT_JOB("ab", disagree_on_a_transfer, .variant = variant));
   }
 }
 
@@ -142,8 +141,8 @@ static void run_far_ahead(struct rank *self) {
 }
 
 TEST(a_rank_that_is_far_ahead_is_found_out) {
-  run_fault_job(&(struct fault_job){"aa", .body = run_far_ahead});
-  run_fault_job(&(struct fault_job){"ab", .body = run_far_ahead});
+  run_job(FAULT_JOB("aa", run_far_ahead));
+  run_job(FAULT_JOB("ab", run_far_ahead));
 }
 
 static void disagree_and_leave(struct rank *self) {
@@ -153,8 +152,8 @@ static void disagree_and_leave(struct rank *self) {
 }
 
 TEST(a_rank_that_disagreed_and_left_is_found_out) {
-  run_fault_job(&(struct fault_job){"aa", .body = disagree_and_leave});
-  run_fault_job(&(struct fault_job){"ab", .body = disagree_and_leave});
+  run_job(FAULT_JOB("aa", disagree_and_leave));
+  run_job(FAULT_JOB("ab", disagree_and_leave));
 }
 
 int main(void) {

@@ -2,8 +2,8 @@
 #include <pthread.h>
 #include <signal.h>
 
-#include "support/fault_job.h"
 #include "support/heap.h"
+#include "support/rank.h"
 #include "support/testing.h"
 
 #define WARNS_SOON SETTINGS_OF("TUTTI_STALL_WARNING=0.01")
@@ -52,7 +52,7 @@ static void abort_alone(struct rank *self) {
 }
 
 TEST(abort_from_another_thread_needs_no_peer) {
-  FOR_EACH_LAYOUT(hosts) run_fault_job(&(struct fault_job){hosts, abort_alone, .settings = WARNS_SOON});
+  FOR_EACH_LAYOUT(hosts) run_job(FAULT_JOB(hosts, abort_alone, .settings = WARNS_SOON));
 }
 
 static void *abort_now(void *comm) {
@@ -76,7 +76,7 @@ static void abort_in_a_race(struct rank *self) {
   }
 }
 
-TEST(aborts_may_race_with_calls_and_each_other) { run_fault_job(&(struct fault_job){"aab", .body = abort_in_a_race}); }
+TEST(aborts_may_race_with_calls_and_each_other) { run_job(FAULT_JOB("aab", abort_in_a_race)); }
 
 static void abort_init(struct rank *self) {
   if (self->rank == 2) AWAIT(job_shared->has_ended[1]);
@@ -93,8 +93,7 @@ static void abort_init(struct rank *self) {
 }
 
 TEST(abort_stops_init) {
-  run_fault_job(
-      &(struct fault_job){"aaa", abort_init, .joins_itself = true, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.3")});
+  run_job(FAULT_JOB("aaa", abort_init, .joins_itself = true, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.3")));
 }
 
 static void abort_a_split(struct rank *self) {
@@ -107,9 +106,7 @@ static void abort_a_split(struct rank *self) {
   self->comm = NULL;
 }
 
-TEST(aborting_the_parent_stops_a_split) {
-  run_fault_job(&(struct fault_job){"aa", abort_a_split, .is_non_blocking = true});
-}
+TEST(aborting_the_parent_stops_a_split) { run_job(FAULT_JOB("aa", abort_a_split, .is_non_blocking = true)); }
 
 static void revoke_and_split(struct rank *self) {
   if (self->rank == 0) {
@@ -137,7 +134,7 @@ static void revoke_and_split(struct rank *self) {
 }
 
 TEST(a_revoked_communicator_refuses_calls_but_has_descendants) {
-  FOR_EACH_LAYOUT(hosts) run_fault_job(&(struct fault_job){hosts, revoke_and_split, .settings = WARNS_SOON});
+  FOR_EACH_LAYOUT(hosts) run_job(FAULT_JOB(hosts, revoke_and_split, .settings = WARNS_SOON));
 }
 
 // The variant has a bit for each rank that dies. As many spare ranks then join.
@@ -171,12 +168,11 @@ static void shrink_and_grow(struct rank *self) {
 TEST(survivors_shrink_past_the_dead_and_grow_again) {
   static const char *const layouts[] = {"aaaaa", "abcde", "ababa"};
   for (int i = 0; i < 3 * 4; i++) {
-    run_fault_job(&(struct fault_job){layouts[i % 3], shrink_and_grow, .variant = 1 << i / 3, .spare_ranks = 1,
-                                      .is_non_blocking = i % 2});
+    run_job(
+        FAULT_JOB(layouts[i % 3], shrink_and_grow, .variant = 1 << i / 3, .spare_ranks = 1, .is_non_blocking = i % 2));
   }
-  run_fault_job(
-      &(struct fault_job){"aaaabbbbabc", shrink_and_grow, .variant = 1 << 0 | 1 << 4 | 1 << 5, .spare_ranks = 3});
-  run_fault_job(&(struct fault_job){"aaa", shrink_and_grow, .variant = 1 << 0, .spare_ranks = 1});
+  run_job(FAULT_JOB("aaaabbbbabc", shrink_and_grow, .variant = 1 << 0 | 1 << 4 | 1 << 5, .spare_ranks = 3));
+  run_job(FAULT_JOB("aaa", shrink_and_grow, .variant = 1 << 0, .spare_ranks = 1));
 }
 
 static void shrink_with_work_in_flight(struct rank *self) {
@@ -196,7 +192,7 @@ static void shrink_with_work_in_flight(struct rank *self) {
 }
 
 TEST(shrink_abort_stops_the_work_of_the_parent) {
-  FOR_EACH_LAYOUT(hosts) run_fault_job(&(struct fault_job){hosts, shrink_with_work_in_flight, .is_non_blocking = true});
+  FOR_EACH_LAYOUT(hosts) run_job(FAULT_JOB(hosts, shrink_with_work_in_flight, .is_non_blocking = true));
 }
 
 // Ranks 3 and 4 are dead, but the first list has only one. Rank 1 comes when the others have given that shrink up.
@@ -214,8 +210,8 @@ static void shrink_twice(struct rank *self) {
 }
 
 TEST(a_shrink_that_meets_another_death_fails_everywhere_and_can_be_repeated) {
-  run_fault_job(&(struct fault_job){"aaaaa", .body = shrink_twice});
-  run_fault_job(&(struct fault_job){"ababa", shrink_twice, .is_non_blocking = true});
+  run_job(FAULT_JOB("aaaaa", shrink_twice));
+  run_job(FAULT_JOB("ababa", shrink_twice, .is_non_blocking = true));
 }
 
 // Rank 2, the victim's only neighbour, never joins in.
@@ -231,7 +227,7 @@ static void die_before_a_split(struct rank *self) {
 }
 
 TEST(a_death_ends_a_split) {
-  run_fault_job(&(struct fault_job){"abab", die_before_a_split, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.2")});
+  run_job(FAULT_JOB("abab", die_before_a_split, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.2")));
 }
 
 static void make_mistakes(struct rank *self) {
@@ -254,7 +250,7 @@ static void make_mistakes(struct rank *self) {
   CHECK_OK(ncclCommDestroy(child));
 }
 
-TEST(a_refused_call_leaves_the_ranks_in_step) { run_fault_job(&(struct fault_job){"aa", .body = make_mistakes}); }
+TEST(a_refused_call_leaves_the_ranks_in_step) { run_job(FAULT_JOB("aa", make_mistakes)); }
 
 static void poll_for_results(struct rank *self) {
   int value = self->rank + 1, from_left = -1;
@@ -293,7 +289,7 @@ static void poll_for_results(struct rank *self) {
 }
 
 TEST(non_blocking_calls_finish_in_the_background) {
-  FOR_EACH_LAYOUT(hosts) run_fault_job(&(struct fault_job){hosts, poll_for_results, .is_non_blocking = true});
+  FOR_EACH_LAYOUT(hosts) run_job(FAULT_JOB(hosts, poll_for_results, .is_non_blocking = true));
 }
 
 // Names are derived from small numbers, the count of splits and the colour, and these must not cancel out.
@@ -306,9 +302,7 @@ static void split_for_the_first_time(struct rank *self) {
   check_place(self->comm, self->ranks - 1 - self->rank, self->ranks);
 }
 
-TEST(descendants_are_never_mistaken_for_each_other) {
-  run_fault_job(&(struct fault_job){"abcd", .body = split_for_the_first_time});
-}
+TEST(descendants_are_never_mistaken_for_each_other) { run_job(FAULT_JOB("abcd", split_for_the_first_time)); }
 
 int main(void) {
   const struct CMUnitTest tests[] = {

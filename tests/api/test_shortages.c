@@ -3,8 +3,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "support/fault_job.h"
 #include "support/heap.h"
+#include "support/rank.h"
 #include "support/testing.h"
 
 enum { ONE_ALLOCATION, ALL_ALLOCATIONS, DESCRIPTORS };
@@ -105,8 +105,8 @@ static void body(struct rank *self) {
 
 static void run(int variant) {
   for (int i = 0; i < 2; i++) {
-    run_fault_job(&(struct fault_job){i == 0 ? "aa" : "aab", body, .variant = variant, .joins_itself = true,
-                                      .settings = SETTINGS_OF("TUTTI_INIT_TIMEOUT=2")});
+    run_job(FAULT_JOB(i == 0 ? "aa" : "aab", body, .variant = variant, .joins_itself = true,
+                      .settings = SETTINGS_OF("TUTTI_INIT_TIMEOUT=2")));
   }
 }
 

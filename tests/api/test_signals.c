@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "support/fault_job.h"
+#include "support/rank.h"
 #include "support/testing.h"
 
 static atomic_int interruptions;
@@ -41,7 +41,7 @@ static void work_under_signals(struct rank *self) {
 }
 
 TEST(calls_survive_interruptions) {
-  FOR_EACH_LAYOUT(hosts) run_fault_job(&(struct fault_job){hosts, work_under_signals, .joins_itself = true});
+  FOR_EACH_LAYOUT(hosts) run_job(FAULT_JOB(hosts, work_under_signals, .joins_itself = true));
 }
 
 static struct sigaction actions_before[NSIG];
@@ -80,8 +80,8 @@ static void write_to_the_dead(struct rank *self) {
 }
 
 TEST(a_broken_socket_raises_no_signal_and_no_handler_is_installed) {
-  run_fault_job(&(struct fault_job){"ab", write_to_the_dead, .prepare = note_signal_state,
-                                    .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.02")});
+  run_job(FAULT_JOB("ab", write_to_the_dead, .prepare = note_signal_state,
+                    .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.02")));
 }
 
 static void log_to_a_closed_pipe(int rank) {
@@ -98,8 +98,7 @@ static void log_something(struct rank *self) {
 }
 
 TEST(a_log_that_nobody_reads_raises_no_signal) {
-  run_fault_job(&(struct fault_job){"aa", log_something, .prepare = log_to_a_closed_pipe,
-                                    .settings = SETTINGS_OF("NCCL_DEBUG=INFO")});
+  run_job(FAULT_JOB("aa", log_something, .prepare = log_to_a_closed_pipe, .settings = SETTINGS_OF("NCCL_DEBUG=INFO")));
 }
 
 int main(void) {

@@ -2,7 +2,7 @@
 #include <signal.h>
 #include <time.h>
 
-#include "support/fault_job.h"
+#include "support/rank.h"
 #include "support/testing.h"
 
 #define WARNS_SOON SETTINGS_OF("TUTTI_STALL_WARNING=0.05")
@@ -28,7 +28,7 @@ static void be_late(struct rank *self) {
 
 TEST(a_late_rank_is_named_once_by_each_rank_that_waits) {
   FOR_EACH_LAYOUT(hosts) {
-    const char *printed = run_fault_job(&(struct fault_job){hosts, be_late, .settings = WARNS_SOON});
+    const char *printed = run_job(FAULT_JOB(hosts, be_late, .settings = WARNS_SOON));
     assert_contains(printed, " in call 1, AllReduce(count 8, i32, Sum), for rank 2 (host ");
     assert_in_range(count_of(printed, " s in call 1"), 1, 3);
   }
@@ -47,8 +47,8 @@ static void be_stopped(struct rank *self) {
 }
 
 TEST(a_stopped_rank_is_named_and_may_go_on) {
-  run_fault_job(&(struct fault_job){"aaa", be_stopped, .settings = WARNS_SOON});
-  run_fault_job(&(struct fault_job){"aba", be_stopped, .settings = WARNS_SOON});
+  run_job(FAULT_JOB("aaa", be_stopped, .settings = WARNS_SOON));
+  run_job(FAULT_JOB("aba", be_stopped, .settings = WARNS_SOON));
 }
 
 static void stop_with_data_on_the_way(struct rank *self) {
@@ -57,8 +57,8 @@ static void stop_with_data_on_the_way(struct rank *self) {
 }
 
 TEST(a_stopped_rank_is_not_cut_off) {
-  run_fault_job(&(struct fault_job){"ab", stop_with_data_on_the_way, .pause_ms = 1500,
-                                    .settings = SETTINGS_OF("TUTTI_HOST_TIMEOUT=1")});
+  run_job(
+      FAULT_JOB("ab", stop_with_data_on_the_way, .pause_ms = 1500, .settings = SETTINGS_OF("TUTTI_HOST_TIMEOUT=1")));
 }
 
 // Every rank receives before it sends.
@@ -73,8 +73,8 @@ static void wait_in_a_cycle(struct rank *self) {
 
 TEST(a_cycle_of_transfers_is_spelled_out) {
   FOR_EACH_LAYOUT(hosts) {
-    const char *printed = run_fault_job(&(struct fault_job){hosts, wait_in_a_cycle, .is_non_blocking = true,
-                                                            .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.25")});
+    const char *printed = run_job(FAULT_JOB(hosts, wait_in_a_cycle, .is_non_blocking = true,
+                                            .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.25")));
     for (int rank = 0; rank < 4; rank++) {
       char text[64];
       snprintf(text, sizeof text, "Recv(count 1, i32, from rank %d), for rank %d (", rank, rank);
@@ -98,10 +98,10 @@ static void send_in_a_cycle(struct rank *self) {
 }
 
 TEST(a_cycle_of_blocked_sends_fails_every_rank) {
-  run_fault_job(&(struct fault_job){"ab", .body = send_in_a_cycle});
-  run_fault_job(&(struct fault_job){"aaaaaabbbbbb", .body = send_in_a_cycle});
-  run_fault_job(&(struct fault_job){"aa", send_in_a_cycle, .variant = ONE_REDUCES});
-  run_fault_job(&(struct fault_job){"aaa", send_in_a_cycle, .variant = ONE_RECEIVES_FIRST});
+  run_job(FAULT_JOB("ab", send_in_a_cycle));
+  run_job(FAULT_JOB("aaaaaabbbbbb", send_in_a_cycle));
+  run_job(FAULT_JOB("aa", send_in_a_cycle, .variant = ONE_REDUCES));
+  run_job(FAULT_JOB("aaa", send_in_a_cycle, .variant = ONE_RECEIVES_FIRST));
 }
 
 static void receive_late(struct rank *self) {
@@ -132,8 +132,8 @@ static void send_along_a_chain(struct rank *self) {
 }
 
 TEST(sends_that_can_still_end_are_no_deadlock) {
-  assert_string_equal(run_fault_job(&(struct fault_job){"aa", .body = send_in_the_background}), "");
-  assert_string_equal(run_fault_job(&(struct fault_job){"aab", .body = send_along_a_chain}), "");
+  assert_string_equal(run_job(FAULT_JOB("aa", send_in_the_background)), "");
+  assert_string_equal(run_job(FAULT_JOB("aab", send_along_a_chain)), "");
 }
 
 static int has_seen_a_cycle(void *unused) {
@@ -160,8 +160,8 @@ static void reduce_around_a_ring(struct rank *self) {
 TEST(the_warning_follows_a_cycle_through_communicators) {
   static const char *const layouts[] = {"aa", "aab", "aaaaaaaaaaab"};
   for (int i = 0; i < 3; i++) {
-    const char *printed = run_fault_job(
-        &(struct fault_job){layouts[i], reduce_around_a_ring, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.5")});
+    const char *printed =
+        run_job(FAULT_JOB(layouts[i], reduce_around_a_ring, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.5")));
     assert_contains(printed, "of another communicator in call 1, AllReduce(count 8, i32, Sum), for rank ");
     assert_contains(printed, "in a cycle; use the communicators in the same order on every rank");
     assert_int_equal(count_of(printed, ", and so on") > 0, i == 2);
@@ -178,7 +178,7 @@ static void forget_the_group(struct rank *self) {
 }
 
 TEST(a_thread_that_waits_for_its_own_rank_is_told_to_use_a_group) {
-  run_fault_job(&(struct fault_job){"a", forget_the_group, .settings = SETTINGS_OF("TUTTI_TIMEOUT=0.1")});
+  run_job(FAULT_JOB("a", forget_the_group, .settings = SETTINGS_OF("TUTTI_TIMEOUT=0.1")));
 }
 
 static void time_out(struct rank *self) {
@@ -191,7 +191,7 @@ static void time_out(struct rank *self) {
 
 TEST(a_timeout_fails_every_rank) {
   FOR_EACH_LAYOUT(hosts)
-  run_fault_job(&(struct fault_job){hosts, time_out, .settings = SETTINGS_OF("TUTTI_TIMEOUT=0.1")});
+  run_job(FAULT_JOB(hosts, time_out, .settings = SETTINGS_OF("TUTTI_TIMEOUT=0.1")));
 }
 
 static void be_late_for_init(struct rank *self) {
@@ -208,8 +208,8 @@ static void be_late_for_a_shrink(struct rank *self) {
 }
 
 TEST(making_a_communicator_warns_too) {
-  run_fault_job(&(struct fault_job){"aa", be_late_for_init, .joins_itself = true, .settings = WARNS_SOON});
-  run_fault_job(&(struct fault_job){"aab", be_late_for_a_shrink, .settings = WARNS_SOON});
+  run_job(FAULT_JOB("aa", be_late_for_init, .joins_itself = true, .settings = WARNS_SOON));
+  run_job(FAULT_JOB("aab", be_late_for_a_shrink, .settings = WARNS_SOON));
 }
 
 static double seconds_on(clockid_t clock) {
@@ -228,8 +228,8 @@ static void wait_asleep(struct rank *self) {
 }
 
 TEST(a_waiting_rank_sleeps) {
-  assert_string_equal(run_fault_job(&(struct fault_job){"aa", .body = wait_asleep}), "");
-  assert_string_equal(run_fault_job(&(struct fault_job){"aba", .body = wait_asleep}), "");
+  assert_string_equal(run_job(FAULT_JOB("aa", wait_asleep)), "");
+  assert_string_equal(run_job(FAULT_JOB("aba", wait_asleep)), "");
 }
 
 int main(void) {

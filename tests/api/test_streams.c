@@ -3,8 +3,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "support/fault_job.h"
 #include "support/heap.h"
+#include "support/rank.h"
 #include "support/testing.h"
 #include "support/trial.h"
 
@@ -31,9 +31,7 @@ static ncclResult_t sum(int *values, size_t count, ncclComm_t comm, cudaStream_t
   return ncclAllReduce(values, values, count, ncclInt, ncclSum, comm, stream);
 }
 
-static void run_everywhere(void (*body)(struct rank *self)) {
-  FOR_EACH_LAYOUT(hosts) run_fault_job(&(struct fault_job){hosts, .body = body});
-}
+static void run_everywhere(void (*body)(struct rank *self)) { FOR_EACH_LAYOUT(hosts) run_job(FAULT_JOB(hosts, body)); }
 
 static void returns_at_once(struct rank *self) {
   cudaStream_t stream = new_stream();
@@ -100,8 +98,8 @@ static void facing_sends(struct rank *self) {
 }
 
 TEST(large_sends_may_face_each_other) {
-  run_fault_job(&(struct fault_job){"aa", .body = facing_sends});
-  run_fault_job(&(struct fault_job){"ab", .body = facing_sends});
+  run_job(FAULT_JOB("aa", facing_sends));
+  run_job(FAULT_JOB("ab", facing_sends));
 }
 
 // Ranks queue different calls, so only the order of issue can pair them.
@@ -150,9 +148,7 @@ static void one_thread(struct rank *self) {
   }
 }
 
-TEST(one_thread_drives_many_ranks_with_or_without_a_group) {
-  run_fault_job(&(struct fault_job){"a", .body = one_thread});
-}
+TEST(one_thread_drives_many_ranks_with_or_without_a_group) { run_job(FAULT_JOB("a", one_thread)); }
 
 static void death(struct rank *self) {
   ncclComm_t alone;
@@ -196,7 +192,7 @@ static void disagreement(struct rank *self) {
   CHECK_OK(tuttiStreamDestroy(stream));
 }
 
-TEST(a_disagreement_reaches_the_waiters) { run_fault_job(&(struct fault_job){"aa", .body = disagreement}); }
+TEST(a_disagreement_reaches_the_waiters) { run_job(FAULT_JOB("aa", disagreement)); }
 
 enum { BY_ABORT, BY_REVOKE, BY_ABORT_DURING_DESTROY, BY_TIMEOUT };
 
@@ -232,9 +228,8 @@ static void interrupted(struct rank *self) {
 
 TEST(abort_revoke_and_timeout_end_the_wait) {
   for (int variant = BY_ABORT; variant < BY_TIMEOUT; variant++)
-    run_fault_job(&(struct fault_job){"aa", interrupted, .variant = variant});
-  run_fault_job(
-      &(struct fault_job){"ab", interrupted, .variant = BY_TIMEOUT, .settings = SETTINGS_OF("TUTTI_TIMEOUT=0.2")});
+    run_job(FAULT_JOB("aa", interrupted, .variant = variant));
+  run_job(FAULT_JOB("ab", interrupted, .variant = BY_TIMEOUT, .settings = SETTINGS_OF("TUTTI_TIMEOUT=0.2")));
 }
 
 static void busy_neighbour(struct rank *self) {
@@ -255,7 +250,7 @@ static void busy_neighbour(struct rank *self) {
 }
 
 TEST(a_busy_communicator_does_not_hide_a_stuck_one) {
-  run_fault_job(&(struct fault_job){"aa", busy_neighbour, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.1")});
+  run_job(FAULT_JOB("aa", busy_neighbour, .settings = SETTINGS_OF("TUTTI_STALL_WARNING=0.1")));
 }
 
 static void misuse(struct rank *self) {
@@ -288,7 +283,7 @@ static void misuse(struct rank *self) {
   CHECK(values[1] == 7 && values[2] == 9);
 }
 
-TEST(misuse_is_refused_and_harms_nothing) { run_fault_job(&(struct fault_job){"a", .body = misuse}); }
+TEST(misuse_is_refused_and_harms_nothing) { run_job(FAULT_JOB("a", misuse)); }
 
 int main(void) {
   const struct CMUnitTest tests[] = {

@@ -1,7 +1,7 @@
 // A program can limit how long one communicator's calls wait, and interrupt them.
 #include <pthread.h>
 
-#include "support/fault_job.h"
+#include "support/rank.h"
 #include "support/testing.h"
 
 // The last rank never calls.
@@ -28,7 +28,7 @@ static void time_out(struct rank *self) {
 }
 
 TEST(one_ranks_timeout_fails_every_rank) {
-  for (int variant = 0; variant < 2; variant++) run_fault_job(&(struct fault_job){"aab", time_out, .variant = variant});
+  for (int variant = 0; variant < 2; variant++) run_job(FAULT_JOB("aab", time_out, .variant = variant));
 }
 
 struct asking {
@@ -52,7 +52,7 @@ static void interrupt(struct rank *self) {
   job_barrier(0, self->ranks);
 }
 
-TEST(an_interrupt_fails_every_rank) { run_fault_job(&(struct fault_job){"aab", .body = interrupt}); }
+TEST(an_interrupt_fails_every_rank) { run_job(FAULT_JOB("aab", interrupt)); }
 
 static void go_on(struct rank *self) {
   struct asking asking = {pthread_self(), .interrupt_at = -1};
@@ -70,7 +70,7 @@ static void go_on(struct rank *self) {
   CHECK_OK(tuttiStreamDestroy(stream));
 }
 
-TEST(a_check_may_decline_and_queued_calls_never_ask) { run_fault_job(&(struct fault_job){"aa", .body = go_on}); }
+TEST(a_check_may_decline_and_queued_calls_never_ask) { run_job(FAULT_JOB("aa", go_on)); }
 
 int main(void) {
   const struct CMUnitTest tests[] = {

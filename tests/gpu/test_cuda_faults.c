@@ -1,6 +1,6 @@
 // What only a simulated driver can show: errors, old drivers, several GPUs, and what the library leaves behind.
 #include "gpu/gpu.h"
-#include "support/fault_job.h"
+#include "support/rank.h"
 #include "support/testing.h"
 
 enum { BYTES = 1 << 20 };
@@ -200,8 +200,8 @@ static void meet_a_fault(struct rank *self) {
 
 TEST(a_death_or_a_crashed_gpu_releases_the_other_ranks) {
   for (int variant = POLLS_AFTER_CRASH; variant <= DIES; variant++) {
-    run_fault_job(&(struct fault_job){"aa", meet_a_fault, .variant = variant, .prepare = use_gpu});
-    run_fault_job(&(struct fault_job){"aab", meet_a_fault, .variant = variant, .prepare = use_gpu});
+    run_job(FAULT_JOB("aa", meet_a_fault, .variant = variant, .prepare = use_gpu));
+    run_job(FAULT_JOB("aab", meet_a_fault, .variant = variant, .prepare = use_gpu));
   }
 }
 
@@ -229,9 +229,7 @@ static void abort_with_late_stream(struct rank *self) {
   CHECK(simulation.live_objects() == 0);
 }
 
-TEST(abort_does_not_wait_for_the_stream) {
-  run_fault_job(&(struct fault_job){"a", abort_with_late_stream, .prepare = use_gpu});
-}
+TEST(abort_does_not_wait_for_the_stream) { run_job(FAULT_JOB("a", abort_with_late_stream, .prepare = use_gpu)); }
 
 int main(void) {
   const struct CMUnitTest tests[] = {

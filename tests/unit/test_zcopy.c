@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "exec/run.h"
-#include "support/fault_job.h"
+#include "support/rank.h"
 #include "support/testing.h"
 #include "support/trial.h"
 
@@ -92,11 +92,11 @@ static void reuse_in_secret(struct rank *self) {
   CHECK(prctl(PR_SET_DUMPABLE, 1) == 0);
 }
 
-TEST(a_call_returns_only_when_its_loans_have_been_read) { run_fault_job(&(struct fault_job){"aa", .body = reuse}); }
+TEST(a_call_returns_only_when_its_loans_have_been_read) { run_job(FAULT_JOB("aa", reuse)); }
 
 TEST(buffers_are_copied_where_they_cannot_be_lent) {
-  run_fault_job(&(struct fault_job){"aa", reuse, .variant = 1, .settings = SETTINGS_OF("TUTTI_SHARE_BUFFERS=0")});
-  run_fault_job(&(struct fault_job){"aa", reuse_in_secret, .variant = 1, .prepare = be_secretive});
+  run_job(FAULT_JOB("aa", reuse, .variant = 1, .settings = SETTINGS_OF("TUTTI_SHARE_BUFFERS=0")));
+  run_job(FAULT_JOB("aa", reuse_in_secret, .variant = 1, .prepare = be_secretive));
 }
 
 enum { BY_ABORT, BY_TIMEOUT, BY_DEATH_OF_READER };
@@ -149,7 +149,7 @@ static void given_up(struct rank *self) {
 
 TEST(nobody_succeeds_with_what_it_read_after_the_lender_gave_up) {
   for (int variant = BY_ABORT; variant <= BY_DEATH_OF_READER; variant++)
-    run_fault_job(&(struct fault_job){"aa", given_up, .variant = variant});
+    run_job(FAULT_JOB("aa", given_up, .variant = variant));
 }
 
 static void heap_life(struct rank *self) {
@@ -173,7 +173,7 @@ static void heap_life(struct rank *self) {
   CHECK_OK(ncclMemFree(third));
 }
 
-TEST(the_heap_reuses_room_and_is_safe_from_children) { run_fault_job(&(struct fault_job){"a", .body = heap_life}); }
+TEST(the_heap_reuses_room_and_is_safe_from_children) { run_job(FAULT_JOB("a", heap_life)); }
 
 int main(void) {
   const struct CMUnitTest tests[] = {
