@@ -3,8 +3,9 @@
 import os
 import unittest
 
-from support.hosts import Host, ProcessTest, Switch, isolate, name_hosts, wait_until
-from support.job import BUILD, ROOT, TUTTI, compile_c
+from support.hosts import Host, Switch, isolate, name_hosts
+from support.job import BUILD, ROOT, TUTTI, compile_c, wait_until
+from support.testing import TestCase
 
 NO_SANDBOX = isolate()
 LAUNCHED = BUILD / "examples" / "launched"
@@ -12,7 +13,7 @@ HAS_IPV6 = os.path.exists("/proc/net/if_inet6")
 
 
 @unittest.skipIf(NO_SANDBOX, NO_SANDBOX)
-class Hosts(ProcessTest):
+class Hosts(TestCase):
     def two_hosts(self, first="10.0.0.1/24", second="10.0.0.2/24", prepare=lambda host: None):
         hosts, switch = [Host(self, "alpha"), Host(self, "beta")], Switch(self)
         for host, address in zip(hosts, (first, second)):
@@ -38,7 +39,7 @@ class Hosts(ProcessTest):
 
     def through_a_unique_id(self, placement, **settings):
         """Starts ranks that get rank 0's random id through a file."""
-        folder = self.folder()
+        folder = self.new_folder()
         libraries = [f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-ltutti"]
         compile_c(ROOT / "tests/api/id_file.c", folder / "program", f"-I{ROOT}/include", *libraries)
         return self.launch(placement, folder / "program", folder / "id", NCCL_DEBUG="INFO", **settings)
@@ -164,7 +165,7 @@ class Hosts(ProcessTest):
         self.assertNotIn("TUTTI_SECRET", "".join(self.outputs([alpha, alpha], LAUNCHED, MASTER_ADDR="127.0.0.1")))
 
     def test_the_system_file_comes_last(self):
-        host, home = Host(self, "alone"), self.folder()
+        host, home = Host(self, "alone"), self.new_folder()
         host.write("nccl.conf", "NCCL_ALGO=TREE\nNCCL_PROTO=LL\nNCCL_HOSTID=system\n")
         (home / ".nccl.conf").write_text("NCCL_ALGO=RING\nNCCL_HOSTID=home\n")
         report = host.start(TUTTI, "doctor", HOME=home, NCCL_CONF_FILE=None, NCCL_HOSTID="mine").finish()

@@ -7,8 +7,8 @@ import socket
 import unittest
 from pathlib import Path
 
-from support.hosts import ProcessTest, wait_until
-from support.job import BUILD
+from support.job import BUILD, wait_until
+from support.testing import TestCase
 
 LAUNCHED = BUILD / "examples" / "launched"
 
@@ -20,7 +20,7 @@ def listening_ports(process):
     return [int(row[1].split(":")[1], 16) for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
 
 
-class Joining(ProcessTest):
+class Joining(TestCase):
     def setUp(self):
         # A bound socket keeps the port from other programs, but not from rank 0.
         self.holder = socket.socket()
@@ -108,7 +108,7 @@ class Joining(ProcessTest):
 
     @unittest.skipIf(os.geteuid() != 0, "only root can start a rank as another user")
     def test_memory_is_not_shared_with_another_user(self):
-        folder = self.folder()
+        folder = self.new_folder()
         folder.chmod(0o755)
         shutil.copy(LAUNCHED, folder)
         for library in (BUILD / "lib").glob("libtutti.so*"):

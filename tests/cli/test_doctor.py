@@ -3,8 +3,8 @@
 import re
 import unittest
 
-from support.hosts import ProcessTest
 from support.job import BUILD, TUTTI, compile_c, run
+from support.testing import TestCase
 
 CLEAN = "NCCL_ALGO=RING,TREE\nNCCL_IB_HCA==mlx5_0,mlx5_1\nTUTTI_TIMEOUT=2.5\n"
 SAVED_AS = {
@@ -28,7 +28,7 @@ def rows(report):
     return dict(re.findall(r"(?m)^  (\S+(?: \S+)*)  +(.*)$", report))
 
 
-class Cuda(ProcessTest):
+class Cuda(TestCase):
     def test_says_which_driver_there_is(self):
         folder = str(BUILD / "lib" / "tutti" / "fake-gpus")
         for version, verdict in {"12040": "driver for CUDA 12.4", "11020": "too old", "0": "a stub"}.items():
@@ -37,15 +37,15 @@ class Cuda(ProcessTest):
                 self.assertIn(verdict, rows(report)["CUDA"])
 
     def test_says_when_there_is_none(self):
-        folder = self.folder()
+        folder = self.new_folder()
         (folder / "libcuda.so.1").write_text("not a library")
         report = run(TUTTI, "doctor", LD_LIBRARY_PATH=str(folder)).stdout
         self.assertIn("host mode, since there is no driver", rows(report)["CUDA"])
 
 
-class ConfigurationFiles(ProcessTest):
+class ConfigurationFiles(TestCase):
     def doctor(self, content, status=0, **settings):
-        self.file = self.folder() / "nccl.conf"
+        self.file = self.new_folder() / "nccl.conf"
         self.file.write_bytes(content)
         return run(TUTTI, "doctor", status=status, NCCL_CONF_FILE=str(self.file), **settings).stdout
 
@@ -57,7 +57,7 @@ class ConfigurationFiles(ProcessTest):
                     self.assertRegex(found[name], rf"^{re.escape(value)} \(from {self.file}:\d\)$")
 
     def test_the_environment_wins_and_a_named_file_replaces_the_one_at_home(self):
-        home = self.folder()
+        home = self.new_folder()
         (home / ".nccl.conf").write_text("NCCL_PROTO=LL\n")
         found = rows(self.doctor(CLEAN.encode(), HOME=str(home), NCCL_ALGO="TREE"))
         self.assertEqual(found["NCCL_ALGO"], "TREE (from the environment)")
@@ -85,7 +85,7 @@ class ConfigurationFiles(ProcessTest):
             self.assertIn(f"{path}: {cause}", run(TUTTI, "doctor", status=1, NCCL_CONF_FILE=path).stdout)
 
 
-class Doctor(ProcessTest):
+class Doctor(TestCase):
     def section_of(self, name):
         report = run(TUTTI, "doctor", **{name: "1"}).stdout
         sections = [section for section in report.split("\n\n") if f"\n  {name} " in section]
@@ -115,7 +115,7 @@ class Doctor(ProcessTest):
             self.assertIsNone(self.section_of(name))
 
     def test_secrets_stay_hidden_and_logs_stay_whole(self):
-        log = self.folder() / "log"
+        log = self.new_folder() / "log"
         log.write_text("of a job")
         settings = {"TUTTI_SECRET": "sesame", "TUTTI_SECERT": "sesame", "NCCL_DEBUG_FILE": str(log)}
         self.assertNotIn("sesame", run(TUTTI, "doctor", NCCL_DEBUG="INFO", **settings).stdout)
@@ -128,7 +128,7 @@ class Doctor(ProcessTest):
         self.assertIn("127.0.0.1  <- chosen: it is the first that NCCL_SOCKET_IFNAME allows", report)
 
     def test_plugins(self):
-        folder = self.folder()
+        folder = self.new_folder()
         plugin = folder / "libnccl-tuner-mine.so"
         (folder / "mine.c").write_text('int f(void) { return 0; }\nvoid *ncclTunerPlugin_v3[] = {"own", f, f, f};\n')
         compile_c(folder / "mine.c", plugin, "-shared", "-fPIC")

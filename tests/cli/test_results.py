@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nccl_tests_text import HEADER, footer, half, log, preamble, row, start
 from support.job import TUTTI, run
-from support.scratch import ScratchTest
+from support.testing import ScratchTest
 from synthetic import HEADER as CSV_HEADER
 
 M = 1 << 20

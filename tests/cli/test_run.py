@@ -6,8 +6,7 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from support.hosts import wait_until
-from support.job import BUILD, SANITIZERS, TUTTI, environment, run
+from support.job import BUILD, SANITIZERS, TUTTI, environment, run, wait_until
 
 
 def ranks_of(script, ranks=3, *options, **arguments):

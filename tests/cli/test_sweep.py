@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 from support.job import ROOT, TUTTI, environment, run
-from support.scratch import ScratchTest
+from support.testing import ScratchTest
 from test_tune import rules_in
 
 BENCHMARK = ["--", sys.executable, "-S", str(ROOT / "tests" / "cli" / "nccl_tests_text.py"), "script"]

@@ -6,7 +6,7 @@ import unittest
 from pathlib import Path
 
 from support.job import TUTTI, run
-from support.scratch import ScratchTest
+from support.testing import ScratchTest
 from synthetic import HEADER, SIZES, Noise, no_gain, planted, sweep
 
 WINNER = ("tree", "ll", 4)

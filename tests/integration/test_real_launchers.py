@@ -7,8 +7,9 @@ import shutil
 import unittest
 from pathlib import Path
 
-from support.hosts import Host, ProcessTest, Switch, isolate, name_hosts, wait_until
-from support.job import BUILD, TUTTI
+from support.hosts import Host, Switch, isolate, name_hosts
+from support.job import BUILD, TUTTI, wait_until
+from support.testing import TestCase
 
 NO_SANDBOX = isolate()
 IS_REAL_ROOT = Path("/proc/self/uid_map").read_text().split()[:2] == ["0", "0"]
@@ -40,7 +41,7 @@ PartitionName=all Nodes=ALL Default=YES
 
 
 @unittest.skipIf(NO_SANDBOX, NO_SANDBOX)
-class Launchers(ProcessTest):
+class Launchers(TestCase):
     def setUp(self):
         switch, self.hosts = Switch(self), [Host(self, name) for name in ("alpha", "node08", "node09")]
         self.alpha = self.hosts[0]
@@ -67,7 +68,7 @@ class Launchers(ProcessTest):
     def remote_shell(self):
         """Stands in for ssh: it runs a command on another host, in a fresh environment."""
         cases = "".join(f"  {host.name}) enter={shlex.quote(' '.join(host.nsenter))} ;;\n" for host in self.hosts)
-        script = self.folder() / "shell"
+        script = self.new_folder() / "shell"
         script.write_text(f'#!/bin/sh\ncase $1 in\n{cases}esac\nshift\nexec env -i PATH="$PATH" $enter sh -c "$*"\n')
         script.chmod(0o755)
         return script
@@ -75,7 +76,7 @@ class Launchers(ProcessTest):
     def start_slurm(self):
         if not IS_REAL_ROOT:
             self.skipTest("Slurm's daemons need root")
-        folder = self.folder()
+        folder = self.new_folder()
         folder.chmod(0o755)
         (folder / "key").write_bytes(os.urandom(128))
         (folder / "key").chmod(0o600)

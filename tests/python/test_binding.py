@@ -11,8 +11,8 @@ import unittest
 import weakref
 from array import array
 
-from support.forks import SETTINGS, run_ranks, signal_when_in
-from support.job import ROOT, TUTTI, run
+from support.binding import signal_when_in
+from support.job import BINDING_SETTINGS, ROOT, TUTTI, run, run_ranks
 
 # isort: split
 import tutti
@@ -45,7 +45,7 @@ def ints(*values):
 
 
 def python(code, *launcher, status=0, **settings):
-    settings = {**SETTINGS, "PYTHONPATH": str(ROOT / "python"), **settings}
+    settings = {**BINDING_SETTINGS, "PYTHONPATH": str(ROOT / "python"), **settings}
     return run(*launcher, sys.executable, "-c", code, status=status, **settings)
 
 

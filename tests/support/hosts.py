@@ -5,18 +5,12 @@ network, and every process in there ends with the program.
 """
 
 import os
-import shutil
-import subprocess
 import sys
-import tempfile
-import time
-import unittest
 from pathlib import Path
 
-from support.job import environment, run
+from support.job import run, wait_until
 
 REAL_ETC = Path("/run/etc")
-TIMEOUT_S = 120
 
 
 def isolate():
@@ -40,62 +34,11 @@ def isolate():
     os.execvpe("unshare", [*sandbox, sys.executable, *sys.argv], {**os.environ, "TUTTI_TEST_SANDBOX": "1"})
 
 
-def wait_until(condition, what):
-    deadline = time.monotonic() + TIMEOUT_S
-    while not condition():
-        if time.monotonic() > deadline:
-            raise AssertionError(f"waited in vain for {what}")
-        time.sleep(0.01)
-
-
-class Process:
-    """A command in the background, whose output can be read while it runs."""
-
-    def __init__(self, *command, **settings):
-        self.log = tempfile.TemporaryFile()  # noqa: SIM115
-        variables = {name: str(value) for name, value in environment(**settings).items() if value is not None}
-        self.child = subprocess.Popen(
-            [str(word) for word in command], env=variables, stdin=subprocess.DEVNULL, stdout=self.log, stderr=self.log
-        )
-
-    def output(self):
-        return os.pread(self.log.fileno(), 1 << 22, 0).decode(errors="replace")
-
-    def finish(self, status=0):
-        """Returns the output, and fails unless the command exits with `status`."""
-        try:
-            self.child.wait(TIMEOUT_S)
-        except subprocess.TimeoutExpired:
-            raise AssertionError(f"{self.child.args} hangs:\n{self.output()}") from None
-        if self.child.returncode != status:
-            raise AssertionError(f"{self.child.args} exited with {self.child.returncode}:\n{self.output()}")
-        return self.output()
-
-    def close(self):
-        self.child.kill()
-        self.child.wait()
-        self.log.close()
-
-
-class ProcessTest(unittest.TestCase):
-    """Cleans up the processes and folders that a test makes."""
-
-    def start(self, *command, **settings):
-        process = Process(*command, **settings)
-        self.addCleanup(process.close)
-        return process
-
-    def folder(self):
-        folder = Path(tempfile.mkdtemp())
-        self.addCleanup(shutil.rmtree, folder)
-        return folder
-
-
 class Host:
-    """At first it has only loopback. Its programs choose their interface themselves."""
+    """Namespaces that act as a machine. At first it has only loopback. Its programs choose their own interface."""
 
     def __init__(self, test, name):
-        self.test, self.name, self.etc = test, name, test.folder()
+        self.test, self.name, self.etc = test, name, test.new_folder()
         for entry in REAL_ETC.iterdir():
             (self.etc / entry.name).symlink_to(os.readlink(entry) if entry.is_symlink() else entry)
         self.write("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
@@ -136,6 +79,8 @@ class Host:
 
 
 class Switch:
+    """A bridge in the sandbox, which joins the hosts that are connected to it."""
+
     count = 0
 
     def __init__(self, test):

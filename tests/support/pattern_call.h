@@ -1,4 +1,4 @@
-// Makes the call that a pattern describes.
+// Turns a pattern, the description of a collective and its data in cli/bench/pattern.h, into the NCCL call.
 #pragma once
 #include "cli/bench/pattern.h"
 

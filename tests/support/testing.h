@@ -1,4 +1,4 @@
-// cmocka, with the headers that it needs first.
+// What every test in C includes: cmocka with the headers that it needs first, assertions on text, and seeded numbers.
 #pragma once
 #include <setjmp.h>
 #include <stdarg.h>

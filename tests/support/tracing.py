@@ -1,11 +1,10 @@
-"""What the tests of traces and profilers share. programs/ has their programs and plugins."""
+"""For tests of traces and profilers: runs programs/player.c as each rank, and reads what it traced or printed."""
 
 import json
-import tempfile
-import unittest
 from pathlib import Path
 
 from support.job import BUILD, TUTTI, run
+from support.testing import TestCase
 
 PLAYER = BUILD / "tests" / "trace_player"
 
@@ -42,14 +41,7 @@ def load_traces(folder, source="library"):
     return sorted((trace for trace in traces if trace.header["source"] == source), key=lambda t: t.header["rank"])
 
 
-class TracingTest(unittest.TestCase):
-    maxDiff = None
-
-    def new_folder(self):
-        folder = tempfile.TemporaryDirectory(prefix="tutti-test-")
-        self.addCleanup(folder.cleanup)
-        return Path(folder.name)
-
+class TracingTest(TestCase):
     def traced(self, ranks, words, **options):
         """Returns the finished job and its traces."""
         folder = self.new_folder()

@@ -1,4 +1,5 @@
-// One collective on seeded data, checked against a reference that knows nothing of the library's algorithms.
+// A trial is one collective call on seeded data, checked against a reference that knows nothing of the library's
+// algorithms. A rank's body runs it; every rank must run the same one.
 #pragma once
 #include "support/job.h"
 #include "support/pattern_call.h"

@@ -7,8 +7,8 @@ import re
 import unittest
 from pathlib import Path
 
-from support.hosts import ProcessTest
 from support.job import BUILD, ROOT, SANITIZERS, TUTTI, compile_c, run
+from support.testing import TestCase
 
 HERE = Path(__file__).parent
 PROBE = BUILD / "tests" / "loader_probe"
@@ -26,9 +26,9 @@ def probe(*arguments, program=PROBE, **settings):
     return run(program, *arguments, ASAN_OPTIONS="verify_asan_link_order=0", **settings).stdout
 
 
-class Loader(ProcessTest):
+class Loader(TestCase):
     def setUp(self):
-        self.place = self.folder()
+        self.place = self.new_folder()
 
     def make_up(self, name, version, functions=REQUIRED):
         """A library whose error string is the version that its own call to ncclGetVersion gets."""
@@ -128,9 +128,9 @@ class Loader(ProcessTest):
         self.assertIn("built with TUTTI_LOADER=OFF", probe(LIBRARY, program=program, status=1))
 
 
-class Bench(ProcessTest):
+class Bench(TestCase):
     def setUp(self):
-        self.other = self.folder() / "libother.so"
+        self.other = self.new_folder() / "libother.so"
         compile_c(HERE / "forwarder.c", self.other, "-shared", "-fPIC", f"-I{ROOT / 'include'}", "-ldl")
 
     def bench(self, *arguments, library=None, **settings):

@@ -9,8 +9,9 @@ import sys
 import unittest
 from pathlib import Path
 
-from support.hosts import ProcessTest, isolate
+from support.hosts import isolate
 from support.job import BUILD, ROOT, TUTTI, compile_c, run
+from support.testing import TestCase
 
 NO_SANDBOX = isolate()
 HERE = Path(__file__).resolve().parent
@@ -32,9 +33,9 @@ target_link_libraries(nccl tutti::loader)
 """
 
 
-class PackageTest(ProcessTest):
+class PackageTest(TestCase):
     def setUp(self):
-        self.place = self.folder()
+        self.place = self.new_folder()
         self.addCleanup(os.chdir, os.getcwd())
         os.chdir(self.place)
 
@@ -158,7 +159,7 @@ class Pip(PackageTest):
 
 class Abi(PackageTest):
     def check(self, status, old="", new="", library=BUILD / "lib" / "libtutti.so"):
-        headers = self.folder()
+        headers = self.new_folder()
         for path in (ROOT / "include/tutti").iterdir():
             (headers / path.name).write_text(path.read_text().replace(old, new))
         done = run(sys.executable, ROOT / "scripts/check_abi.py", library, "--headers", headers, status=status)

@@ -3,7 +3,8 @@
 import functools
 from datetime import timedelta
 
-from support.forks import run_ranks
+import support.binding  # noqa: F401
+from support.job import run_ranks
 
 # isort: split
 import torch

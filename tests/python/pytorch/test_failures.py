@@ -9,7 +9,7 @@ from groups import init, on_ranks, run_ranks
 # isort: split
 import torch
 import torch.distributed as dist
-from support.forks import signal_when_in
+from support.binding import signal_when_in
 from torch.nn.parallel import DistributedDataParallel
 
 BRIEF = timedelta(seconds=0.2)

@@ -5,11 +5,8 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from support.forks import SETTINGS
-
-# isort: split
 from support.hosts import isolate
-from support.job import ROOT, run
+from support.job import BINDING_SETTINGS, ROOT, run
 
 NO_SANDBOX = isolate()
 
@@ -28,7 +25,7 @@ class Torchrun(unittest.TestCase):
             (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: tutti-ccl\nVersion: 0\n")
             (metadata / "entry_points.txt").write_text("[torch.backends]\ntutti = tutti._torch_entry:register\n")
             program.write_text(code)
-            settings = {**SETTINGS, "PYTHONPATH": f"{name}:{ROOT / 'python'}", **settings}
+            settings = {**BINDING_SETTINGS, "PYTHONPATH": f"{name}:{ROOT / 'python'}", **settings}
             return run(sys.executable, "-B", *launcher, program, **settings)
 
     def test_the_example_in_the_manual_with_work_left_at_exit(self):
