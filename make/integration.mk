@@ -15,6 +15,5 @@ test-launchers: all
 # CuPy's package asks for a CUDA driver, which its NCCL binding does not use.
 test-cupy: all
 	@scripts/ensure-packages python3=python3
-	@! command -v micromamba >/dev/null || \
-	  CONDA_OVERRIDE_CUDA=13.0 scripts/ensure-conda "$(CUPY_PREFIX)" python=3.12 cupy-core=14
+	@CONDA_OVERRIDE_CUDA=13.0 scripts/ensure-conda "$(CUPY_PREFIX)" python=3.12 cupy-core=14
 	CONDA_PREFIX="$(CUPY_PREFIX)" $(TEST_ENV) python3 -B tests/integration/test_cupy.py -v

@@ -16,7 +16,7 @@ check-abi record-abi: all
 
 # The tests have no network, so what pip needs for a build is fetched first.
 test-packages: check-abi release ensure-torch
-	@scripts/ensure-packages test git=git pkgconf=pkg-config g++=c++ groff-base=groff \
+	@scripts/ensure-packages test git=git pkgconf=pkg-config groff-base=groff \
 	  gcc-mingw-w64-x86-64-win32=x86_64-w64-mingw32-gcc
 	@"$(TORCH_PYTHON)" -m pip download -q -d $(BUILD)/release/work/backend scikit-build-core ninja
 	TORCH_PYTHON="$(TORCH_PYTHON)" TOOLCHAIN="$(TOOLCHAIN_PREFIX)" $(TEST_ENV) \

@@ -9,7 +9,9 @@ ensure-torch: all
 	  scripts/ensure-conda "$(TORCH_PREFIX)" python=3.12 'pytorch=*=cpu_generic*'
 
 test-torch: ensure-torch
-	for test in tests/python/test_*.py tests/python/pytorch/test_*.py; do $(WITH_TORCH) $$test -v || exit; done
+	for test in tests/python/test_*.py tests/python/pytorch/test_*.py; do \
+	  TUTTI_TEST_FORBID_SKIPS="numpy $$TUTTI_TEST_FORBID_SKIPS" $(WITH_TORCH) $$test -v || exit; \
+	done
 
 test-torch-upstream: ensure-torch
 	@[ -d $(BUILD)/expecttest ] || "$(TORCH_PYTHON)" -m pip install -q --target $(BUILD)/expecttest expecttest

@@ -214,7 +214,7 @@ static void huge_count(struct rank *self) {
 }
 
 TEST(count_above_2_to_the_31) {
-  if (IS_SANITIZED) skip();  // their shadow memory would be several times the buffer
+  if (IS_SANITIZED) skip_because("sanitizer: its shadow memory would be several times the buffer");
   run_job(&(struct job){2, huge_count, .as_threads = false});
 }
 

@@ -50,10 +50,7 @@ static void lose_a_host(struct rank *self) {
 static bool is_isolated;
 
 TEST(a_host_that_is_cut_off_is_found) {
-  if (!is_isolated) {
-    print_message("this needs unshare, ip, and a kernel that allows user namespaces with veth devices\n");
-    skip();
-  }
+  if (!is_isolated) skip_because("namespaces: this needs user namespaces with veth devices");
   assert_int_equal(system(IP "link set lo up"), 0);
   for (int variant = 0; variant < 2; variant++) {
     run_job(FAULT_JOB("aab", lose_a_host, .variant = variant, .prepare = wire_up,

@@ -43,7 +43,7 @@ static void warm_calls(struct rank *self) {
 }
 
 TEST(a_warm_call_allocates_nothing) {
-  if (!HAS_OWN_MALLOC) skip();
+  if (!HAS_OWN_MALLOC) skip_because("sanitizer: it has its own malloc");
   // Two ranks, since a rank that is stuck for long opens a connection to ask why, unless it has one already.
   run_job(&(struct job){2, warm_calls, .hosts = "aa"});
   run_job(&(struct job){2, warm_calls, .hosts = "ab"});
@@ -68,7 +68,7 @@ static void growing_messages(struct rank *self) {
 }
 
 TEST(memory_stays_far_below_the_message) {
-  if (!HAS_OWN_MALLOC) skip();
+  if (!HAS_OWN_MALLOC) skip_because("sanitizer: it has its own malloc");
   run_job(&(struct job){8, growing_messages, .as_threads = false});
 }
 

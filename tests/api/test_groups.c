@@ -206,7 +206,7 @@ static void fork_after_making_the_id(struct rank *self) {
 
 TEST(ranks_may_be_forked_from_a_process_that_uses_the_library) {
 #ifdef __SANITIZE_THREAD__
-  skip();  // it forbids starting threads after such a fork
+  skip_because("sanitizer: it forbids starting threads after such a fork");
 #endif
   run_job(&(struct job){1, fork_after_making_the_id, .as_threads = false});
 }

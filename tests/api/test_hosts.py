@@ -5,7 +5,7 @@ import unittest
 
 from support.hosts import Host, Switch, isolate, name_hosts
 from support.job import BUILD, ROOT, TUTTI, compile_c, wait_until
-from support.testing import TestCase
+from support.testing import TestCase, main
 
 NO_SANDBOX = isolate()
 LAUNCHED = BUILD / "examples" / "launched"
@@ -90,7 +90,7 @@ class Hosts(TestCase):
         self.assertGreater(received["fast0"], 1 << 20)
         self.assertLess(received["eth0"], 1 << 16)
 
-    @unittest.skipUnless(HAS_IPV6, "this kernel has no IPv6")
+    @unittest.skipUnless(HAS_IPV6, "ipv6: this kernel has none")
     def test_ipv6_only(self):
         def prepare(host):
             host.shell("ip address delete 127.0.0.1/8 dev lo")
@@ -105,7 +105,7 @@ class Hosts(TestCase):
             self.assertIn("Using eth0:fd00::", rank.finish())
         self.assertIn("lo ::1: hears", alpha.start(TUTTI, "run", "-n", "2", TUTTI, "doctor").finish())
 
-    @unittest.skipUnless(HAS_IPV6, "this kernel has no IPv6")
+    @unittest.skipUnless(HAS_IPV6, "ipv6: this kernel has none")
     def test_link_local_addresses_on_interfaces_with_different_numbers(self):
         def prepare(host):
             if host.name == "beta":
@@ -116,7 +116,7 @@ class Hosts(TestCase):
         for rank in self.through_a_unique_id(hosts):
             self.assertIn("Using eth0:fe80::", rank.finish())
 
-    @unittest.skipUnless(HAS_IPV6, "this kernel has no IPv6")
+    @unittest.skipUnless(HAS_IPV6, "ipv6: this kernel has none")
     def test_the_family_picks_among_a_names_addresses(self):
         hosts = self.two_hosts()
         for number, host in enumerate(hosts, 1):
@@ -175,4 +175,4 @@ class Hosts(TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

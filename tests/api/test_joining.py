@@ -8,7 +8,7 @@ import unittest
 from pathlib import Path
 
 from support.job import BUILD, wait_until
-from support.testing import TestCase
+from support.testing import TestCase, main
 
 LAUNCHED = BUILD / "examples" / "launched"
 
@@ -106,7 +106,7 @@ class Joining(TestCase):
         for rank in (self.rank(1, 3, NCCL_HOSTID="b"), self.rank(2, 3), root):
             self.assertIn("add up to 3", rank.finish())
 
-    @unittest.skipIf(os.geteuid() != 0, "only root can start a rank as another user")
+    @unittest.skipIf(os.geteuid() != 0, "root: only root can start a rank as another user")
     def test_memory_is_not_shared_with_another_user(self):
         folder = self.new_folder()
         folder.chmod(0o755)
@@ -122,4 +122,4 @@ class Joining(TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

@@ -8,6 +8,7 @@ import unittest
 from pathlib import Path
 
 from support.job import BUILD, ROOT, SANITIZERS, TUTTI, compile_c, environment, run
+from support.testing import main
 
 HERE = Path(__file__).parent
 FUNCTIONS = (HERE / "nccl_functions.txt").read_text().split()  # those of NCCL 2.32.3
@@ -31,7 +32,7 @@ class Symbols(unittest.TestCase):
         self.assertIn("[libnccl.so.2]", run("readelf", "-d", DROP_IN / "libnccl.so").stdout)
         self.assertEqual(list((BUILD / "lib").glob("libnccl.*")), [])
 
-    @unittest.skipIf(SANITIZERS, "the sanitizers bring libraries of their own")
+    @unittest.skipIf(SANITIZERS, "sanitizer: the sanitizers bring libraries of their own")
     def test_links_libc_alone(self):
         needed = re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "-d", LIBRARY).stdout)
         self.assertIn("libc.so.6", needed)
@@ -61,7 +62,7 @@ class DropIn(unittest.TestCase):
         preload = {"LD_PRELOAD": str(DROP_IN / "libnccl.so.2"), "ASAN_OPTIONS": "verify_asan_link_order=0"}
         self.assertEqual(run(program, **preload).stdout, "sum 2\n")
 
-    @unittest.skipUnless((CUDA / "include/nccl.h").exists(), "NVIDIA's NCCL is not installed under CUDA_HOME")
+    @unittest.skipUnless((CUDA / "include/nccl.h").exists(), "nvidia-nccl: it is not installed under CUDA_HOME")
     def test_runs_a_program_built_against_nvidias_header_and_library(self):
         self.check_program(CUDA / "include", next(CUDA.glob("lib*/libnccl.so.2")).parent)
 
@@ -70,7 +71,7 @@ class SharedMemory(unittest.TestCase):
     def test_needs_no_dev_shm(self):
         unshare = ["unshare", "--mount"] + ([] if os.geteuid() == 0 else ["--map-root-user"])
         if run(*unshare, "mount", "-t", "tmpfs", "none", "/dev/shm", status=None).returncode != 0:
-            self.skipTest("cannot mount in a namespace here")
+            self.skipTest("namespaces: cannot mount in a namespace here")
         for options in ("ro", "size=4k"):
             script = f'mount -t tmpfs -o {options} none /dev/shm && exec "$@"'
             table = run(*unshare, "sh", "-c", script, "sh", TUTTI, "bench", "-b", "1M", "-e", "1M", "--csv", "-").stdout
@@ -110,4 +111,4 @@ class Documents(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

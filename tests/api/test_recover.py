@@ -3,6 +3,7 @@
 import unittest
 
 from support.job import BUILD, run
+from support.testing import main
 
 EXAMPLE = BUILD / "examples" / "recover"
 
@@ -23,4 +24,4 @@ class Recover(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

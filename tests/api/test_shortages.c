@@ -111,7 +111,7 @@ static void run(int variant) {
 }
 
 TEST(any_allocation_may_fail) {
-  if (!HEAP_IS_WATCHED) skip();
+  if (!HEAP_IS_WATCHED) skip_because("malloc: allocations cannot be made to fail");
   run(ONE_ALLOCATION);
   run(ALL_ALLOCATIONS);
 }

@@ -3,9 +3,9 @@
 import itertools
 import re
 import time
-import unittest
 
 from support.job import BUILD, run
+from support.testing import main
 from support.tracing import TracingTest, load_traces, play, printed, recorder
 
 PROTOCOLS = ["LL", "LL128", "SIMPLE"]
@@ -160,7 +160,7 @@ class Files(TracingTest):
     def test_a_full_disk(self):
         folder = self.new_folder()
         if run("unshare", "-rm", "mount", "-t", "tmpfs", "none", folder, status=None).returncode != 0:
-            self.skipTest("cannot mount a small file system in a namespace")
+            self.skipTest("namespaces: cannot mount a small file system in a namespace")
         script = 'mkdir "$0/small" && mount -t tmpfs -o size=300k none "$0/small" && "$@" && cp "$0"/small/* "$0"'
         wrapper = ["unshare", "-rm", "sh", "-c", script, folder]
         done = play(1, "repeat:5000 AllReduce:1", wrapper=wrapper, TUTTI_TRACE=str(folder / "small"))
@@ -250,4 +250,4 @@ class Profilers(TracingTest):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

@@ -4,6 +4,7 @@ import re
 import unittest
 
 from support.job import ROOT
+from support.testing import main
 
 WORDS_TO_MATCH = 4
 REPORTERS = "FAIL|FAIL_ERRNO|NOTICE|WARN|REFUSE|status_describe|give_up_dialling|complain"
@@ -33,4 +34,4 @@ class Troubleshooting(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

@@ -7,6 +7,7 @@ import unittest
 from pathlib import Path
 
 from support.job import ROOT, TUTTI, compile_c, run
+from support.testing import main
 
 
 def bench(*arguments, **settings):
@@ -112,4 +113,4 @@ class Files(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

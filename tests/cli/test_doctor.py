@@ -1,10 +1,9 @@
 """tutti doctor, and through it the configuration files."""
 
 import re
-import unittest
 
 from support.job import BUILD, TUTTI, compile_c, run
-from support.testing import TestCase
+from support.testing import TestCase, main
 
 CLEAN = "NCCL_ALGO=RING,TREE\nNCCL_IB_HCA==mlx5_0,mlx5_1\nTUTTI_TIMEOUT=2.5\n"
 SAVED_AS = {
@@ -157,4 +156,4 @@ class Doctor(TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

@@ -3,12 +3,11 @@
 import csv
 import json
 import os
-import unittest
 from pathlib import Path
 
 from nccl_tests_text import HEADER, footer, half, log, preamble, row, start
 from support.job import TUTTI, run
-from support.testing import ScratchTest
+from support.testing import ScratchTest, main
 from synthetic import HEADER as CSV_HEADER
 
 M = 1 << 20
@@ -317,4 +316,4 @@ class Command(Results):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

@@ -7,13 +7,14 @@ import unittest
 from pathlib import Path
 
 from support.job import BUILD, SANITIZERS, TUTTI, environment, run, wait_until
+from support.testing import main
 
 
 def ranks_of(script, ranks=3, *options, **arguments):
     return run(TUTTI, "run", "-n", ranks, *options, "--", "sh", "-c", script, **arguments)
 
 
-@unittest.skipIf(SANITIZERS, "a shell cannot preload a library that is built with a sanitizer")
+@unittest.skipIf(SANITIZERS, "sanitizer: a shell cannot preload a library that is built with a sanitizer")
 class Run(unittest.TestCase):
     def test_each_rank_knows_its_place_and_the_job(self):
         lines = ranks_of("echo $RANK $WORLD_SIZE $NCCL_SOCKET_IFNAME $NCCL_COMM_ID $TUTTI_SECRET").stdout.splitlines()
@@ -103,4 +104,4 @@ class Examples(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

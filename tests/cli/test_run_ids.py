@@ -5,6 +5,7 @@ import unittest
 from pathlib import Path
 
 from support.job import BUILD, ROOT, SANITIZERS, TUTTI, compile_c, run
+from support.testing import main
 
 
 class Ids(unittest.TestCase):
@@ -37,7 +38,7 @@ class Ids(unittest.TestCase):
     def test_forked_ranks_may_make_their_own_ids(self):
         self.assertEqual(self.job("own", 3, forked=True), "")
 
-    @unittest.skipIf(SANITIZERS, "a shell cannot preload a library that is built with a sanitizer")
+    @unittest.skipIf(SANITIZERS, "sanitizer: a shell cannot preload a library that is built with a sanitizer")
     def test_also_beside_another_program(self):
         run(TUTTI, "run", "-n", 1, "bash", "-o", "pipefail", "-c", f"{self.program} / own 2 | cat", timeout=50)
 
@@ -63,4 +64,4 @@ class Ids(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

@@ -6,12 +6,11 @@ import signal
 import subprocess
 import sys
 import time
-import unittest
 from collections import Counter
 from pathlib import Path
 
 from support.job import ROOT, TUTTI, environment, run
-from support.testing import ScratchTest
+from support.testing import ScratchTest, main
 from test_tune import rules_in
 
 BENCHMARK = ["--", sys.executable, "-S", str(ROOT / "tests" / "cli" / "nccl_tests_text.py"), "script"]
@@ -181,4 +180,4 @@ class Tutti(ScratchTest):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

@@ -6,6 +6,7 @@ import unittest
 from html.parser import HTMLParser
 
 from support.job import SANITIZERS, TUTTI, run
+from support.testing import main
 from support.tracing import TracingTest, load_traces, play
 
 UNITS_US = {"µs": 1, "ms": 1e3, "s": 1e6}
@@ -118,7 +119,7 @@ class Sums(CommandTest):
         self.assertIn("0xc0#2, rank 0 costs", done.stdout)
         self.assertEqual(done.stderr.count("it is a copy of"), 1)
 
-    @unittest.skipIf(SANITIZERS, "the sanitizers need address space of their own")
+    @unittest.skipIf(SANITIZERS, "sanitizer: the sanitizers need address space of their own")
     def test_memory_does_not_grow_with_the_calls(self):
         before, after = call(999, 1, 1).split("999")
         calls = [f"{before}{seq}{after}" for seq in range(1, 200_001)]
@@ -316,4 +317,4 @@ class Output(CommandTest):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

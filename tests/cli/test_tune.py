@@ -2,11 +2,10 @@
 
 import math
 import re
-import unittest
 from pathlib import Path
 
 from support.job import TUTTI, run
-from support.testing import ScratchTest
+from support.testing import ScratchTest, main
 from synthetic import HEADER, SIZES, Noise, no_gain, planted, sweep
 
 WINNER = ("tree", "ll", 4)
@@ -201,4 +200,4 @@ class Page(Tune):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

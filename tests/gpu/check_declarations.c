@@ -35,10 +35,11 @@ int main(void) {
   return faults == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 #else
+#include "support/skips.h"
+
 enum { SKIPPED = 77 };
 
 int main(void) {
-  puts("skipped: there is no cuda.h; set CUDAToolkit_ROOT");
-  return SKIPPED;
+  return skip_is_expected("cuda-toolkit: there is no cuda.h; set CUDAToolkit_ROOT") ? SKIPPED : EXIT_FAILURE;
 }
 #endif

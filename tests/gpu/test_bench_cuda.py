@@ -7,6 +7,7 @@ import unittest
 from pathlib import Path
 
 from support.job import BUILD, TUTTI, compile_c, run
+from support.testing import main
 
 SIMULATED = BUILD / "lib" / "tutti" / "fake-gpus"
 DROP_IN = BUILD / "lib" / "tutti" / "libnccl.so.2"
@@ -57,4 +58,4 @@ class Cuda(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

@@ -5,6 +5,7 @@ import unittest
 from pathlib import Path
 
 from support.job import BUILD, TUTTI, run
+from support.testing import main
 
 PYTHON = Path(os.environ.get("CONDA_PREFIX", "/none"), "bin", "python")
 JOB = Path(__file__).with_name("cupy_job.py")
@@ -23,4 +24,4 @@ class CuPy(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from support.hosts import Host, Switch, isolate, name_hosts
 from support.job import BUILD, TUTTI, wait_until
-from support.testing import TestCase
+from support.testing import TestCase, main
 
 NO_SANDBOX = isolate()
 IS_REAL_ROOT = Path("/proc/self/uid_map").read_text().split()[:2] == ["0", "0"]
@@ -75,7 +75,7 @@ class Launchers(TestCase):
 
     def start_slurm(self):
         if not IS_REAL_ROOT:
-            self.skipTest("Slurm's daemons need root")
+            self.skipTest("root: Slurm's daemons need it")
         folder = self.new_folder()
         folder.chmod(0o755)
         (folder / "key").write_bytes(os.urandom(128))
@@ -142,4 +142,4 @@ class Launchers(TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

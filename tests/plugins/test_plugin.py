@@ -9,6 +9,7 @@ import unittest
 from pathlib import Path
 
 from support.job import BUILD, ROOT, SANITIZERS, TUTTI, compile_c, run
+from support.testing import main
 
 SAMPLE_MODEL = ROOT / "plugins" / "model" / "sample.model"
 RULES = """\
@@ -154,7 +155,7 @@ class Explain(WithFolder):
 
 
 class Tuners(WithFolder):
-    @unittest.skipIf(SANITIZERS, "the sanitizers add their own libraries and symbols")
+    @unittest.skipIf(SANITIZERS, "sanitizer: the sanitizers add their own libraries and symbols")
     def test_they_export_six_versions_and_need_only_libc(self):
         for name in ("basic", "csv", "model"):
             library = BUILD / "lib" / f"libnccl-tuner-{name}.so"
@@ -175,7 +176,7 @@ class Tuners(WithFolder):
         self.assertEqual(what_runs(64, **path), ("ring", "ll128", "1"))
         self.assertEqual(what_runs(64, NCCL_TUNER_PLUGIN="none", **path), what_runs(64))
 
-    @unittest.skipIf(SANITIZERS or not shutil.which("c++"), "needs a plain build and a C++ compiler")
+    @unittest.skipIf(SANITIZERS, "sanitizer: this needs a plain build")
     def test_the_kit_also_serves_cpp(self):
         library = self.folder / "libmine.so"
         flags = ("-shared", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra", "-Werror", "-I", ROOT / "include")
@@ -220,4 +221,4 @@ class Tuners(WithFolder):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

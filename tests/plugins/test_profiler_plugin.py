@@ -2,9 +2,9 @@
 
 import re
 import time
-import unittest
 
 from support.job import BUILD, SANITIZERS, TUTTI, run
+from support.testing import main
 from support.tracing import TracingTest, load_traces, play
 
 PLUGIN = BUILD / "lib" / "libnccl-profiler-tutti.so"
@@ -97,4 +97,4 @@ class Plugin(TracingTest):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

@@ -347,7 +347,7 @@ TEST(a_decision_allocates_nothing) {
   static const char *const cases[][3] = {
       {BUILD_DIR "/lib/libnccl-tuner-csv.so", "NCCL_TUNER_CONFIG_FILE", "allreduce,0,1K,tree,ll,2,-1,-1"},
       {BUILD_DIR "/lib/libnccl-tuner-model.so", "TUTTI_TUNER_MODEL", MODEL}};
-  if (!COUNTS_ALLOCATIONS) skip();
+  if (!COUNTS_ALLOCATIONS) skip_because("malloc: allocations cannot be counted");
   for (size_t i = 0; i < COUNT(cases); i++) {
     const tuttiTunerV4 *tuner = dlsym(dlopen(cases[i][0], RTLD_NOW), "ncclTunerPlugin_v4");
     setenv(cases[i][1], file_of(cases[i][2], strlen(cases[i][2])), 1);

@@ -13,6 +13,7 @@ from array import array
 
 from support.binding import signal_when_in
 from support.job import BINDING_SETTINGS, ROOT, TUTTI, run, run_ranks
+from support.testing import main
 
 # isort: split
 import tutti
@@ -107,7 +108,7 @@ class Calls(unittest.TestCase):
         self.assertEqual(bits[0], 0x4040)
         comm.all_reduce(array("f"))
 
-    @unittest.skipUnless(numpy, "NumPy is not installed")
+    @unittest.skipUnless(numpy, "numpy: it is not installed")
     @on_ranks(2)
     def test_numpy(self, comm, me):
         for dtype in "i1", "u1", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "c8", "c16":
@@ -293,7 +294,7 @@ class Failures(unittest.TestCase):
 
 
 class Programs(unittest.TestCase):
-    @unittest.skipUnless(numpy, "NumPy is not installed")
+    @unittest.skipUnless(numpy, "numpy: it is not installed")
     def test_the_example_in_the_manual(self):
         example = (ROOT / "docs" / "python.md").read_text().split("```python\n")[1].split("```")[0]
         self.assertEqual(python(example, TUTTI, "run", "-n", "3", "--").stdout.count("[3. 3. 3. 3.]"), 3)
@@ -317,4 +318,4 @@ class Programs(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

@@ -1,15 +1,19 @@
-add_library(test_support STATIC job.c pattern_call.c rank.c trial.c ../../cli/bench/elements.c
+add_library(test_support STATIC job.c pattern_call.c rank.c skips.c trial.c ../../cli/bench/elements.c
                                 ../../cli/bench/pattern.c)
 target_include_directories(test_support PUBLIC .. ../.. ../../include)
-target_compile_definitions(test_support PUBLIC BUILD_DIR="${CMAKE_BINARY_DIR}")
+target_compile_definitions(test_support PUBLIC BUILD_DIR="${CMAKE_BINARY_DIR}"
+                                        PRIVATE TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")
 target_link_libraries(test_support PUBLIC ${CMOCKA} Threads::Threads m)
 
 add_library(wire_peer STATIC wire_peer.c)
 target_link_libraries(wire_peer PRIVATE test_support tutti_internals)
 
-# The rest are the programs and plugins that tests in several folders load.
+# The rest are the programs and plugins that tests start or load.
 add_executable(trace_player programs/player.c)
 target_link_libraries(trace_player PRIVATE test_support tutti_internals)
+
+add_executable(skipping_test programs/skipping_test.c)
+target_link_libraries(skipping_test PRIVATE test_support)
 
 foreach(version 3 4 5 6)
   add_library(nccl-profiler-recorder${version} MODULE programs/recorder.c)

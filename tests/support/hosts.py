@@ -14,7 +14,7 @@ REAL_ETC = Path("/run/etc")
 
 
 def isolate():
-    """Returns None inside the sandbox, or the reason why there is none."""
+    """Returns None inside the sandbox, or the reason to skip. That is an expected one only if all the tools exist."""
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     if os.getpid() == 1 and "TUTTI_TEST_SANDBOX" in os.environ:
         run("mount", "-t", "tmpfs", "tmpfs", "/run")
@@ -29,8 +29,10 @@ def isolate():
         tried = run(*sandbox, "sh", "-c", trial, status=None)
     except OSError as error:
         return f"cannot make network namespaces: {error}"
-    if tried.returncode != 0:
+    if tried.returncode == 127:
         return f"cannot make network namespaces: {tried.stderr.strip()}"
+    if tried.returncode != 0:
+        return f"namespaces: cannot make network namespaces: {tried.stderr.strip()}"
     os.execvpe("unshare", [*sandbox, sys.executable, *sys.argv], {**os.environ, "TUTTI_TEST_SANDBOX": "1"})
 
 

@@ -9,6 +9,12 @@
 #include <cmocka.h>
 // clang-format on
 
+#include "support/skips.h"
+
+// Ends the test. It fails unless tests/expected-skips.txt declares the reason. cmocka's skip() would bypass that list.
+#define skip_because(reason) (skip_is_expected(reason) ? _skip(__FILE__, __LINE__) : fail())
+#undef skip
+
 #define assert_contains(text, part)                                                    \
   do {                                                                                 \
     const char *text_ = (text);                                                        \

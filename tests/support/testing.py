@@ -1,12 +1,13 @@
-"""The base classes of the tests in Python."""
+"""The base classes of the tests in Python, and `main`, which runs them and fails on an unexpected skip."""
 
 import os
 import shutil
+import sys
 import tempfile
 import unittest
 from pathlib import Path
 
-from support.job import Process
+from support.job import ROOT, Process
 
 
 class TestCase(unittest.TestCase):
@@ -40,3 +41,19 @@ class ScratchTest(TestCase):
         text = content if isinstance(content, (str, bytes)) else "\n".join(content) + "\n"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
         return name
+
+
+def _is_expected_skip(reason):
+    lines = (ROOT / "tests" / "expected-skips.txt").read_text().splitlines()
+    listed = {line.split()[0] for line in lines if line.strip() and not line.startswith("#")}
+    name, colon, _ = reason.partition(":")
+    return bool(colon) and name in listed and name not in os.environ.get("TUTTI_TEST_FORBID_SKIPS", "").split()
+
+
+def main(**arguments):
+    """Use this in place of `unittest.main`, whose arguments it takes."""
+    result = unittest.main(exit=False, **arguments).result
+    unexpected = [(test, reason) for test, reason in result.skipped if not _is_expected_skip(reason)]
+    for test, reason in unexpected:
+        print(f"unexpected skip (see tests/expected-skips.txt): {test}: {reason}", file=sys.stderr)
+    sys.exit(0 if result.wasSuccessful() and not unexpected else 1)

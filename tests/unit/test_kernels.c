@@ -61,7 +61,7 @@ TEST(known_values) {
 }
 
 TEST(vector_kernels_match_the_scalar_ones) {
-  if (table_count == 1) skip();
+  if (table_count == 1) skip_because("simd: only the scalar kernels run here");
   for (int i = 0; i < table_count - 1; i++) {
     for (enum datatype type = 0; type < DATATYPES; type++) {
       struct comparison comparison = {tables[i], &scalar_kernels, .type = type};

@@ -8,7 +8,7 @@ import unittest
 from pathlib import Path
 
 from support.job import BUILD, ROOT, SANITIZERS, TUTTI, compile_c, run
-from support.testing import TestCase
+from support.testing import TestCase, main
 
 HERE = Path(__file__).parent
 PROBE = BUILD / "tests" / "loader_probe"
@@ -59,7 +59,7 @@ class Loader(TestCase):
             r"code 3: invalid argument.*: .*version is NULL",
         )
 
-    @unittest.skipUnless(NVIDIA, "NVIDIA's NCCL is not installed under CUDA_HOME")
+    @unittest.skipUnless(NVIDIA, "nvidia-nccl: it is not installed under CUDA_HOME")
     def test_nvidias_library_beside_tutti(self):
         version = re.search(r"NCCL_VERSION_CODE (\d+)", (CUDA / "include/nccl.h").read_text())[1]
         theirs, their_error, ours, our_error = probe(NVIDIA, DROP_IN).splitlines()[2:]
@@ -174,4 +174,4 @@ class Bench(TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

@@ -9,6 +9,7 @@ import unittest
 from pathlib import Path
 
 from support.job import BUILD, ROOT, SANITIZERS, TUTTI, compile_c, run
+from support.testing import main
 
 HERE = Path(__file__).resolve().parent
 FAKE = BUILD / "lib" / "tutti" / "fake-gpus"
@@ -78,7 +79,7 @@ class StandIn(Programs):
         self.assertIn("deadlock in a cycle", fake(2, program, "facing").stderr)
         self.assertIn("simulated by Tutti: the GPUs are fake", fake(1, program, "group", NCCL_DEBUG="INFO").stdout)
 
-    @unittest.skipIf(SANITIZERS, "a sanitizer reports the fault in its own way")
+    @unittest.skipIf(SANITIZERS, "sanitizer: a sanitizer reports the fault in its own way")
     def test_only_a_strict_gpu_keeps_its_memory_from_the_processor(self):
         program = self.build(HERE / "runtime.c")
         fake(1, program, "touch")
@@ -91,7 +92,7 @@ class StandIn(Programs):
         self.assertEqual(done.stdout, "0 cudaErrorNoDevice\n")
         self.assertIn("only under tutti run --fake-gpus N", done.stderr)
 
-    @unittest.skipIf(SANITIZERS, "env cannot preload a library that is built with a sanitizer")
+    @unittest.skipIf(SANITIZERS, "sanitizer: env cannot preload a library that is built with a sanitizer")
     def test_a_job_may_choose_among_its_devices(self):
         program = self.build(HERE / "runtime.c")
         for visible, count in (("3,1", "2 cudaSuccess"), ("0,4,1", "1 cudaSuccess"), ("-1", "0 cudaErrorNoDevice")):
@@ -111,8 +112,8 @@ class StandIn(Programs):
         self.assertEqual(done.stderr.count("cudaGraphLaunch is not supported"), 1)
 
 
-@unittest.skipIf(HAS_DRIVER, "this machine has a CUDA driver")
-@unittest.skipIf(SANITIZERS, "a shell cannot preload a library that is built with a sanitizer")
+@unittest.skipIf(HAS_DRIVER, "cuda-driver: this machine has one")
+@unittest.skipIf(SANITIZERS, "sanitizer: a shell cannot preload a library that is built with a sanitizer")
 class Hint(Programs):
     def failure(self, *command):
         done = run(TUTTI, "run", "-n", 2, "--", *command, status=None)
@@ -133,7 +134,7 @@ class Hint(Programs):
             self.assertNotIn("--fake-gpus", self.failure(*command))
 
 
-@unittest.skipUnless((TOOLKIT / "include" / "cuda_runtime_api.h").exists(), "there is no CUDA toolkit")
+@unittest.skipUnless((TOOLKIT / "include" / "cuda_runtime_api.h").exists(), "cuda-toolkit: there is none")
 class Toolkit(Programs):
     FLAGS = ("-DWITH_TOOLKIT", "-isystem", TOOLKIT / "include")
 
@@ -151,7 +152,8 @@ class Toolkit(Programs):
         self.check("collectives.c", ["group"], 3, *flags, "-DCUDA_API_PER_THREAD_DEFAULT_STREAM", runtime=self.real)
         fake(2, self.build(HERE / "layouts.c", *flags[1:], runtime=self.real))
 
-    @unittest.skipIf(SANITIZERS or not (TOOLKIT / "bin" / "nvcc").exists(), "it needs nvcc, and no sanitizer")
+    @unittest.skipIf(SANITIZERS, "sanitizer: nvcc does not link with it")
+    @unittest.skipUnless((TOOLKIT / "bin" / "nvcc").exists(), "cuda-toolkit: there is no nvcc")
     def test_a_static_runtime_is_told_to_relink_and_a_kernel_is_named(self):
         text = "__global__ void scale(float *) {}\nint main() { scale<<<1, 1>>>(0); }\n"
         program, nvcc = self.folder / "scale", (TOOLKIT / "bin" / "nvcc", self.write("scale.cu", text), "-o")
@@ -162,4 +164,4 @@ class Toolkit(Programs):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

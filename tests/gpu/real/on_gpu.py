@@ -11,6 +11,7 @@ import unittest
 from pathlib import Path
 
 from support.job import BUILD, ROOT, TUTTI, environment, run
+from support.testing import main
 
 HERE = Path(__file__).parent
 LIBRARIES = BUILD / "lib"
@@ -76,13 +77,13 @@ def traced_calls(folder):
 class OnGpu(unittest.TestCase):
     def setUp(self):
         if card() is None:
-            self.skipTest("there is no GPU")
+            self.skipTest("gpu: there is none")
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
 
     def nccl(self):
-        return find_nccl() or self.skipTest("NVIDIA's NCCL was not found; name it with --nccl")
+        return find_nccl() or self.skipTest("nvidia-nccl: it was not found; name it with --nccl")
 
     def test_collectives(self):
         run(BUILD / "tests" / "test_cuda", "--real", timeout=180, **SETTINGS)
@@ -90,7 +91,7 @@ class OnGpu(unittest.TestCase):
     def train(self, backend, device="cuda"):
         question = f"import torch; assert torch.zeros(1, device='{device}').sum() == 0"
         if subprocess.run([sys.executable, "-c", question], env=environment(), capture_output=True).returncode != 0:
-            self.skipTest(f"this Python has no PyTorch for the device {device}")
+            self.skipTest(f"gpu: this Python has no PyTorch for the device {device}")
         settings = {"PYTHONPATH": str(ROOT / "python"), "TUTTI_LIBRARY": str(LIBRARIES / "libtutti.so")}
         job = [sys.executable, HERE / "ddp.py", backend, device, self.folder / "store"]
         done = run(TUTTI, "run", "-n", 2, "--", *job, timeout=60, TUTTI_TRACE=str(self.folder), **settings, **SETTINGS)
@@ -134,4 +135,4 @@ class OnGpu(unittest.TestCase):
             self.assertEqual(ran, {(algorithm, "TCP" if options.simulated else protocol)}, size)
 
 
-unittest.main(argv=[sys.argv[0], "-v", *unittest_arguments])
+main(argv=[sys.argv[0], "-v", *unittest_arguments])

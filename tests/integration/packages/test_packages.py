@@ -11,7 +11,7 @@ from pathlib import Path
 
 from support.hosts import isolate
 from support.job import BUILD, ROOT, TUTTI, compile_c, run
-from support.testing import TestCase
+from support.testing import TestCase, main
 
 NO_SANDBOX = isolate()
 HERE = Path(__file__).resolve().parent
@@ -195,4 +195,4 @@ class Windows(PackageTest):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

@@ -10,6 +10,7 @@ from groups import init, on_ranks, run_ranks
 import torch
 import torch.distributed as dist
 from support.binding import signal_when_in
+from support.testing import main
 from torch.nn.parallel import DistributedDataParallel
 
 BRIEF = timedelta(seconds=0.2)
@@ -149,4 +150,4 @@ class Failures(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 from groups import init, on_ranks, run_ranks, same
+from support.testing import main
 
 # isort: split
 import torch
@@ -403,4 +404,4 @@ class Cuda(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main(warnings="ignore")  # deprecated operations are tested too
+    main(warnings="ignore")  # deprecated operations are tested too

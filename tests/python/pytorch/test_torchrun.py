@@ -7,6 +7,7 @@ from pathlib import Path
 
 from support.hosts import isolate
 from support.job import BINDING_SETTINGS, ROOT, run
+from support.testing import main
 
 NO_SANDBOX = isolate()
 
@@ -43,4 +44,4 @@ class Torchrun(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

@@ -5,6 +5,7 @@ import time
 import unittest
 
 from groups import on_ranks
+from support.testing import main
 
 # isort: split
 import torch
@@ -126,4 +127,4 @@ class Training(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()
