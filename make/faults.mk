@@ -1,5 +1,5 @@
 # The long tests and the benchmarks of docs/failures.md and docs/numerics.md.
-.PHONY: test-chaos test-cycles bench-detection bench-checks bench-determinism
+.PHONY: test-chaos test-cycles bench-detection bench-determinism
 
 ROUNDS ?= 1000
 SEED ?= 1
@@ -14,13 +14,6 @@ test-cycles: build-tests
 bench-detection: build-tests
 	@cmake --build $(BUILD) --target bench_detection
 	$(BUILD)/bench/detection $(TRIALS)
-
-bench-checks: all
-	@cmake --build $(BUILD) --target bench_check_cost
-	@cmake -S . -B $(BUILD)/unchecked $(CMAKE_FLAGS) --log-level=WARNING \
-	  -DCMAKE_C_FLAGS="-w -include $(CURDIR)/bench/unchecked.h"
-	@cmake --build $(BUILD)/unchecked -j $(JOBS) --target tutti
-	$(BUILD)/bench/check_cost $(BUILD)/lib/libtutti.so $(BUILD)/unchecked/lib/libtutti.so
 
 bench-determinism: all
 	@scripts/ensure-packages python3=python3

@@ -9,3 +9,10 @@ bench-peers: all
 bench-model: all
 	@scripts/ensure-packages python3=python3 iproute2=ip util-linux=unshare
 	python3 -B bench/peers/model.py --build $(BUILD) $(MODEL_FLAGS)
+
+# OTHER is the libtutti.so of another build, such as the last release's. AGAINST_ROUNDS is from 7 to 1000.
+.PHONY: bench-against
+bench-against: all
+	@[ -f "$(OTHER)" ] || { echo "Name the other build's library: make bench-against OTHER=path/to/libtutti.so" >&2; exit 2; }
+	@cmake --build $(BUILD) --target bench_against
+	NCCL_SOCKET_IFNAME=lo $(BUILD)/bench/against "$(abspath $(BUILD))/lib/libtutti.so" "$$(realpath "$(OTHER)")" $(AGAINST_ROUNDS)

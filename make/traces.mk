@@ -3,12 +3,8 @@
 
 bench-tracing: all
 	@cmake --build $(BUILD) --target bench_trace_cost
-	@cmake -S . -B $(BUILD)/unobserved $(CMAKE_FLAGS) --log-level=WARNING \
-	  -DCMAKE_C_FLAGS="-w -include $(CURDIR)/bench/unobserved.h"
-	@cmake --build $(BUILD)/unobserved -j $(JOBS) --target tutti
 	@rm -rf $(BUILD)/bench/tutti-traces
-	cd $(BUILD)/bench && NCCL_SOCKET_IFNAME=lo ./trace_cost ../lib/libtutti.so ../unobserved/lib/libtutti.so \
-	  ../lib/tutti/libnccl.so.2
+	cd $(BUILD)/bench && NCCL_SOCKET_IFNAME=lo ./trace_cost ../lib/libtutti.so ../lib/tutti/libnccl.so.2
 
 # A million records, from a real job.
 bench-trace-reading: all
