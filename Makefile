@@ -7,14 +7,19 @@ MAKEFLAGS += --no-print-directory
 # What a Python test needs when CTest does not run it.
 TEST_ENV = TUTTI_BUILD="$(abspath $(BUILD))" PYTHONPATH="$(CURDIR)/tests$${PYTHONPATH:+:$$PYTHONPATH}"
 
-.PHONY: all bench test build-tests clean
+.PHONY: all set-up-and-build bench test build-tests clean help
 
 all:
-	@scripts/ensure-packages build
+	@scripts/ensure-packages --check build
 	@cmake -S . -B $(BUILD) $(CMAKE_FLAGS) --log-level=WARNING
 	@cmake --build $(BUILD) -j $(JOBS)
 
-bench: all
+# Tests and benchmarks depend on this, so that they work on a bare machine.
+set-up-and-build:
+	@scripts/ensure-packages build
+	@$(MAKE) all
+
+bench: set-up-and-build
 	$(BUILD)/bin/tutti bench allreduce -n 2
 
 build-tests:

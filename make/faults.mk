@@ -15,6 +15,6 @@ bench-detection: build-tests
 	@cmake --build $(BUILD) --target bench_detection
 	$(BUILD)/bench/detection $(TRIALS)
 
-bench-determinism: all
+bench-determinism: set-up-and-build
 	@scripts/ensure-packages python3=python3
 	python3 bench/determinism.py $(BUILD)/bin/tutti

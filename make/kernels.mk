@@ -4,7 +4,7 @@ TYPES_OPERATORS ?= sum max avg
 AARCH64_TESTS ?= test_kernels test_links test_collectives
 
 .PHONY: bench-types test-aarch64 test-avx512
-bench-types: all
+bench-types: set-up-and-build
 	@cmake --build $(BUILD) --target bench_types
 	NCCL_SOCKET_IFNAME=lo $(BUILD)/bin/tutti run -n 2 -- $(BUILD)/bench/types $(TYPES_OPERATORS)
 

@@ -10,7 +10,7 @@ release:
 	@scripts/ensure-packages python3=python3 python3-venv=python3:ensurepip
 	scripts/build-release "$(TOOLCHAIN_PREFIX)" $(BUILD)/release
 
-check-abi record-abi: all
+check-abi record-abi: set-up-and-build
 	@scripts/ensure-packages python3=python3 binutils=nm abigail-tools=abidw
 	python3 -B scripts/check_abi.py $(BUILD)/lib/libtutti.so $(if $(filter record-abi,$@),--update)
 

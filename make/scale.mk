@@ -3,13 +3,13 @@ SCALE_RANKS ?= 8 64 256
 VERIFY_FLAGS ?= 4096 512
 
 .PHONY: bench-scale verify-scale
-bench-scale: all
+bench-scale: set-up-and-build
 	@cmake --build $(BUILD) --target bench_scale
 	@$(BUILD)/bench/scale --heading
 	@for over_tcp in 0 1; do for ranks in $(SCALE_RANKS); do \
 	  NCCL_SHM_DISABLE=$$over_tcp $(BUILD)/bin/tutti run -n $$ranks -- $(BUILD)/bench/scale || exit; \
 	done; done
 
-verify-scale: all
+verify-scale: set-up-and-build
 	@cmake --build $(BUILD) --target bench_demands
 	$(BUILD)/bench/demands $(VERIFY_FLAGS)

@@ -3,7 +3,7 @@ TORCH_PYTHON ?= $(TORCH_PREFIX)/bin/python
 WITH_TORCH = $(TEST_ENV) "$(TORCH_PYTHON)"
 
 .PHONY: ensure-torch test-torch test-torch-upstream bench-torch
-ensure-torch: all
+ensure-torch: set-up-and-build
 	@scripts/ensure-packages iproute2=ip util-linux=unshare
 	@[ "$(TORCH_PYTHON)" != "$(TORCH_PREFIX)/bin/python" ] || \
 	  scripts/ensure-conda "$(TORCH_PREFIX)" python=3.12 'pytorch=*=cpu_generic*'
