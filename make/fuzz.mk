@@ -5,7 +5,7 @@ FUZZ_BUILD ?= $(BUILD)/fuzz
 FUZZERS := $(basename $(notdir $(wildcard tests/fuzz/fuzz_*.c)))
 
 .PHONY: fuzz
-fuzz:
+fuzz: ## Run the fuzzers for longer, under sanitizers
 	@scripts/ensure-packages build test
 	@cmake -S . -B $(FUZZ_BUILD) -DTUTTI_TESTS=ON -DTUTTI_SANITIZE=address,undefined --log-level=WARNING
 	@cmake --build $(FUZZ_BUILD) -j $(JOBS) --target $(FUZZERS)

@@ -2,7 +2,7 @@
 GPU_PYTHON ?= python3
 
 .PHONY: test-gpu
-test-gpu:
+test-gpu: ## Test CUDA on a real GPU
 	@if command -v cmake >/dev/null && [ ! -x $(BUILD)/tests/test_cuda ]; then \
 	  cmake -S . -B $(BUILD) -DTUTTI_TESTS=ON $(CMAKE_FLAGS) --log-level=WARNING && cmake --build $(BUILD) -j $(JOBS); fi
 	$(TEST_ENV) $(GPU_PYTHON) -B tests/gpu/real/on_gpu.py $(GPU_FLAGS)

@@ -1,18 +1,18 @@
 # Tutti beside Open MPI, MPICH and Intel MPI. PEERS_FLAGS picks rows, sizes and rounds; "--help" lists them.
 .PHONY: bench-peers
-bench-peers: set-up-and-build
+bench-peers: set-up-and-build ## Time Tutti beside Open MPI, MPICH and Intel MPI
 	@scripts/ensure-packages python3=python3 iproute2=ip util-linux=unshare
 	python3 -B bench/peers/compare.py --build $(BUILD) --chart docs/peers.svg $(PEERS_FLAGS)
 
 # The built-in model's choice beside every forced one. MODEL_FLAGS picks collectives and ranks, as in "reduce --ranks 8".
 .PHONY: bench-model
-bench-model: set-up-and-build
+bench-model: set-up-and-build ## Time the built-in model's choice beside every forced one
 	@scripts/ensure-packages python3=python3 iproute2=ip util-linux=unshare
 	python3 -B bench/peers/model.py --build $(BUILD) $(MODEL_FLAGS)
 
 # OTHER is the libtutti.so of another build, such as the last release's. AGAINST_ROUNDS is from 7 to 1000.
 .PHONY: bench-against
-bench-against: set-up-and-build
+bench-against: set-up-and-build ## Time this tree beside another build: OTHER=path/to/libtutti.so
 	@[ -f "$(OTHER)" ] || { echo "Name the other build's library: make bench-against OTHER=path/to/libtutti.so" >&2; exit 2; }
 	@cmake --build $(BUILD) --target bench_against
 	NCCL_SOCKET_IFNAME=lo $(BUILD)/bench/against "$(abspath $(BUILD))/lib/libtutti.so" "$$(realpath "$(OTHER)")" $(AGAINST_ROUNDS)
