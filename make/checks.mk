@@ -1,5 +1,5 @@
 # What CI runs beside `make test`.
-.PHONY: test-asan test-tsan lint lint-format lint-c lint-python format
+.PHONY: test-asan test-tsan test-clang lint lint-format lint-c lint-python format
 
 C_FILES = $(shell git ls-files -co --exclude-standard '*.c' '*.h')
 VENV = $(BUILD)/venv
@@ -9,6 +9,11 @@ test-asan: ## Run the tests under AddressSanitizer and UBSan
 
 test-tsan: ## Run the tests that have threads under ThreadSanitizer
 	@$(MAKE) test BUILD=$(BUILD)/tsan CMAKE_FLAGS="-DTUTTI_SANITIZE=thread $(CMAKE_FLAGS)"
+
+test-clang: ## Build everything with Clang, and run the unit tests
+	@scripts/ensure-packages clang=clang
+	@$(MAKE) test BUILD=$(BUILD)/clang CMAKE_FLAGS="-DCMAKE_C_COMPILER=clang $(CMAKE_FLAGS)" CTEST_FLAGS="-L unit"
+	@cmake --build $(BUILD)/clang -j $(JOBS) --target benchmarks
 
 $(VENV)/bin/ruff:
 	@scripts/ensure-packages python3=python3 python3-venv=python3:ensurepip
