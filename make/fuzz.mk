@@ -2,10 +2,10 @@
 FUZZ_SEED ?= $(shell date +%s)
 FUZZ_ROUNDS ?= 100000
 FUZZ_BUILD ?= $(BUILD)/fuzz
-FUZZERS := $(basename $(notdir $(wildcard tests/*/fuzz_*.c)))
+FUZZERS := $(basename $(notdir $(wildcard tests/fuzz/fuzz_*.c)))
 
 .PHONY: fuzz
-fuzz:
+fuzz: ## Run the fuzzers for longer, under sanitizers
 	@scripts/ensure-packages build test
 	@cmake -S . -B $(FUZZ_BUILD) -DTUTTI_TESTS=ON -DTUTTI_SANITIZE=address,undefined --log-level=WARNING
 	@cmake --build $(FUZZ_BUILD) -j $(JOBS) --target $(FUZZERS)

@@ -1,13 +1,11 @@
 """Unmodified CuPy on the drop-in library."""
 
 import os
-import sys
 import unittest
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "command"))
-
-from harness import BUILD, TUTTI, run  # noqa: E402
+from support.job import BUILD, TUTTI, run
+from support.testing import main
 
 PYTHON = Path(os.environ.get("CONDA_PREFIX", "/none"), "bin", "python")
 JOB = Path(__file__).with_name("cupy_job.py")
@@ -26,4 +24,4 @@ class CuPy(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

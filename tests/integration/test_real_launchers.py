@@ -4,14 +4,12 @@ import os
 import re
 import shlex
 import shutil
-import sys
 import unittest
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "command"))
-
-from cluster import Host, ProcessTest, Switch, isolate, name_hosts, wait_until  # noqa: E402
-from harness import BUILD, TUTTI  # noqa: E402
+from support.hosts import Host, Switch, isolate, name_hosts
+from support.job import BUILD, TUTTI, wait_until
+from support.testing import TestCase, main
 
 NO_SANDBOX = isolate()
 IS_REAL_ROOT = Path("/proc/self/uid_map").read_text().split()[:2] == ["0", "0"]
@@ -43,7 +41,7 @@ PartitionName=all Nodes=ALL Default=YES
 
 
 @unittest.skipIf(NO_SANDBOX, NO_SANDBOX)
-class Launchers(ProcessTest):
+class Launchers(TestCase):
     def setUp(self):
         switch, self.hosts = Switch(self), [Host(self, name) for name in ("alpha", "node08", "node09")]
         self.alpha = self.hosts[0]
@@ -69,16 +67,16 @@ class Launchers(ProcessTest):
 
     def remote_shell(self):
         """Stands in for ssh: it runs a command on another host, in a fresh environment."""
-        cases = "".join(f"  {host.name}) enter={shlex.quote(' '.join(host.entrance))} ;;\n" for host in self.hosts)
-        script = self.folder() / "shell"
+        cases = "".join(f"  {host.name}) enter={shlex.quote(' '.join(host.nsenter))} ;;\n" for host in self.hosts)
+        script = self.new_folder() / "shell"
         script.write_text(f'#!/bin/sh\ncase $1 in\n{cases}esac\nshift\nexec env -i PATH="$PATH" $enter sh -c "$*"\n')
         script.chmod(0o755)
         return script
 
     def start_slurm(self):
         if not IS_REAL_ROOT:
-            self.skipTest("Slurm's daemons need root")
-        folder = self.folder()
+            self.skipTest("root: Slurm's daemons need it")
+        folder = self.new_folder()
         folder.chmod(0o755)
         (folder / "key").write_bytes(os.urandom(128))
         (folder / "key").chmod(0o600)
@@ -144,4 +142,4 @@ class Launchers(ProcessTest):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

@@ -11,8 +11,9 @@ import unittest
 import weakref
 from array import array
 
-from forks import SETTINGS, run_ranks, signal_when_in
-from harness import ROOT, TUTTI, run
+from support.binding import signal_when_in
+from support.job import BINDING_SETTINGS, ROOT, TUTTI, run, run_ranks
+from support.testing import main
 
 # isort: split
 import tutti
@@ -45,7 +46,7 @@ def ints(*values):
 
 
 def python(code, *launcher, status=0, **settings):
-    settings = {**SETTINGS, "PYTHONPATH": str(ROOT / "python"), **settings}
+    settings = {**BINDING_SETTINGS, "PYTHONPATH": str(ROOT / "python"), **settings}
     return run(*launcher, sys.executable, "-c", code, status=status, **settings)
 
 
@@ -107,7 +108,7 @@ class Calls(unittest.TestCase):
         self.assertEqual(bits[0], 0x4040)
         comm.all_reduce(array("f"))
 
-    @unittest.skipUnless(numpy, "NumPy is not installed")
+    @unittest.skipUnless(numpy, "numpy: it is not installed")
     @on_ranks(2)
     def test_numpy(self, comm, me):
         for dtype in "i1", "u1", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "c8", "c16":
@@ -207,7 +208,7 @@ class Streams(unittest.TestCase):
 class Failures(unittest.TestCase):
     @on_ranks(3)
     def test_survivors_hear_of_a_death_and_shrink(self, comm, me):
-        me.meet("joined")
+        me.barrier("joined")
         if me.rank == 1:
             me.die()
         stream = tutti.Stream() if me.rank == 2 else None
@@ -232,7 +233,7 @@ class Failures(unittest.TestCase):
                 else:
                     with self.assertRaisesRegex(tutti.Timeout, "did not all join within 0.1 s"):
                         tutti.Communicator(tutti.unique_id(), 0, 2, timeout=0.1)
-                me.meet("done")
+                me.barrier("done")
 
         run_ranks(2, body)
 
@@ -244,7 +245,7 @@ class Failures(unittest.TestCase):
             me.post("interrupted")
         me.expect("interrupted")
         self.assertRaisesRegex(tutti.RemoteError, "rank 0 .* was interrupted", comm.recv, bytearray(1), 1 - me.rank)
-        me.meet("done")
+        me.barrier("done")
 
     @on_ranks(2)
     def test_ctrl_c_ends_a_wait_but_not_the_call(self, comm, me):
@@ -282,18 +283,18 @@ class Failures(unittest.TestCase):
             signal_when_in("run", signal.SIGTERM)
             self.assertRaisesRegex(tutti.Error, "interrupted", comm.barrier)
             self.assertRaisesRegex(tutti.UsageError, "has been closed", comm.barrier)
-        me.meet("done")
+        me.barrier("done")
 
     @on_ranks(2)
     def test_another_thread_can_abort(self, comm, me):
         if me.rank == 0:
             threading.Timer(0.1, comm.abort).start()
             self.assertRaisesRegex(tutti.UsageError, "aborted", comm.barrier)
-        me.meet("done")
+        me.barrier("done")
 
 
 class Programs(unittest.TestCase):
-    @unittest.skipUnless(numpy, "NumPy is not installed")
+    @unittest.skipUnless(numpy, "numpy: it is not installed")
     def test_the_example_in_the_manual(self):
         example = (ROOT / "docs" / "python.md").read_text().split("```python\n")[1].split("```")[0]
         self.assertEqual(python(example, TUTTI, "run", "-n", "3", "--").stdout.count("[3. 3. 3. 3.]"), 3)
@@ -317,4 +318,4 @@ class Programs(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

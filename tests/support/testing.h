@@ -1,4 +1,4 @@
-// cmocka, with the headers that it needs first.
+// What every test in C includes: cmocka with the headers that it needs first, assertions on text, and seeded numbers.
 #pragma once
 #include <setjmp.h>
 #include <stdarg.h>
@@ -8,6 +8,12 @@
 // clang-format off
 #include <cmocka.h>
 // clang-format on
+
+#include "support/skips.h"
+
+// Ends the test. It fails unless tests/expected-skips.txt declares the reason. cmocka's skip() would bypass that list.
+#define skip_because(reason) (skip_is_expected(reason) ? _skip(__FILE__, __LINE__) : fail())
+#undef skip
 
 #define assert_contains(text, part)                                                    \
   do {                                                                                 \

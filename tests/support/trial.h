@@ -1,7 +1,8 @@
-// One collective on seeded data, checked against a reference that knows nothing of the library's algorithms.
+// A trial is one collective call on seeded data, checked against a reference that knows nothing of the library's
+// algorithms. A rank's body runs it; every rank must run the same one.
 #pragma once
+#include "support/job.h"
 #include "support/pattern_call.h"
-#include "support/ranks.h"
 
 enum { TRIAL_KINDS = SCATTER + 1, TRIAL_OPS = PATTERN_OPS };
 
