@@ -14,9 +14,10 @@
 #include "base/clock.h"
 #include "tutti/tutti.h"
 
-#define TIMED_FUNCTIONS(X)                                                                                           \
-  X(ncclCommInitAll)                                                                                                 \
-  X(ncclCommDestroy) X(ncclAllReduce) X(ncclSend) X(ncclRecv) X(ncclGroupStart) X(ncclGroupEnd) X(tuttiStreamCreate) \
+#define TIMED_FUNCTIONS(X)                                                                        \
+  X(ncclCommInitAll)                                                                              \
+  X(ncclCommDestroy)                                                                              \
+  X(ncclAllReduce) X(ncclSend) X(ncclRecv) X(ncclGroupStart) X(ncclGroupEnd) X(tuttiStreamCreate) \
       X(tuttiStreamSynchronize) X(tuttiStreamDestroy)
 
 struct library {

@@ -153,7 +153,8 @@ static void offer(struct task *task) {
     return;
   task->is_ready = true;
   task->next = NULL;
-  *(executor->ready == NULL ? &executor->ready : &executor->last_ready->next) = task;
+  struct task **end = executor->ready == NULL ? &executor->ready : &executor->last_ready->next;
+  *end = task;
   executor->last_ready = task;
 }
 
@@ -161,15 +162,10 @@ void executor_add(struct task *task) {
   struct queue *queue = &task->executor->queues[task->queue];
   task->executor->tasks++;
   task->is_ready = false;
-  task->next_in_queue = NULL;
   task->call.successor = NULL;
-  if (queue->first == NULL) {
-    queue->first = task;
-  } else {
-    queue->last->next_in_queue = task;
-    if (queue->last->group == task->group && !queue->last->call.is_announced) queue->last->call.successor = &task->call;
-  }
-  queue->last = task;
+  if (queue->first != NULL && queue->last->group == task->group && !queue->last->call.is_announced)
+    queue->last->call.successor = &task->call;
+  queue_append(queue, task);
   if (task->host_stream != NULL) stream_append(task->host_stream, &task->entry);
   offer(task);
 }

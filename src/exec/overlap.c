@@ -32,22 +32,28 @@ static enum status check_halves(const struct task *send, const struct task *rece
 
 // Points `next` of each half of a transfer between a rank and itself at the other half, and that of other tasks at
 // NULL.
-static enum status pair_halves(struct task *tasks, const struct task *end, bool *has_any) {
-  for (struct task *task = tasks; task < end; task++) task->next = NULL;
-  for (struct task *task = tasks; task < end; task++) {
-    if (task->next != NULL || !is_to_self(task)) continue;
-    struct task *other = task + 1;
-    while (other < end && (other->next != NULL || other->executor != task->executor || !is_to_self(other) ||
-                           is_send(other) == is_send(task)))
-      other++;
-    if (other == end) {
-      return FAIL(STATUS_USAGE, "rank %d has a %s with itself as the peer, whose other half must be in the same group",
-                  task->executor->rank, collective_traits[task->call.plan->collective].name);
+static enum status pair_halves(struct task_group *group, bool *has_any) {
+  for (size_t i = 0; i < group->executor_count; i++) group->executors[i]->unpaired.first = NULL;
+  for (struct task *task = group->tasks; task < group->tasks + group->count; task++) {
+    struct queue *unpaired = &task->executor->unpaired;
+    task->next = task->next_in_queue = NULL;
+    if (!is_to_self(task)) continue;
+    struct task *other = unpaired->first;
+    if (other == NULL || is_send(other) == is_send(task)) {
+      queue_append(unpaired, task);
+      continue;
     }
     TRY(is_send(task) ? check_halves(task, other) : check_halves(other, task));
+    unpaired->first = other->next_in_queue;
     task->next = other;
     other->next = task;
     *has_any = true;
+  }
+  for (size_t i = 0; i < group->executor_count; i++) {
+    const struct task *half = group->executors[i]->unpaired.first;
+    if (half == NULL) continue;
+    return FAIL(STATUS_USAGE, "rank %d has a %s with itself as the peer, whose other half must be in the same group",
+                half->executor->rank, collective_traits[half->call.plan->collective].name);
   }
   return STATUS_OK;
 }
@@ -220,7 +226,7 @@ static void join_halves(struct task_group *group) {
 enum status overlaps_resolve(struct task_group *group) {
   bool has_halves = false;
   struct access *end = group->accesses;
-  TRY(pair_halves(group->tasks, group->tasks + group->count, &has_halves));
+  TRY(pair_halves(group, &has_halves));
   if (group->count == 1) return STATUS_OK;
   for (struct task *task = group->tasks; task < group->tasks + group->count; task++) end = list_accesses(task, end);
   TRY(find_edges(group, group->accesses, (size_t)(end - group->accesses)));

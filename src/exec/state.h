@@ -18,6 +18,20 @@ struct call_record {
   const char *chooser;
 };
 
+struct queue {
+  struct task *first, *last;
+};
+
+static inline void queue_append(struct queue *queue, struct task *task) {
+  if (queue->first == NULL) {
+    queue->first = task;
+  } else {
+    queue->last->next_in_queue = task;
+  }
+  queue->last = task;
+  task->next_in_queue = NULL;
+}
+
 struct executor {
   struct engine engine;
   struct executor_setup setup;  // constant
@@ -43,13 +57,12 @@ struct executor {
   char failed_call[sizeof(struct call_text) + 64];
 
   // The caller's:
-  int grouped;  // collectives in the group that is being submitted
+  int grouped;            // collectives in the group that is being submitted
+  struct queue unpaired;  // its transfers between this rank and itself that have yet to meet their other halves
   struct cuda_state cuda;
   struct plan_cache plans;
 
-  struct queue {
-    struct task *first, *last;
-  } queues[];
+  struct queue queues[];
 };
 
 static inline bool executor_is_queued(const struct executor *executor) {

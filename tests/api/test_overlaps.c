@@ -1,4 +1,5 @@
 // Buffers that overlap between the calls of a group get the right data, or a refusal.
+#include "support/rank.h"
 #include "support/testing.h"
 #include "support/trial.h"
 
@@ -65,6 +66,34 @@ static void double_recursively(struct rank *self) {
 
 TEST(a_send_of_more_than_was_received_waits_for_the_receive) { run_job(&(struct job){8, .body = double_recursively}); }
 
+// Each part goes to the rank of its number, and is replaced by what that rank sends. One of them is this rank.
+static void transpose_in_place(struct rank *self) {
+  enum { PART = 50000 };
+  int *parts = numbered(PART * (size_t)self->ranks, self->rank * STRIDE), *spare = numbered(PART, -STRIDE);
+  CHECK_OK(ncclGroupStart());
+  CHECK_OK(ncclSend(spare, PART, ncclInt, self->rank, self->comm, NULL));
+  for (int peer = 0; peer < self->ranks; peer++)
+    CHECK_OK(ncclSend(parts + peer * PART, PART, ncclInt, peer, self->comm, NULL));
+  for (int peer = 0; peer < self->ranks; peer++)
+    CHECK_OK(ncclRecv(parts + peer * PART, PART, ncclInt, peer, self->comm, NULL));
+  CHECK_OK(ncclRecv(spare, PART, ncclInt, self->rank, self->comm, NULL));
+  if (job_variant == 1 && self->rank == 1) job_barrier(0, 2);
+  ncclResult_t result = ncclGroupEnd();
+  if (job_variant == 1 && self->rank == 0) job_barrier(0, 2);
+  CHECK_OK(await_result(self->comm, result));
+  for (int peer = 0; peer < self->ranks; peer++)
+    expect(parts + peer * PART, PART, peer == self->rank ? -STRIDE : peer * STRIDE + self->rank * PART);
+  expect(spare, PART, self->rank * (STRIDE + PART));
+  free(parts);
+  free(spare);
+}
+
+TEST(a_rank_can_swap_two_buffers_by_sending_to_itself) { run_job(&(struct job){3, .body = transpose_in_place}); }
+
+TEST(a_non_blocking_group_with_overlaps_returns_before_its_peers_call) {
+  run_job(&(struct job){3, transpose_in_place, .is_non_blocking = true, .variant = 1});
+}
+
 #define REFUSED(first, second, text)                          \
   do {                                                        \
     CHECK_OK(ncclGroupStart());                               \
@@ -128,6 +157,8 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_send_reads_what_its_buffer_held_before_a_later_receive),
       cmocka_unit_test(a_send_of_more_than_was_received_waits_for_the_receive),
+      cmocka_unit_test(a_rank_can_swap_two_buffers_by_sending_to_itself),
+      cmocka_unit_test(a_non_blocking_group_with_overlaps_returns_before_its_peers_call),
       cmocka_unit_test(other_overlaps_are_refused_and_harm_nothing),
       cmocka_unit_test(shared_inputs_and_calls_in_order_on_one_buffer_need_no_warning),
   };
