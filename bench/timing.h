@@ -14,11 +14,12 @@
 #include "base/clock.h"
 #include "tutti/tutti.h"
 
-#define TIMED_FUNCTIONS(X)                                                                        \
-  X(ncclCommInitAll)                                                                              \
-  X(ncclCommDestroy)                                                                              \
-  X(ncclAllReduce) X(ncclSend) X(ncclRecv) X(ncclGroupStart) X(ncclGroupEnd) X(tuttiStreamCreate) \
-      X(tuttiStreamSynchronize) X(tuttiStreamDestroy)
+#define TIMED_FUNCTIONS(X)                                                                                 \
+  X(ncclCommInitAll)                                                                                       \
+  X(ncclCommDestroy)                                                                                       \
+  X(ncclAllReduce)                                                                                         \
+  X(ncclSend) X(ncclRecv) X(ncclGroupStart) X(ncclGroupEnd) X(tuttiStreamCreate) X(tuttiStreamSynchronize) \
+      X(tuttiStreamDestroy)
 
 struct library {
 #define DECLARE(name) __typeof__(name) *(name);

@@ -13,6 +13,13 @@ static bool is_to_self(const struct task *task) {
 }
 static bool is_send(const struct task *task) { return task->call.plan->collective == COLLECTIVE_SEND; }
 
+// For a half of a transfer that is paired: it leaves its buffer as it is.
+static bool is_in_place(const struct task *task) {
+  const struct task *other = task->next;
+  return other != NULL &&
+         (is_send(task) ? task->call.input == other->call.output : other->call.input == task->call.output);
+}
+
 static enum status check_halves(const struct task *send, const struct task *receive) {
   const struct plan *sent = send->call.plan, *received = receive->call.plan;
   int rank = send->executor->rank;
@@ -75,8 +82,7 @@ static struct access *list_accesses(struct task *task, struct access *end) {
   uintptr_t input = (uintptr_t)task->call.input, output = (uintptr_t)task->call.output;
   bool is_root = plan->root == task->executor->rank, reads = extent_is_used(traits->input, is_root);
   if (reads) end = add_access(end, task, input, extent_is_all(traits->input) ? part * ranks : part, false);
-  if (!extent_is_used(traits->output, is_root) || (task->next != NULL && task->next->call.input == task->call.output))
-    return end;
+  if (!extent_is_used(traits->output, is_root) || is_in_place(task)) return end;
   size_t bytes = extent_is_all(traits->output) ? part * ranks : part, kept = extent_is_all(traits->output) ? own : 0;
   if (!reads || traits->reduces || input + (extent_is_all(traits->input) ? own : 0) != output + kept)
     return add_access(end, task, output, bytes, true);
@@ -110,7 +116,7 @@ static enum status refuse(const struct task *first, bool first_writes, const str
 static bool can_order(const struct access *first, const struct access *second) {
   const struct task *a = first->task, *b = second->task;
   bool may_wait = !is_to_self(a) && !is_to_self(b) && !memory_needs_staging(b->placement.input);
-  return a->executor == b->executor && collective_is_p2p(a->call.plan->collective) &&
+  return a->executor == b->executor && !is_in_place(a) && collective_is_p2p(a->call.plan->collective) &&
          collective_is_p2p(b->call.plan->collective) && a->ordering == b->ordering &&
          (a->ordering == ORDERED_BY_CALLER || a->stream == b->stream) &&
          (!first->is_write || (!second->is_write && may_wait));

@@ -123,6 +123,11 @@ static void be_refused(struct rank *self) {
             ncclAllReduce(data + 23, data + 60, 8, ncclInt, ncclSum, other, NULL),
             "AllReduce(count 8, i32, Sum) reads");
   }
+  CHECK_OK(ncclGroupStart());
+  CHECK_OK(ncclSend(data, 8, ncclInt, self->rank, comm, NULL));
+  CHECK_OK(ncclRecv(data + 7, 1, ncclInt, left, comm, NULL));
+  CHECK_OK(ncclRecv(data, 8, ncclInt, self->rank, comm, NULL));
+  CHECK_FAILS(ncclGroupEnd(), ncclInvalidArgument, "buffers overlap between the calls of a group");
   expect(data, 200, 0);
   trial_run(comm, &(struct trial){ALL_REDUCE, 8, ncclFloat, .seed = 1});
   CHECK_OK(ncclCommDestroy(other));
