@@ -14,10 +14,11 @@
 #include "base/clock.h"
 #include "tutti/tutti.h"
 
-#define TIMED_FUNCTIONS(X)                                                                                           \
-  X(ncclCommInitAll)                                                                                                 \
-  X(ncclCommDestroy) X(ncclAllReduce) X(ncclSend) X(ncclRecv) X(ncclGroupStart) X(ncclGroupEnd) X(tuttiStreamCreate) \
-      X(tuttiStreamSynchronize) X(tuttiStreamDestroy)
+// clang-format off
+#define TIMED_FUNCTIONS(X) \
+  X(ncclCommInitAll) X(ncclCommDestroy) X(ncclAllReduce) X(ncclSend) X(ncclRecv) \
+  X(ncclGroupStart) X(ncclGroupEnd) X(tuttiStreamCreate) X(tuttiStreamSynchronize) X(tuttiStreamDestroy)
+// clang-format on
 
 struct library {
 #define DECLARE(name) __typeof__(name) *(name);
