@@ -1,17 +1,19 @@
 # Each C file here is a benchmark, built only when asked for as bench_NAME. The target benchmarks builds them all.
 add_custom_target(benchmarks)
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-if(NOT TUTTI_TESTS)
-  list(FILTER sources EXCLUDE REGEX "/detection\\.c$")  # which runs its jobs as the tests do
-endif()
 foreach(source ${sources})
   get_filename_component(name ${source} NAME_WE)
+  set(libraries tutti tutti_internals m)
+  if(name STREQUAL detection)
+    # It runs its jobs as the tests do. With the internals too, it would mix two copies of the library.
+    if(NOT TUTTI_TESTS)
+      continue()
+    endif()
+    set(libraries test_support tutti)
+  endif()
   add_executable(bench_${name} EXCLUDE_FROM_ALL ${source})
-  target_link_libraries(bench_${name} PRIVATE tutti tutti_internals m)
+  target_include_directories(bench_${name} PRIVATE ../src)
+  target_link_libraries(bench_${name} PRIVATE ${libraries})
   set_target_properties(bench_${name} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bench)
   add_dependencies(benchmarks bench_${name})
 endforeach()
-
-if(TUTTI_TESTS)
-  target_link_libraries(bench_detection PRIVATE test_support tutti)
-endif()
