@@ -18,7 +18,7 @@ int command_plugin(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 
 // Prints `tutti COMMAND: message` on standard error.
-void complain(const char *format, ...) PRINTF_LIKE(1);
+void command_warn(const char *format, ...) PRINTF_LIKE(1);
 
 // The same, with a pointer to --help. Returns EXIT_USAGE.
 int usage_error(const char *format, ...) PRINTF_LIKE(1);
@@ -26,7 +26,7 @@ int usage_error(const char *format, ...) PRINTF_LIKE(1);
 // For getopt_long's '?' and ':', with an option string that starts with ':' or "+:". Returns EXIT_USAGE.
 int option_error(int code, char **argv);
 
-// These complain themselves. A size may end in K, M or G, which count in 1024s.
+// These print their own errors. A size may end in K, M or G, which count in 1024s.
 bool parse_number_option(const char *option, const char *text, int least, int most, int *out);
 bool parse_size_option(const char *option, const char *text, size_t *out);
 

@@ -28,23 +28,23 @@ static const struct {
 
 static char program[32] = "tutti";
 
-static void print_complaint(const char *format, va_list arguments) {
+static void print_warning(const char *format, va_list arguments) {
   char text[2 * MESSAGE_BYTES];
   vsnprintf(text, sizeof text, format, arguments);
   fprintf(stderr, "%s: %s\n", program, text);
 }
 
-void complain(const char *format, ...) {
+void command_warn(const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  print_complaint(format, arguments);
+  print_warning(format, arguments);
   va_end(arguments);
 }
 
 int usage_error(const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  print_complaint(format, arguments);
+  print_warning(format, arguments);
   va_end(arguments);
   fprintf(stderr, "Try '%s --help'.\n", program);
   return EXIT_USAGE;
@@ -120,6 +120,6 @@ static int dispatch(int argc, char **argv) {
 int main(int argc, char **argv) {
   int status = dispatch(argc, argv);
   if (fflush(stdout) == 0 && !ferror(stdout)) return status;
-  complain("cannot write to standard output");
+  command_warn("cannot write to standard output");
   return status != EXIT_SUCCESS ? status : EXIT_FAILURE;
 }

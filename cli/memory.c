@@ -9,7 +9,7 @@
 
 void *or_exit(void *memory) {
   if (memory != NULL) return memory;
-  complain("out of memory");
+  command_warn("out of memory");
   exit(EXIT_FAILURE);
 }
 

@@ -1,4 +1,4 @@
-// Allocation for commands that can do nothing useful without it. These complain and exit instead of failing.
+// Allocation for commands that can do nothing useful without it. These print an error and exit instead of failing.
 #pragma once
 #include <stddef.h>
 

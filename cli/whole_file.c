@@ -68,7 +68,7 @@ bool whole_file_write(const char *path, whole_file_fill_fn *fill, void *context)
       (destination.is_replaced ? replace(&destination, fill, context)
                                : fill == NULL || write_directly(path, fill, context)))
     return true;
-  complain("cannot write %s: %s", path, strerror(errno));
+  command_warn("cannot write %s: %s", path, strerror(errno));
   return false;
 }
 
@@ -82,14 +82,14 @@ static bool copy_text(FILE *stream, void *context) {
 bool whole_file_open(const char *path, struct whole_file *out) {
   *out = (struct whole_file){.path = path};
   out->stream = open_memstream(&out->text, &out->bytes);
-  if (out->stream == NULL) complain("cannot write %s: %s", path, strerror(errno));
+  if (out->stream == NULL) command_warn("cannot write %s: %s", path, strerror(errno));
   return out->stream != NULL;
 }
 
 bool whole_file_close(struct whole_file *file) {
   bool is_whole = !ferror(file->stream);
   is_whole &= fclose(file->stream) == 0;
-  if (!is_whole) complain("cannot write %s: out of memory", file->path);
+  if (!is_whole) command_warn("cannot write %s: out of memory", file->path);
   is_whole = is_whole && whole_file_write(file->path, copy_text, file);
   free(file->text);
   return is_whole;

@@ -12,7 +12,7 @@ struct whole_file {
   size_t bytes;
 };
 
-// These complain themselves. A path of "-" is standard output, and a device or pipe is written directly.
+// These print their own errors. A path of "-" is standard output, and a device or pipe is written directly.
 bool whole_file_can_write(const char *path);
 bool whole_file_open(const char *path, struct whole_file *out);
 bool whole_file_close(struct whole_file *file);

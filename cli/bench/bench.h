@@ -2,7 +2,7 @@
 #pragma once
 #include <stdio.h>
 
-#include "cli/bench/subject.h"
+#include "cli/bench/library.h"
 
 enum { EVERY = -1, AUTOMATIC = -1 };
 enum { DEVICE_HOST, DEVICE_CUDA, DEVICES };
@@ -20,7 +20,7 @@ struct bench_options {
   int checks;
   int device;
   const char *csv_path, *json_path, *library_path;
-  struct subject subject;
+  struct library library;
 };
 
 struct timing {
@@ -44,7 +44,7 @@ struct rank_identity {
 // Takes the options, joins the launcher's job as one rank, and returns the exit status.
 int bench_measure(const void *argument);
 
-// Rank 0's output. Opening and closing complain, and return false, if a file cannot be written.
+// Rank 0's output. Opening and closing print an error, and return false, if a file cannot be written.
 struct report;
 bool report_open(const struct bench_options *options, struct report **out);
 void report_begin(struct report *report, const struct rank_identity *ranks, int count);

@@ -12,15 +12,15 @@
 
 struct session {
   const struct bench_options *options;
-  const struct subject *subject;
-  struct membership job;
+  const struct library *library;
+  struct rank_comms job;
   struct workspace workspace;
   struct report *report;  // on rank 0
   uint64_t seed;
   bool saw_wrong;
 };
 
-// Every step complains for itself.
+// Every step prints its own errors.
 #define OR_RETURN(step)        \
   do {                         \
     if (!(step)) return false; \
@@ -38,14 +38,14 @@ static int iterations_for(const struct session *session, size_t bytes) {
   return (int)max_size(5, min_size(2000, budget / (bytes * ranks + 16384 * ranks * ranks)));
 }
 
-static bool call_often(const struct session *session, const struct subject_call *call, int calls) {
-  const struct subject *subject = session->subject;
+static bool call_often(const struct session *session, const struct library_call *call, int calls) {
+  const struct library *library = session->library;
   tuttiCclResult_t result = tuttiCclSuccess;
-  while (calls-- > 0 && result == tuttiCclSuccess) result = subject_run(subject, call);
-  OR_RETURN(subject_check(subject, result));
+  while (calls-- > 0 && result == tuttiCclSuccess) result = library_run(library, call);
+  OR_RETURN(library_check(library, result));
   if (call->stream == NULL) return true;
   return workspace_synchronize(&session->workspace) &&
-         subject_check(subject, subject->ccl.CommGetAsyncError(call->comm, &result)) && subject_check(subject, result);
+         library_check(library, library->ccl.CommGetAsyncError(call->comm, &result)) && library_check(library, result);
 }
 
 static bool combine(const struct session *session, void *value, ncclDataType_t type, ncclRedOp_t op) {
@@ -64,7 +64,7 @@ static bool measure(struct session *session, struct row *row, tuttiCclRedOp_t op
   struct layout layout = pattern_layout(pattern);
   struct buffer input = in_place ? buffer_at(workspace->output, layout.input_in_place) : workspace->input;
   struct buffer output = buffer_at(workspace->output, in_place ? layout.output_in_place : 0);
-  struct subject_call call = {pattern, input.passed, output.passed, op, session->job.measured, workspace->stream};
+  struct library_call call = {pattern, input.passed, output.passed, op, session->job.measured, workspace->stream};
   int iterations = iterations_for(session, row->bytes);
   // Small calls need enough to touch every page of their links.
   int warmups = options->warmups != AUTOMATIC ? options->warmups : iterations / 10 + (row->bytes < 1 << 20 ? 20 : 1);
@@ -74,8 +74,8 @@ static bool measure(struct session *session, struct row *row, tuttiCclRedOp_t op
   int64_t start_ns = clock_now_ns();
   OR_RETURN(call_often(session, &call, iterations));
   time_us = (double)(clock_now_ns() - start_ns) / MICROSECOND_NS / iterations;
-  if (!in_place && session->subject->get_last_call != NULL)
-    OR_RETURN(subject_check(session->subject, (tuttiCclResult_t)session->subject->get_last_call(call.comm, &row->ran)));
+  if (!in_place && session->library->get_last_call != NULL)
+    OR_RETURN(library_check(session->library, (tuttiCclResult_t)session->library->get_last_call(call.comm, &row->ran)));
 
   int64_t wrong = 0;
   for (int check = 0; check < options->checks; check++) {
@@ -112,18 +112,18 @@ static bool measure_roots(struct session *session, struct pattern pattern) {
   bool is_rooted =
       pattern.kind == BROADCAST || pattern.kind == REDUCE || pattern.kind == GATHER || pattern.kind == SCATTER;
   int wanted = is_rooted ? session->options->root : 0;
-  const tuttiLoader_t *ccl = &session->subject->ccl;
+  const tuttiLoader_t *ccl = &session->library->ccl;
   tuttiCclRedOp_t op = (tuttiCclRedOp_t)pattern.op;
   uint64_t factor = pattern_factor(&pattern, session->job.rank);
   if (pattern.op == PRE_MUL_SUM)
     OR_RETURN(
-        subject_check(session->subject, ccl->RedOpCreatePreMulSum(&op, &factor, (tuttiCclDataType_t)pattern.type,
+        library_check(session->library, ccl->RedOpCreatePreMulSum(&op, &factor, (tuttiCclDataType_t)pattern.type,
                                                                   tuttiCclScalarHostImmediate, session->job.measured)));
   for (int root = 0; root < session->job.ranks; root++) {
     pattern.root = is_rooted ? root : -1;
     if (wanted == EVERY || wanted == root) OR_RETURN(measure_sizes(session, pattern, op));
   }
-  return pattern.op != PRE_MUL_SUM || subject_check(session->subject, ccl->RedOpDestroy(op, session->job.measured));
+  return pattern.op != PRE_MUL_SUM || library_check(session->library, ccl->RedOpDestroy(op, session->job.measured));
 }
 
 static bool measure_everything(struct session *session, struct rank_identity *identities) {
@@ -151,7 +151,7 @@ static bool measure_everything(struct session *session, struct rank_identity *id
 
 static bool run(struct session *session) {
   struct rank_identity *identities = calloc((size_t)session->job.ranks, sizeof *identities);
-  if (identities == NULL) complain("out of memory");
+  if (identities == NULL) command_warn("out of memory");
   bool succeeded = identities != NULL && measure_everything(session, identities);
   free(identities);
   return succeeded;
@@ -159,12 +159,12 @@ static bool run(struct session *session) {
 
 int bench_measure(const void *argument) {
   const struct bench_options *options = argument;
-  struct session session = {.options = options, .subject = &options->subject};
+  struct session session = {.options = options, .library = &options->library};
   bool succeeded = workspace_open(options->device == DEVICE_CUDA, options->max_bytes, &session.workspace) &&
-                   subject_join(session.subject, &session.job) &&
+                   library_join(session.library, &session.job) &&
                    (session.job.rank != 0 || report_open(options, &session.report)) && run(&session);
   if (session.report != NULL) succeeded &= report_close(session.report, succeeded);
-  subject_leave(session.subject, &session.job, !succeeded);
+  library_leave(session.library, &session.job, !succeeded);
   workspace_close(&session.workspace);
   return succeeded && !session.saw_wrong ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -100,15 +100,15 @@ static bool parse_option(int code, struct bench_options *options, int *ranks) {
 
 // Before the ranks start, so that a failure is told once.
 static bool open_libraries(struct bench_options *options) {
-  if (!subject_open(options->library_path, &options->subject)) return false;
+  if (!library_open(options->library_path, &options->library)) return false;
   bool is_guessed = options->device == AUTOMATIC;
-  if (is_guessed) options->device = options->subject.get_last_call != NULL ? DEVICE_HOST : DEVICE_CUDA;
+  if (is_guessed) options->device = options->library.get_last_call != NULL ? DEVICE_HOST : DEVICE_CUDA;
   return options->device == DEVICE_HOST ||
          workspace_load_cuda(is_guessed ? "; if the library takes host memory, add --device host" : "");
 }
 
 static int start(const struct bench_options *options, int ranks) {
-  const tuttiLoader_t *ccl = &options->subject.ccl;
+  const tuttiLoader_t *ccl = &options->library.ccl;
   if (pattern_reduces(options->kind) && (options->op == PRE_MUL_SUM || options->op == EVERY) &&
       (ccl->RedOpCreatePreMulSum == NULL || ccl->RedOpDestroy == NULL))
     return usage_error("%s has no ncclRedOpCreatePreMulSum, which the operator mulsum needs", ccl->path);

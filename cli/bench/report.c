@@ -38,7 +38,7 @@ static bool open_output(struct report *report, const char *path, FILE **out) {
   if (path == NULL) return true;
   if (strcmp(path, "-") == 0) report->table = NULL;
   *out = strcmp(path, "-") == 0 ? stdout : fopen(path, "we");
-  if (*out == NULL) complain("cannot write %s: %s", path, strerror(errno));
+  if (*out == NULL) command_warn("cannot write %s: %s", path, strerror(errno));
   return *out != NULL;
 }
 
@@ -67,7 +67,7 @@ void report_begin(struct report *report, const struct rank_identity *ranks, int 
   printf("# tutti bench version %s\n# Collective test starting: %s_perf\n", tuttiGetVersion(),
          kind_names[options->kind]);
   if (options->library_path != NULL)
-    printf("# Library %s, with NCCL version code %d\n", options->subject.ccl.path, options->subject.ccl.version);
+    printf("# Library %s, with NCCL version code %d\n", options->library.ccl.path, options->library.ccl.version);
   printf("# nRanks %d minBytes %zu maxBytes %zu step: %zu(%s) ", count, options->min_bytes, options->max_bytes,
          options->step_factor > 1 ? (size_t)options->step_factor : options->step_bytes,
          options->step_factor > 1 ? "factor" : "bytes");
@@ -79,7 +79,7 @@ void report_begin(struct report *report, const struct rank_identity *ranks, int 
   printf("#\n#%74s%31s\n", "out-of-place", "in-place");
   printf("#%11s %13s %9s %7s %7s", "size", "count", "type", "redop", "root");
   for (int i = 0; i < 2; i++) printf(" %8s %7s %7s %7s", "time", "algbw", "busbw", "#wrong");
-  if (options->subject.get_last_call != NULL) printf(" %8s %7s %10s", "algo", "proto", "nchannels");
+  if (options->library.get_last_call != NULL) printf(" %8s %7s %10s", "algo", "proto", "nchannels");
   printf("\n#%11s %13s %25s", "(B)", "(elements)", "");
   printf(" %8s %7s %7s %16s %7s %7s\n", "(us)", "(GB/s)", "(GB/s)", "(us)", "(GB/s)", "(GB/s)");
   fflush(stdout);
@@ -193,7 +193,7 @@ static bool close_output(FILE *file, const char *path) {
   if (file == NULL) return true;
   bool is_written = fflush(file) == 0 && !ferror(file);
   is_written &= file == stdout || fclose(file) == 0;
-  if (!is_written) complain("cannot write %s: %s", path, strerror(errno));
+  if (!is_written) command_warn("cannot write %s: %s", path, strerror(errno));
   return is_written;
 }
 
@@ -205,11 +205,11 @@ bool report_close(struct report *report, bool is_complete) {
     printf("# Avg bus bandwidth    : %g\n#\n", report->total_bus_gbps / report->timings);
     printf("# Collective test concluded: %s_perf\n", kind_names[options->kind]);
   }
-  if (report->wrong > 0) complain("%lld elements were wrong", report->wrong);
+  if (report->wrong > 0) command_warn("%lld elements were wrong", report->wrong);
   if (report->json_file != NULL) {
     json_t *all = json_pack(
         "{ss si ss so? ss ss si si sb sO}", "format", "tutti-bench", "version", JSON_FORMAT_VERSION, "tutti",
-        tuttiGetVersion(), "library", options->library_path != NULL ? json_string(options->subject.ccl.path) : NULL,
+        tuttiGetVersion(), "library", options->library_path != NULL ? json_string(options->library.ccl.path) : NULL,
         "device", device_names[options->device], "collective", lower_case(kind_names[options->kind], false).text,
         "ranks", report->ranks, "nodes", report->nodes, "complete", is_complete, "results", report->results);
     json_dumpf(all, report->json_file, JSON_INDENT(2) | JSON_REAL_PRECISION(6));

@@ -15,10 +15,10 @@ static bool check(const char *function, unsigned error) {
   if (error == CUDA_SUCCESS) return true;
   const char *text = NULL;
   driver.cuGetErrorString(error, &text);
-  complain("%s failed with CUDA error %u: %s", function, error,
-           error == CUDA_ERROR_STUB_LIBRARY ? CUDA_LIBRARY " is a stub and no driver"
-           : text != NULL                   ? text
-                                            : "the driver has no text for it");
+  command_warn("%s failed with CUDA error %u: %s", function, error,
+               error == CUDA_ERROR_STUB_LIBRARY ? CUDA_LIBRARY " is a stub and no driver"
+               : text != NULL                   ? text
+                                                : "the driver has no text for it");
   return false;
 }
 
@@ -27,11 +27,11 @@ static bool check(const char *function, unsigned error) {
 bool workspace_load_cuda(const char *advice) {
   void *library = dlopen(CUDA_LIBRARY, RTLD_NOW);
   if (library == NULL) {
-    complain("cannot load CUDA's driver: %s%s", dlerror(), advice);
+    command_warn("cannot load CUDA's driver: %s%s", dlerror(), advice);
     return false;
   }
   const char *missing = cuda_bind_for_program(library, &driver);
-  if (missing != NULL) complain("CUDA's driver is too old: it lacks %s%s", missing, advice);
+  if (missing != NULL) command_warn("CUDA's driver is too old: it lacks %s%s", missing, advice);
   return missing == NULL;
 }
 
@@ -74,7 +74,7 @@ bool workspace_open(bool is_on_gpu, size_t bytes, struct workspace *out) {
   *out = (struct workspace){.device_name = "CPU"};
   if (is_on_gpu && !open_gpu(out)) return false;
   if (allocate(is_on_gpu, bytes + 1, &out->input) && allocate(is_on_gpu, bytes + 1, &out->output)) return true;
-  complain("cannot allocate two buffers of %zu bytes; choose a smaller -e", bytes);
+  command_warn("cannot allocate two buffers of %zu bytes; choose a smaller -e", bytes);
   return false;
 }
 

@@ -1,5 +1,5 @@
 // A rank's buffers for tutti bench: host memory, or device memory with a stream and a mirror on the host.
-// Functions complain, and return false, on failure.
+// Functions print an error, and return false, on failure.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -16,7 +16,7 @@ struct workspace {
   char device_name[64];
 };
 
-// Loads the driver and no more, so a process may still fork. `advice` follows the complaint.
+// Loads the driver and no more, so a process may still fork. `advice` follows the error message.
 bool workspace_load_cuda(const char *advice);
 
 // On a GPU, it makes that device's context current. The ranks of a machine take its GPUs in turn.

@@ -26,9 +26,10 @@ struct page_table {
   size_t column;
 };
 
-// `alignments` has 'l' or 'r' for each of the `titles`, and must outlive the table. Cells fill rows from left to right.
+// `alignments` has 'l' or 'r' for each of the `titles`, and must outlive the table. Fields fill rows from left to
+// right.
 struct page_table page_table_begin(FILE *page, const char *alignments, const char *const *titles);
-void page_cell(struct page_table *table, const char *format, ...) PRINTF_LIKE(2);
+void page_field(struct page_table *table, const char *format, ...) PRINTF_LIKE(2);
 void page_table_end(struct page_table *table);
 
 enum chart_unit {

@@ -127,7 +127,7 @@ struct page_table page_table_begin(FILE *page, const char *alignments, const cha
   return (struct page_table){page, alignments, 0};
 }
 
-void page_cell(struct page_table *table, const char *format, ...) {
+void page_field(struct page_table *table, const char *format, ...) {
   if (table->column == 0) fputs("<tr>", table->page);
   FORMAT_BETWEEN(table->page, table->alignments[table->column] == 'r' ? "<td class=\"r\">" : "<td>", format, "</td>");
   if (table->alignments[++table->column] != '\0') return;
@@ -136,6 +136,6 @@ void page_cell(struct page_table *table, const char *format, ...) {
 }
 
 void page_table_end(struct page_table *table) {
-  while (table->column != 0) page_cell(table, "%s", "");
+  while (table->column != 0) page_field(table, "%s", "");
   fputs("</tbody></table></div>\n", table->page);
 }

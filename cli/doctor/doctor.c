@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "cli/command.h"
-#include "cli/doctor/sections.h"
+#include "cli/doctor/report.h"
 #include "tutti/tutti.h"
 
 static const char help[] =
@@ -31,23 +31,23 @@ static int examine(bool is_alone) {
   struct error bad_launch;
   error_save(&bad_launch, launch_read(&launch));
   if (bad_launch.status != STATUS_OK) launch = (struct launch){0};
-  struct checkup checkup = {.rank = is_alone ? 0 : launch.rank};
+  struct doctor_report report = {.rank = is_alone ? 0 : launch.rank};
   char host[HOST_NAME_BYTES];
   host_name(host);
-  if (checkup.rank == 0) printf("Tutti %s on %s\n", tuttiGetVersion(), host);
-  examine_machine(&checkup);
-  examine_settings(&checkup);
-  examine_plugins(&checkup);
-  checkup_section(&checkup, "Launcher");
-  checkup_passes(&checkup, error_restore(&bad_launch));
+  if (report.rank == 0) printf("Tutti %s on %s\n", tuttiGetVersion(), host);
+  examine_machine(&report);
+  examine_settings(&report);
+  examine_plugins(&report);
+  doctor_section(&report, "Launcher");
+  doctor_passes(&report, error_restore(&bad_launch));
   struct interface chosen = {0};
-  examine_network(&checkup, &launch, &chosen);
+  examine_network(&report, &launch, &chosen);
   // A rank with a problem joins all the same, since the others would wait for it.
-  if (launch.launcher != NULL && !is_alone) examine_reach(&checkup, &chosen);
-  if (checkup.rank == 0 && checkup.problems == 0) puts("\nNo problems found.");
-  if (checkup.rank == 0 && checkup.problems > 0)
-    printf("\n%d problem%s found.\n", checkup.problems, checkup.problems > 1 ? "s" : "");
-  return checkup.problems == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+  if (launch.launcher != NULL && !is_alone) examine_reach(&report, &chosen);
+  if (report.rank == 0 && report.problems == 0) puts("\nNo problems found.");
+  if (report.rank == 0 && report.problems > 0)
+    printf("\n%d problem%s found.\n", report.problems, report.problems > 1 ? "s" : "");
+  return report.problems == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 int command_doctor(int argc, char **argv) {

@@ -11,40 +11,39 @@
 
 #include "base/settings.h"
 #include "cli/command.h"
-#include "cli/doctor/sections.h"
+#include "cli/doctor/report.h"
 #include "cuda/driver.h"
 #include "plugin/library.h"
 #include "plugin/tuner.h"
 #include "reduce/reduction.h"
 
 // The library waits for a program to load the driver, so this does what such a program would.
-static void examine_cuda(const struct checkup *checkup) {
+static void examine_cuda(const struct doctor_report *report) {
   if (dlopen(CUDA_LIBRARY, RTLD_NOW) != NULL) {
-    checkup_row(checkup, "CUDA", "%s", cuda_describe());
+    doctor_row(report, "CUDA", "%s", cuda_describe());
   } else {
-    checkup_row(checkup, "CUDA", "host mode, since there is no driver: %s", dlerror());
+    doctor_row(report, "CUDA", "host mode, since there is no driver: %s", dlerror());
   }
 }
 
-void examine_machine(struct checkup *checkup) {
-  checkup_section(checkup, "Machine");
+void examine_machine(struct doctor_report *report) {
+  doctor_section(report, "Machine");
   const struct kernels *kernels;
-  if (checkup_passes(checkup, kernels_choose(&kernels)))
-    checkup_row(checkup, "vector instructions", "%s", kernels->name);
+  if (doctor_passes(report, kernels_choose(&kernels))) doctor_row(report, "vector instructions", "%s", kernels->name);
   struct cpu_allowance cpus;
   machine_cpu_allowance(&cpus);
-  checkup_row(checkup, "processors", "%d allowed to this process", cpu_allowance_count(&cpus));
+  doctor_row(report, "processors", "%d allowed to this process", cpu_allowance_count(&cpus));
   struct rlimit limit;
   if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-    checkup_row(checkup, "descriptors", "%llu, which a root raises to %llu", (unsigned long long)limit.rlim_cur,
-                (unsigned long long)limit.rlim_max);
+    doctor_row(report, "descriptors", "%llu, which a root raises to %llu", (unsigned long long)limit.rlim_cur,
+               (unsigned long long)limit.rlim_max);
   }
-  examine_cuda(checkup);
-  checkup_row(checkup, "libraries", "%s", library_folder());
+  examine_cuda(report);
+  doctor_row(report, "libraries", "%s", library_folder());
 }
 
 // Only by name: opening a library would run its code.
-static size_t list_plugins_in(const struct checkup *checkup, const char *folder) {
+static size_t list_plugins_in(const struct doctor_report *report, const char *folder) {
   static const char *const kinds[] = {"tuner", "profiler", "net"};
   size_t count = 0;
   for (size_t kind = 0; kind < sizeof kinds / sizeof *kinds; kind++) {
@@ -53,17 +52,17 @@ static size_t list_plugins_in(const struct checkup *checkup, const char *folder)
     glob_t found;
     if (glob(pattern, 0, NULL, &found) != 0) continue;
     for (size_t i = 0; i < found.gl_pathc; i++, count++)
-      checkup_row(checkup, "found", "%s%s", found.gl_pathv[i],
-                  kind > 1 ? " (Tutti loads only tuners and profilers)" : "");
+      doctor_row(report, "found", "%s%s", found.gl_pathv[i],
+                 kind > 1 ? " (Tutti loads only tuners and profilers)" : "");
     globfree(&found);
   }
   return count;
 }
 
 // Tutti's own folder, then those that the loader searches.
-static void list_plugins(const struct checkup *checkup) {
+static void list_plugins(const struct doctor_report *report) {
   char real[PATH_MAX];
-  size_t count = list_plugins_in(checkup, library_folder());
+  size_t count = list_plugins_in(report, library_folder());
   void *program = dlopen(NULL, RTLD_NOW);
   Dl_serinfo size;
   Dl_serinfo *search = dlinfo(program, RTLD_DI_SERINFOSIZE, &size) == 0 ? malloc(size.dls_size) : NULL;
@@ -76,18 +75,18 @@ static void list_plugins(const struct checkup *checkup) {
     char other[PATH_MAX];
     for (unsigned earlier = 0; earlier < i && is_new; earlier++)
       is_new = realpath(folders[earlier].dls_name, other) == NULL || strcmp(real, other) != 0;
-    if (is_new) count += list_plugins_in(checkup, real);
+    if (is_new) count += list_plugins_in(report, real);
   }
   free(search);
-  if (count == 0) checkup_row(checkup, "found", "none");
+  if (count == 0) doctor_row(report, "found", "none");
 }
 
-void examine_plugins(struct checkup *checkup) {
-  checkup_section(checkup, "Plugins");
-  list_plugins(checkup);
+void examine_plugins(struct doctor_report *report) {
+  doctor_section(report, "Plugins");
+  list_plugins(report);
   const char *name = setting_text(SETTING_NCCL_TUNER_PLUGIN);
   if (name != NULL && strcasecmp(name, "none") == 0) {
-    checkup_row(checkup, "tuner in use", "none, as NCCL_TUNER_PLUGIN asks");
+    doctor_row(report, "tuner in use", "none, as NCCL_TUNER_PLUGIN asks");
     return;
   }
   void *library;
@@ -95,11 +94,11 @@ void examine_plugins(struct checkup *checkup) {
   Dl_info file;
   enum status status = plugin_open("tuner", name, &library);
   if (name == NULL && status == STATUS_ARGUMENT) {
-    checkup_row(checkup, "tuner in use", "none, so the built-in model chooses; NCCL_TUNER_PLUGIN names one");
+    doctor_row(report, "tuner in use", "none, so the built-in model chooses; NCCL_TUNER_PLUGIN names one");
   } else if (status == STATUS_OK && tuner_find(library, 1, NEWEST_TUNER, &tuner) == STATUS_OK) {
-    checkup_row(checkup, "tuner in use", "%s (v%d), from %s", tuner.name, tuner.version,
-                dladdr(tuner.any, &file) != 0 ? file.dli_fname : "this program");
+    doctor_row(report, "tuner in use", "%s (v%d), from %s", tuner.name, tuner.version,
+               dladdr(tuner.any, &file) != 0 ? file.dli_fname : "this program");
   } else {
-    checkup_problem(checkup, "%s: %s", name != NULL ? QUOTE(NCCL_TUNER_PLUGIN) : "libnccl-tuner.so", status_message());
+    doctor_problem(report, "%s: %s", name != NULL ? QUOTE(NCCL_TUNER_PLUGIN) : "libnccl-tuner.so", status_message());
   }
 }

@@ -1,17 +1,130 @@
 // The settings, and the variables that only look like settings.
 #include "base/settings.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/address.h"
+#include "base/arithmetic.h"
 #include "base/conf_file.h"
+#include "base/launcher.h"
 #include "base/log.h"
-#include "cli/doctor/names.h"
-#include "cli/doctor/sections.h"
+#include "cli/doctor/report.h"
 #include "tune/cells.h"
+
+// What a variable's name means to Tutti.
+enum name_kind {
+  NAME_FOREIGN,    // nothing to do with Tutti or NCCL
+  NAME_SETTING,    // in the library's table
+  NAME_PLUGIN,     // read by Tutti's plugins
+  NAME_NO_EFFECT,  // NCCL's, and without meaning here
+  NAME_MISSPELT,
+  NAME_UNKNOWN,  // has the prefix, but is like no name that is known
+};
+
+// clang-format off
+static const char *const plugin_names[] = {"NCCL_TUNER_CONFIG_FILE", "TUTTI_TUNER_MODEL", "TUTTI_FAKE_GPUS", "TUTTI_FAKE_GPUS_STRICT", LAUNCH_SOLE_RANK};
+
+// Build systems and container images set the first five, and PyTorch reads the others.
+static const char *const foreign_names[] = {
+    "NCCL_HOME", "NCCL_ROOT", "NCCL_VERSION", "NCCL_INCLUDE_DIR", "NCCL_LIB_DIR", "NCCL_ASYNC_ERROR_HANDLING",
+    "NCCL_BLOCKING_WAIT",
+};
+
+static const char *const ignored_names[] = {
+    "NCCL_ALLOC_P2P_NET_LL_BUFFERS", "NCCL_BUFFSIZE", "NCCL_CGA_CLUSTER_SIZE", "NCCL_CHECK_MODE", "NCCL_CHECK_POINTERS",
+    "NCCL_CHECKS_DISABLE", "NCCL_CHUNK_SIZE", "NCCL_COLLNET_ENABLE", "NCCL_COMM_SHRINK_SHARE_RESOURCES",
+    "NCCL_COMM_SPLIT_SHARE_RESOURCES", "NCCL_CROSS_NIC", "NCCL_CTA_POLICY", "NCCL_CUMEM_ENABLE",
+    "NCCL_CUMEM_HOST_ENABLE", "NCCL_DEBUG_LEVELS", "NCCL_DEBUG_TIMESTAMP_FORMAT", "NCCL_DEBUG_TIMESTAMP_LEVELS",
+    "NCCL_DMABUF_ENABLE", "NCCL_ENV_PLUGIN", "NCCL_GDRCOPY_ENABLE", "NCCL_GRAPH_DUMP_FILE", "NCCL_GRAPH_FILE",
+    "NCCL_GROUP_CUDA_STREAM", "NCCL_IB_DISABLE", "NCCL_IB_GID_INDEX", "NCCL_IB_HCA", "NCCL_IB_QPS_PER_CONNECTION",
+    "NCCL_IB_RETRY_CNT", "NCCL_IB_SL", "NCCL_IB_TC", "NCCL_IB_TIMEOUT", "NCCL_IGNORE_CPU_AFFINITY",
+    "NCCL_IGNORE_DISABLED_P2P", "NCCL_LAUNCH_MODE", "NCCL_LAUNCH_ORDER_IMPLICIT", "NCCL_LEGACY_CUDA_REGISTER",
+    "NCCL_LL128_BUFFSIZE", "NCCL_LL128_NTHREADS", "NCCL_LL_BUFFSIZE", "NCCL_LOCAL_REGISTER", "NCCL_MAX_NRINGS",
+    "NCCL_MAX_P2P_NCHANNELS", "NCCL_MIN_NRINGS", "NCCL_MIN_P2P_NCHANNELS", "NCCL_NCHANNELS_PER_NET_PEER", "NCCL_NET",
+    "NCCL_NETDEVS_POLICY", "NCCL_NET_GDR_LEVEL", "NCCL_NET_GDR_READ", "NCCL_NET_PLUGIN", "NCCL_NSOCKS_PERTHREAD",
+    "NCCL_NTHREADS", "NCCL_NVB_DISABLE", "NCCL_NVLSTREE_MAX_CHUNKSIZE", "NCCL_NVLS_ENABLE", "NCCL_NVTX_DISABLE",
+    "NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_PROFILER_PLUGIN", "NCCL_PXN_DISABLE", "NCCL_RUNTIME_CONNECT",
+    "NCCL_SET_STACK_SIZE", "NCCL_SET_THREAD_NAME", "NCCL_SHM_LOCALITY", "NCCL_SOCKET_NTHREADS", "NCCL_SOCKET_RCVBUF",
+    "NCCL_SOCKET_RETRY_CNT", "NCCL_SOCKET_RETRY_SLEEP_MSEC", "NCCL_SOCKET_SNDBUF", "NCCL_THREAD_THRESHOLDS",
+    "NCCL_TOPO_DUMP_FILE", "NCCL_TOPO_FILE", "NCCL_WORK_FIFO_BYTES",
+};
+
+static const char *const ignored_families[] = {
+    "NCCL_CE_", "NCCL_COLLNET_", "NCCL_CUMEM_", "NCCL_GDR", "NCCL_GIN_", "NCCL_GRAPH_", "NCCL_IB_", "NCCL_MNNVL_",
+    "NCCL_NET_", "NCCL_NVB_", "NCCL_NVLS_", "NCCL_OOB_", "NCCL_P2P_", "NCCL_PROXY_", "NCCL_PXN_", "NCCL_RAS_",
+    "NCCL_RMA_", "NCCL_SYM_", "NCCL_TOPO_", "NCCL_UID_", "NCCL_WIN_",
+};
+// clang-format on
+
+enum { LONGEST_NAME = 63, FAR = 100 };
+
+#define IS_LISTED(name, list) is_listed(name, list, COUNT_OF(list))
+
+static bool is_listed(const char *name, const char *const *list, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    if (strcmp(name, list[i]) == 0) return true;
+  }
+  return false;
+}
+
+// The letters added, dropped, changed or swapped between the two, whatever the case of `typed`.
+static int edit_distance(const char *typed, const char *known) {
+  size_t rows = strlen(typed), columns = strlen(known);
+  if (rows > LONGEST_NAME || columns > LONGEST_NAME) return FAR;
+  int cost[LONGEST_NAME + 1][LONGEST_NAME + 1];
+  for (size_t i = 0; i <= rows; i++) {
+    for (size_t j = 0; j <= columns; j++) {
+      cost[i][j] = (int)(i + j);
+      if (i == 0 || j == 0) continue;
+      int letter = toupper((unsigned char)typed[i - 1]);
+      cost[i][j] = min_int(min_int(cost[i - 1][j], cost[i][j - 1]) + 1, cost[i - 1][j - 1] + (letter != known[j - 1]));
+      if (i > 1 && j > 1 && letter == known[j - 2] && toupper((unsigned char)typed[i - 2]) == known[j - 1])
+        cost[i][j] = min_int(cost[i][j], cost[i - 2][j - 2] + 1);
+    }
+  }
+  return cost[rows][columns];
+}
+
+static bool has_prefix(const char *name) {
+  return strncasecmp(name, "NCCL_", 5) == 0 || strncasecmp(name, "TUTTI_", 6) == 0;
+}
+
+struct guess {
+  const char *name;
+  int distance;
+};
+
+static void consider(struct guess *best, const char *typed, const char *known) {
+  // Other libraries differ from NCCL in the first letter, as RCCL does.
+  bool may_be_ours = toupper((unsigned char)typed[0]) == known[0];
+  int distance = may_be_ours ? edit_distance(typed, known) : FAR;
+  if (has_prefix(typed) && strcasecmp(strchr(typed, '_'), strchr(known, '_')) == 0) distance = min_int(distance, 1);
+  int allowed = has_prefix(typed) && strlen(known) > 10 ? 2 : 1;
+  if (distance <= allowed && distance < best->distance) *best = (struct guess){known, distance};
+}
+
+// For NAME_MISSPELT, *meant is the likely name.
+static enum name_kind name_classify(const char *name, const char **meant) {
+  struct guess best = {NULL, FAR};
+  for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
+    if (strcmp(name, setting_traits[setting].name) == 0) return NAME_SETTING;
+    consider(&best, name, setting_traits[setting].name);
+  }
+  if (IS_LISTED(name, plugin_names)) return NAME_PLUGIN;
+  if (IS_LISTED(name, foreign_names)) return NAME_FOREIGN;
+  if (IS_LISTED(name, ignored_names)) return NAME_NO_EFFECT;
+  for (size_t i = 0; i < COUNT_OF(ignored_families); i++) {
+    if (strncmp(name, ignored_families[i], strlen(ignored_families[i])) == 0) return NAME_NO_EFFECT;
+  }
+  for (size_t i = 0; i < COUNT_OF(plugin_names); i++) consider(&best, name, plugin_names[i]);
+  for (size_t i = 0; i < COUNT_OF(ignored_names); i++) consider(&best, name, ignored_names[i]);
+  *meant = best.name;
+  return best.name != NULL ? NAME_MISSPELT : has_prefix(name) ? NAME_UNKNOWN : NAME_FOREIGN;
+}
 
 static enum status check_filter(enum setting setting, enum filter_kind kind) {
   enum status status = cell_filter_parse(setting_text(setting), kind, &(struct cell_filter){0});
@@ -30,55 +143,55 @@ static enum status check(enum setting setting) {
   return setting == SETTING_NCCL_PROTO ? check_filter(setting, FILTER_PROTOCOLS) : STATUS_OK;
 }
 
-static void show_setting(struct checkup *checkup, enum setting setting) {
+static void show_setting(struct doctor_report *report, enum setting setting) {
   const struct setting_traits *traits = &setting_traits[setting];
   const char *text = setting_text(setting);
   if (text != NULL) {
-    checkup_row(checkup, traits->name, "%s (from %s)", setting == SETTING_TUTTI_SECRET ? "hidden" : text,
-                conf_source(traits->name));
-    checkup_passes(checkup, check(setting));
+    doctor_row(report, traits->name, "%s (from %s)", setting == SETTING_TUTTI_SECRET ? "hidden" : text,
+               conf_source(traits->name));
+    doctor_passes(report, check(setting));
   } else if (traits->kind == SETTING_IS_TEXT || traits->fallback < 0) {
-    checkup_row(checkup, traits->name, "unset");
+    doctor_row(report, traits->name, "unset");
   } else {
-    checkup_row(checkup, traits->name, "%d (default)", traits->fallback);
+    doctor_row(report, traits->name, "%d (default)", traits->fallback);
   }
 }
 
 // With `title` NULL, the rows go under the section before.
-static void show_variables(const struct checkup *checkup, enum name_kind kind, const char *title) {
+static void show_variables(const struct doctor_report *report, enum name_kind kind, const char *title) {
   for (char **entry = environ; *entry != NULL; entry++) {
     char name[256];
     size_t length = strcspn(*entry, "=");
     snprintf(name, sizeof name, "%.*s", (int)length, *entry);
     const char *meant = NULL;
     if ((*entry)[length] == '\0' || name_classify(name, &meant) != kind) continue;
-    if (title != NULL) checkup_section(checkup, title);
+    if (title != NULL) doctor_section(report, title);
     title = NULL;
     // The value of a variable that is not understood might be a secret.
     if (kind == NAME_MISSPELT) {
-      checkup_row(checkup, name, "did you mean %s? (from %s)", meant, conf_source(name));
+      doctor_row(report, name, "did you mean %s? (from %s)", meant, conf_source(name));
     } else if (kind == NAME_UNKNOWN) {
-      checkup_row(checkup, name, "(from %s)", conf_source(name));
+      doctor_row(report, name, "(from %s)", conf_source(name));
     } else {
-      checkup_row(checkup, name, "%s (from %s)", *entry + length + 1, conf_source(name));
+      doctor_row(report, name, "%s (from %s)", *entry + length + 1, conf_source(name));
     }
   }
 }
 
-// The log checks its own settings, and complains on standard error. It must not empty a job's log file to do so.
-static void let_the_log_complain(void) {
+// The log checks its own settings, and warns on standard error. It must not empty a job's log file to do so.
+static void check_log_settings(void) {
   unsetenv("NCCL_DEBUG_FILE");
   fflush(stdout);
   log_wants(LOG_WARN, 0);
 }
 
-void examine_settings(struct checkup *checkup) {
-  checkup_section(checkup, "Settings");
-  for (enum setting setting = 0; setting < SETTING_COUNT; setting++) show_setting(checkup, setting);
-  show_variables(checkup, NAME_PLUGIN, NULL);
-  if (conf_complaint()[0] != '\0') checkup_problem(checkup, "%s", conf_complaint());
-  let_the_log_complain();
-  show_variables(checkup, NAME_NO_EFFECT, "NCCL settings that have no effect here");
-  show_variables(checkup, NAME_MISSPELT, "Likely misspellings");
-  show_variables(checkup, NAME_UNKNOWN, "Unknown to Tutti, and so without effect");
+void examine_settings(struct doctor_report *report) {
+  doctor_section(report, "Settings");
+  for (enum setting setting = 0; setting < SETTING_COUNT; setting++) show_setting(report, setting);
+  show_variables(report, NAME_PLUGIN, NULL);
+  if (conf_warnings()[0] != '\0') doctor_problem(report, "%s", conf_warnings());
+  check_log_settings();
+  show_variables(report, NAME_NO_EFFECT, "NCCL settings that have no effect here");
+  show_variables(report, NAME_MISSPELT, "Likely misspellings");
+  show_variables(report, NAME_UNKNOWN, "Unknown to Tutti, and so without effect");
 }

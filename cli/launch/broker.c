@@ -173,7 +173,7 @@ static void take_request(struct client *client) {
 }
 
 // What the clients that are held back add up to.
-struct census {
+struct held_summary {
   int held;
   bool is_one_communicator;  // they agree on its size, and have each of its ranks once
   bool is_every_job_rank;    // of a job of several
@@ -182,28 +182,28 @@ struct census {
   int64_t latest_ns;
 };
 
-static struct census take_census(void) {
+static struct held_summary summarize_held(void) {
   static bool has_rank[MAX_RANKS], has_job_rank[MAX_RANKS];
-  struct census census = {.is_one_communicator = true, .is_forked = true};
+  struct held_summary summary = {.is_one_communicator = true, .is_forked = true};
   const struct broker_request *first = NULL;
   int job_ranks = 0;
   EACH_HELD (client) {
     const struct broker_request *request = &client->request;
     if (first == NULL) first = request;
-    census.held++;
-    census.is_one_communicator &= request->ranks == first->ranks && !has_rank[request->rank];
-    census.threads += request->threads;
-    census.is_forked &= request->job_ranks <= 1;
-    if (client->held_since_ns > census.latest_ns) census.latest_ns = client->held_since_ns;
+    summary.held++;
+    summary.is_one_communicator &= request->ranks == first->ranks && !has_rank[request->rank];
+    summary.threads += request->threads;
+    summary.is_forked &= request->job_ranks <= 1;
+    if (client->held_since_ns > summary.latest_ns) summary.latest_ns = client->held_since_ns;
     has_rank[request->rank] = true;
     if (request->job_ranks != first->job_ranks) continue;
     job_ranks += !has_job_rank[request->job_rank];
     has_job_rank[request->job_rank] = true;
   }
   EACH_HELD (client) has_rank[client->request.rank] = has_job_rank[client->request.job_rank] = false;
-  census.is_one_communicator &= first != NULL && census.held == first->ranks;
-  census.is_every_job_rank = first != NULL && first->job_ranks > 1 && job_ranks == first->job_ranks;
-  return census;
+  summary.is_one_communicator &= first != NULL && summary.held == first->ranks;
+  summary.is_every_job_rank = first != NULL && first->job_ranks > 1 && job_ranks == first->job_ranks;
+  return summary;
 }
 
 static bool is_held(pid_t pid) {
@@ -215,7 +215,7 @@ static bool is_held(pid_t pid) {
 
 // How long to wait for anyone else, or NEVER_NS if some process is likely to be a rank that has yet to come. One with
 // children is taken to be waiting for them.
-static int64_t choose_grace(const struct census *census) {
+static int64_t choose_grace(const struct held_summary *summary) {
   struct process *all;
   size_t count = processes_list(&all);
   int held = 0;
@@ -227,20 +227,20 @@ static int64_t choose_grace(const struct census *census) {
     have_children |= all[i].has_children;
     if (command == 0) command = process_command(all[i].pid);
   }
-  for (size_t i = 0; i < count && !census->is_every_job_rank; i++) {
+  for (size_t i = 0; i < count && !summary->is_every_job_rank; i++) {
     if (all[i].has_children || is_held(all[i].pid)) continue;
     has_other_program = true;
-    has_late_rank |= !census->is_forked || process_command(all[i].pid) == command;
+    has_late_rank |= !summary->is_forked || process_command(all[i].pid) == command;
   }
   free(all);
-  if (!census->is_every_job_rank)
-    return has_late_rank || held != census->held ? NEVER_NS : has_other_program ? OTHER_PROGRAM_GRACE_NS : GRACE_NS;
+  if (!summary->is_every_job_rank)
+    return has_late_rank || held != summary->held ? NEVER_NS : has_other_program ? OTHER_PROGRAM_GRACE_NS : GRACE_NS;
   if (have_children) return GRACE_NS;
-  return census->threads == 0 ? 0 : census->threads == broker.known_threads ? KNOWN_THREADS_GRACE_NS : GRACE_NS;
+  return summary->threads == 0 ? 0 : summary->threads == broker.known_threads ? KNOWN_THREADS_GRACE_NS : GRACE_NS;
 }
 
-static void join_own_ids(const struct census *census, int64_t now_ns) {
-  if (!census->is_one_communicator || now_ns - census->latest_ns < choose_grace(census)) return;
+static void join_own_ids(const struct held_summary *summary, int64_t now_ns) {
+  if (!summary->is_one_communicator || now_ns - summary->latest_ns < choose_grace(summary)) return;
   struct job_id root = {0};
   enum status status = start_root(&root);
   EACH_HELD (client) {
@@ -248,7 +248,7 @@ static void join_own_ids(const struct census *census, int64_t now_ns) {
     if (id != NULL && id->use == 0) id->was_taken_as_own = true;
     reply(client, status, &root);
   }
-  broker.known_threads = census->threads;
+  broker.known_threads = summary->threads;
 }
 
 static enum status describe_absent(enum status status, const char *opening, const struct client *client) {
@@ -269,7 +269,7 @@ static enum status describe_absent(enum status status, const char *opening, cons
               opening, client->request.rank);
 }
 
-static void watch_held(struct client *client, const struct census *census, int64_t now_ns) {
+static void watch_held(struct client *client, const struct held_summary *summary, int64_t now_ns) {
   int64_t waited_ns = now_ns - client->held_since_ns;
   if (waited_ns >= client->request.timeout_ns) {
     char opening[80];
@@ -283,8 +283,8 @@ static void watch_held(struct client *client, const struct census *census, int64
     enum status status = describe_absent(STATUS_IN_PROGRESS, "init is still waiting", client);
     reply(client, FAIL(status, "%s" GROUPED_INIT_HINT, status_message()), NULL);
     client->is_warned_of_delay = true;
-  } else if (census->is_every_job_rank && !census->is_one_communicator && !client->is_warned_of_mismatch &&
-             now_ns - census->latest_ns >= MISMATCH_WARNING_NS) {
+  } else if (summary->is_every_job_rank && !summary->is_one_communicator && !client->is_warned_of_mismatch &&
+             now_ns - summary->latest_ns >= MISMATCH_WARNING_NS) {
     reply(client,
           FAIL(STATUS_IN_PROGRESS,
                "init is still waiting: every rank of the job has come with a unique id of its own, but their ranks and "
@@ -335,7 +335,7 @@ static void accept_clients(void) {
 }
 
 // Those who have hung up go first, since what they ask next must not meet what they asked before.
-static struct census serve(void) {
+static struct held_summary serve(void) {
   accept_clients();
   for (size_t i = broker.count; i-- > 0;) {
     if (broker.clients[i].state != CLIENT_SILENT && socket_peer_has_closed(broker.clients[i].fd))
@@ -345,10 +345,10 @@ static struct census serve(void) {
     if (broker.clients[i].state == CLIENT_SILENT && !read_request(&broker.clients[i])) drop(&broker.clients[i]);
   }
   int64_t now_ns = clock_now_ns();
-  struct census census = take_census();
-  join_own_ids(&census, now_ns);
-  EACH_HELD (client) watch_held(client, &census, now_ns);
-  return census;
+  struct held_summary summary = summarize_held();
+  join_own_ids(&summary, now_ns);
+  EACH_HELD (client) watch_held(client, &summary, now_ns);
+  return summary;
 }
 
 static void *run(void *unused) {
@@ -372,7 +372,7 @@ int broker_listen(void) {
   if (broker_locate(&address) && socket_listen_local(address.name, &listener) == STATUS_OK) {
     broker.secret = address.secret;
   } else {
-    complain("%s", status_message());
+    command_warn("%s", status_message());
   }
   return listener;
 }
@@ -381,7 +381,7 @@ bool broker_start(int listener) {
   broker.listener = listener;
   descriptor_raise_limit();
   if (thread_start("tutti-broker", run, NULL, NULL) == STATUS_OK) return true;
-  complain("%s", status_message());
+  command_warn("%s", status_message());
   return false;
 }
 

@@ -8,10 +8,10 @@
 #pragma once
 #include <stdbool.h>
 
-// Listens where this process's environment says. Returns the socket, or complains and returns -1.
+// Listens where this process's environment says. Returns the socket, or prints an error and returns -1.
 int broker_listen(void);
 
-// Call after the last fork. Complains if it fails.
+// Call after the last fork. Prints an error if it fails.
 bool broker_start(int listener);
 
 // Whether a process of the job has said that it loaded the CUDA runtime.

@@ -85,7 +85,7 @@ void cuda_hint(char *const *command, bool has_loaded_runtime) {
   enum runtime_use use = has_loaded_runtime ? SHARED_RUNTIME : NO_RUNTIME;
   for (; *command != NULL; command++) use = most_telling(use, search_word(*command));
   if (use == NO_RUNTIME || has_driver()) return;
-  complain("the program uses the CUDA runtime, and this machine has no CUDA driver. To run it without a GPU, %s"
-           "add --fake-gpus N",
-           use == STATIC_RUNTIME ? "relink it with -cudart shared, and " : "");
+  command_warn("the program uses the CUDA runtime, and this machine has no CUDA driver. To run it without a GPU, %s"
+               "add --fake-gpus N",
+               use == STATIC_RUNTIME ? "relink it with -cudart shared, and " : "");
 }

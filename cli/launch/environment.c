@@ -37,7 +37,7 @@ static bool use_libraries(const char *subfolder, const char *const *names) {
   for (; *names != NULL; names++) {
     snprintf(library, sizeof library, "%s/%s", folder, *names);
     if (access(library, R_OK) != 0) {
-      complain("cannot find the drop-in library %s: %s", library, strerror(errno));
+      command_warn("cannot find the drop-in library %s: %s", library, strerror(errno));
       return false;
     }
     set_list("LD_PRELOAD", text_of("LD_PRELOAD"), strchr(library, ' ') != NULL ? *names : library);
@@ -65,7 +65,7 @@ int environment_describe_job(int ranks) {
   if (fd < 0 || bind(fd, &root.any, bytes) != 0 || getsockname(fd, &root.any, &bytes) != 0 ||
       setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) != 0 ||
       random_fill(&secret, sizeof secret) != STATUS_OK) {
-    complain("cannot reserve a port on loopback: %s", strerror(errno));
+    command_warn("cannot reserve a port on loopback: %s", strerror(errno));
     return -1;
   }
   char text[40];

@@ -104,10 +104,10 @@ static void terminate_orphans(struct supervisor *supervisor) {
   free(processes);
 }
 
-static void note_failure(struct supervisor *supervisor, int status, int64_t patience_ns) {
+static void note_failure(struct supervisor *supervisor, int status, int64_t grace_ns) {
   if (supervisor->status != 0) return;
   supervisor->status = status;
-  if (patience_ns != NEVER_NS) supervisor->deadline_ns = clock_now_ns() + patience_ns;
+  if (grace_ns != NEVER_NS) supervisor->deadline_ns = clock_now_ns() + grace_ns;
 }
 
 static void start_ranks(struct supervisor *supervisor, const sigset_t *mask) {
@@ -128,7 +128,7 @@ static void start_ranks(struct supervisor *supervisor, const sigset_t *mask) {
     close(report[0]);
   }
   if (error == 0) return;
-  complain("cannot run %s: %s", job->command != NULL ? job->command[0] : "the ranks", strerror(error));
+  command_warn("cannot run %s: %s", job->command != NULL ? job->command[0] : "the ranks", strerror(error));
   note_failure(supervisor, error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, 0);
 }
 
@@ -142,8 +142,8 @@ static void note_end(struct supervisor *supervisor, pid_t pid, int how) {
     char name[32] = "the program";
     if (supervisor->job->ranks > 0) snprintf(name, sizeof name, "rank %d", rank);
     if (WIFSIGNALED(how))
-      complain("%s (pid %d) was ended by signal %d (%s)", name, pid, WTERMSIG(how), strsignal(WTERMSIG(how)));
-    if (WIFEXITED(how)) complain("%s (pid %d) exited with status %d", name, pid, WEXITSTATUS(how));
+      command_warn("%s (pid %d) was ended by signal %d (%s)", name, pid, WTERMSIG(how), strsignal(WTERMSIG(how)));
+    if (WIFEXITED(how)) command_warn("%s (pid %d) exited with status %d", name, pid, WEXITSTATUS(how));
   }
   note_failure(supervisor, WIFSIGNALED(how) ? EXIT_SIGNALLED + WTERMSIG(how) : WEXITSTATUS(how),
                supervisor->job->keeps_going ? NEVER_NS : REPORT_NS);
@@ -256,7 +256,7 @@ int launch_local_job(const struct local_job *job) {
   fflush(NULL);
   pid_t launcher = getpid(), supervisor = fork();
   if (supervisor == 0) supervise(job, launcher, &watched, &original);
-  if (supervisor < 0) complain("cannot run %s: %s", "the ranks", strerror(errno));
+  if (supervisor < 0) command_warn("cannot run %s: %s", "the ranks", strerror(errno));
   int status = supervisor > 0 ? await_supervisor(supervisor, &watched) : EXIT_CANNOT_RUN;
   if (port_holder >= 0) close(port_holder);
   return status;

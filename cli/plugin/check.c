@@ -30,56 +30,55 @@ static struct probe probe_numbered(int number) {
 }
 
 // One child's work. Shared with it.
-struct trial {
+struct child_job {
   const struct release *release;
   bool has_neighbour;  // a second communicator, of another size, starts after each one
   int pointers_until;  // the probe up to which the table is given as pointers, or -1
   int current;
   bool is_asked[PROBES];
   struct answer answers[PROBES];
-  char failed[FINDINGS][sizeof notebook->doing];  // where init or destroy returned an error
+  char failed[FINDINGS][sizeof child->doing];  // where init or destroy returned an error
 };
 
-static void note_result(struct trial *trial, enum finding finding, int result) {
-  if (result != 0 && trial->failed[finding][0] == '\0')
-    memcpy(trial->failed[finding], notebook->doing, sizeof notebook->doing);
+static void note_result(struct child_job *job, enum finding finding, int result) {
+  if (result != 0 && job->failed[finding][0] == '\0') memcpy(job->failed[finding], child->doing, sizeof child->doing);
 }
 
-static void ask_all(struct trial *trial, const struct tuner *tuner, const struct cluster *cluster, int first) {
-  notebook->is_deciding = true;
+static void ask_all(struct child_job *job, const struct tuner *tuner, const struct cluster *cluster, int first) {
+  child->is_deciding = true;
   for (int number = first; number < first + PROBES_PER_SHAPE; number++) {
     struct probe probe = probe_numbered(number);
     // Old releases let the answer override NCCL_ALGO.
     if ((probe.features & FEATURE_RING_ONLY) && tuner->version < 3) continue;
-    trial->current = number;
-    if (trial->pointers_until < 0) {
-      trial->answers[number] = probe_ask(tuner, cluster, &probe);
-      trial->is_asked[number] = true;
-    } else if (number <= trial->pointers_until) {
+    job->current = number;
+    if (job->pointers_until < 0) {
+      job->answers[number] = probe_ask(tuner, cluster, &probe);
+      job->is_asked[number] = true;
+    } else if (number <= job->pointers_until) {
       probe_ask_with_pointers(tuner, cluster, &probe);
     }
   }
-  notebook->is_deciding = false;
+  child->is_deciding = false;
 }
 
-static void stop_tuner(struct trial *trial, const struct tuner *tuner, const struct cluster *cluster) {
+static void stop_tuner(struct child_job *job, const struct tuner *tuner, const struct cluster *cluster) {
   child_note("%s for %d ranks on %d nodes", tuner->version < 5 ? "destroy" : "finalize", cluster->ranks,
              cluster->nodes);
-  note_result(trial, FAULT_END_ERROR, tuner_stop(tuner));
+  note_result(job, FAULT_END_ERROR, tuner_stop(tuner));
 }
 
 static void exercise(struct tuner *loaded, void *context) {
-  struct trial *trial = context;
+  struct child_job *job = context;
   for (int shape = 0; shape < (int)COUNT_OF(shapes) && shapes[shape][0] > 0; shape++) {
     struct tuner tuner = *loaded, neighbour = *loaded;
     struct cluster cluster, other = {0};
-    int result = child_start_tuner(&tuner, trial->release, shapes[shape][0], shapes[shape][1], &cluster);
-    note_result(trial, FAULT_INIT_ERROR, result);
+    int result = child_start_tuner(&tuner, job->release, shapes[shape][0], shapes[shape][1], &cluster);
+    note_result(job, FAULT_INIT_ERROR, result);
     if (result == 0) {
-      bool has_neighbour = trial->has_neighbour && child_start_tuner(&neighbour, trial->release, 4, 2, &other) == 0;
-      if (cluster.ranks > 1) ask_all(trial, &tuner, &cluster, shape * PROBES_PER_SHAPE);
-      if (has_neighbour) stop_tuner(trial, &neighbour, &other);
-      stop_tuner(trial, &tuner, &cluster);
+      bool has_neighbour = job->has_neighbour && child_start_tuner(&neighbour, job->release, 4, 2, &other) == 0;
+      if (cluster.ranks > 1) ask_all(job, &tuner, &cluster, shape * PROBES_PER_SHAPE);
+      if (has_neighbour) stop_tuner(job, &neighbour, &other);
+      stop_tuner(job, &tuner, &cluster);
     }
     cluster_destroy(&cluster);
     cluster_destroy(&other);
@@ -88,12 +87,12 @@ static void exercise(struct tuner *loaded, void *context) {
 
 struct report {
   const struct plugin_options *options;
-  const struct release *release;  // being tried
-  struct trial *first, *other;    // rank 0's, and the one to compare with it
+  const struct release *release;    // being tried
+  struct child_job *first, *other;  // rank 0's, and the one to compare with it
   bool has_hung;
   struct {
     unsigned releases;  // a bit for each
-    char text[sizeof notebook->ending], example[EXAMPLE_BYTES];
+    char text[sizeof child->ending], example[EXAMPLE_BYTES];
   } findings[FINDINGS];
 };
 
@@ -101,7 +100,7 @@ struct report {
 static void record(struct report *report, enum finding finding, const char *example) {
   if (report->findings[finding].releases == 0) {
     snprintf(report->findings[finding].example, EXAMPLE_BYTES, "%s, %s", report->release->name, example);
-    memcpy(report->findings[finding].text, notebook->ending, sizeof notebook->ending);
+    memcpy(report->findings[finding].text, child->ending, sizeof child->ending);
   }
   report->findings[finding].releases |= 1U << (report->release - releases);
 }
@@ -120,42 +119,42 @@ static void record_probe(struct report *report, enum finding finding, int number
   record(report, finding, example);
 }
 
-static bool run_trial(struct report *report, struct trial *trial, int rank, bool has_neighbour, int pointers_until) {
-  memset(trial, 0, sizeof *trial);
-  trial->release = report->release;
-  trial->has_neighbour = has_neighbour;
-  trial->pointers_until = pointers_until;
-  return child_run(report->options, report->release, rank, exercise, trial);
+static bool run_job(struct report *report, struct child_job *job, int rank, bool has_neighbour, int pointers_until) {
+  memset(job, 0, sizeof *job);
+  job->release = report->release;
+  job->has_neighbour = has_neighbour;
+  job->pointers_until = pointers_until;
+  return child_run(report->options, report->release, rank, exercise, job);
 }
 
 // A crash that goes away when the table really is made of pointers has that one cause.
-static void record_ending(struct report *report, const struct trial *trial, int rank) {
-  if (notebook->ending[0] == '\0') return;
-  report->has_hung = strstr(notebook->ending, "hangs") != NULL;
-  if (!notebook->is_deciding) {
+static void record_ending(struct report *report, const struct child_job *job, int rank) {
+  if (child->ending[0] == '\0') return;
+  report->has_hung = strstr(child->ending, "hangs") != NULL;
+  if (!child->is_deciding) {
     char example[EXAMPLE_BYTES];
-    snprintf(example, sizeof example, "in %s", notebook->doing);
+    snprintf(example, sizeof example, "in %s", child->doing);
     record(report, FAULT_ENDS, example);
     return;
   }
-  int number = trial->current;
-  char ending[sizeof notebook->ending];
-  memcpy(ending, notebook->ending, sizeof ending);
-  bool is_cured = !report->has_hung && notebook->version >= 3 &&
-                  run_trial(report, report->other, rank, trial->has_neighbour, number);
-  memcpy(notebook->ending, ending, sizeof ending);
+  int number = job->current;
+  char ending[sizeof child->ending];
+  memcpy(ending, child->ending, sizeof ending);
+  bool is_cured =
+      !report->has_hung && child->version >= 3 && run_job(report, report->other, rank, job->has_neighbour, number);
+  memcpy(child->ending, ending, sizeof ending);
   record_probe(report, is_cured ? FAULT_POINTERS : FAULT_ENDS, number, NO_CELL);
 }
 
-static void record_answers(struct report *report, const struct trial *trial) {
+static void record_answers(struct report *report, const struct child_job *job) {
   for (enum finding finding = 0; finding < FINDINGS; finding++) {
-    if (trial->failed[finding][0] != '\0') record(report, finding, trial->failed[finding]);
+    if (job->failed[finding][0] != '\0') record(report, finding, job->failed[finding]);
   }
   for (int first = 0; first < PROBES; first += PROBES_PER_SHAPE) {
-    bool is_always_forced = trial->is_asked[first];
+    bool is_always_forced = job->is_asked[first];
     for (int number = first; number < first + PROBES_PER_SHAPE; number++) {
-      const struct answer *answer = &trial->answers[number];
-      is_always_forced &= !trial->is_asked[number] || answer->channels > 0;
+      const struct answer *answer = &job->answers[number];
+      is_always_forced &= !job->is_asked[number] || answer->channels > 0;
       for (unsigned rest = answer->findings; rest != 0; rest &= rest - 1)
         record_probe(report, (enum finding)__builtin_ctz(rest), number, answer->flawed_cell);
     }
@@ -167,15 +166,15 @@ static void record_answers(struct report *report, const struct trial *trial) {
   }
 }
 
-static bool try_rank(struct report *report, struct trial *trial, int rank, bool has_neighbour) {
-  bool is_finished = run_trial(report, trial, rank, has_neighbour, -1);
-  record_answers(report, trial);
-  if (!is_finished) record_ending(report, trial, rank);
+static bool try_rank(struct report *report, struct child_job *job, int rank, bool has_neighbour) {
+  bool is_finished = run_job(report, job, rank, has_neighbour, -1);
+  record_answers(report, job);
+  if (!is_finished) record_ending(report, job, rank);
   return is_finished;
 }
 
 static bool compare(struct report *report, enum finding finding) {
-  const struct trial *a = report->first, *b = report->other;
+  const struct child_job *a = report->first, *b = report->other;
   for (int number = 0; number < PROBES; number++) {
     if (a->is_asked[number] == b->is_asked[number] && answers_agree(&a->answers[number], &b->answers[number])) continue;
     record_probe(report, finding, number, NO_CELL);
@@ -187,7 +186,7 @@ static bool compare(struct report *report, enum finding finding) {
 // Returns the version that the release would load, or 0.
 static int try_release(struct report *report) {
   bool goes_on = try_rank(report, report->first, 0, false);
-  int version = notebook->version;
+  int version = child->version;
   for (int rank = 1; goes_on && rank < RANKS_TRIED; rank++)
     goes_on = try_rank(report, report->other, rank, false) && compare(report, FAULT_RANKS_DIFFER);
   // Version 1 has no context to keep state in.
@@ -211,7 +210,7 @@ static void print_release(const struct report *report, int version) {
   if (version > 0) {
     printf("%-25s loads v%d  %s\n", release->name, version, verdict);
   } else {
-    printf("%-25s does not load it: %s\n", release->name, notebook->refusal[0] != '\0' ? notebook->refusal : verdict);
+    printf("%-25s does not load it: %s\n", release->name, child->load_error[0] != '\0' ? child->load_error : verdict);
   }
 }
 
@@ -222,20 +221,21 @@ static void print_findings(const struct report *report) {
            finding == FAULT_ENDS ? report->findings[finding].text : finding_texts[finding],
            report->findings[finding].example);
   }
-  for (int i = 0; i < notebook->warnings; i++) printf("%sit logs: %s\n", i == 0 ? "\n" : "", notebook->warned[i]);
+  for (int i = 0; i < child->warnings; i++) printf("%sit logs: %s\n", i == 0 ? "\n" : "", child->warned[i]);
 }
 
 int plugin_check(const struct plugin_options *options) {
   static struct report report;
-  report = (struct report){options, .first = child_share(sizeof(struct trial)), child_share(sizeof(struct trial))};
+  report =
+      (struct report){options, .first = child_share(sizeof(struct child_job)), child_share(sizeof(struct child_job))};
   shapes[COUNT_OF(shapes) - 1][0] = options->ranks;
   shapes[COUNT_OF(shapes) - 1][1] = options->nodes;
   int tried = 0, loading = 0;
   for (report.release = releases; report.release < releases + RELEASES && !report.has_hung; report.release++) {
     if (options->release != NULL && options->release != report.release) continue;
     int version = try_release(&report);
-    if (notebook->is_finished && !notebook->is_opened) {
-      complain("%s: %s", options->library, notebook->refusal);
+    if (child->is_finished && !child->is_opened) {
+      command_warn("%s: %s", options->library, child->load_error);
       return EXIT_FAILURE;
     }
     print_release(&report, version);
@@ -247,8 +247,7 @@ int plugin_check(const struct plugin_options *options) {
   if (loading == 0) puts("\nFAULT: no release loads it");
   int faults = count_findings(&report, 0, FIRST_WARNING, ~0U) + (loading == 0);
   int warnings = count_findings(&report, FIRST_WARNING, FINDINGS, ~0U);
-  printf("\n%s loads in %d of %d: %d fault%s, %d warning%s\n",
-         notebook->name[0] != '\0' ? notebook->name : options->library, loading, tried, faults, faults == 1 ? "" : "s",
-         warnings, warnings == 1 ? "" : "s");
+  printf("\n%s loads in %d of %d: %d fault%s, %d warning%s\n", child->name[0] != '\0' ? child->name : options->library,
+         loading, tried, faults, faults == 1 ? "" : "s", warnings, warnings == 1 ? "" : "s");
   return faults > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

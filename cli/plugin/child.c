@@ -18,20 +18,20 @@
 #include "cli/command.h"
 #include "plugin/library.h"
 
-struct notebook *notebook;
+struct child_state *child;
 static bool is_verbose;
 
 void *child_share(size_t bytes) {
   void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory != MAP_FAILED) return memory;
-  complain("cannot map %zu bytes: %s", bytes, strerror(errno));
+  command_warn("cannot map %zu bytes: %s", bytes, strerror(errno));
   exit(EXIT_FAILURE);
 }
 
 void child_note(const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(notebook->doing, sizeof notebook->doing - 1, format, arguments);
+  vsnprintf(child->doing, sizeof child->doing - 1, format, arguments);
   va_end(arguments);
 }
 
@@ -44,18 +44,18 @@ void child_log(int level, unsigned long subsystems, const char *file, int line, 
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
   if (level != LOG_WARN) {
-    if (is_verbose && !notebook->is_deciding) fprintf(stderr, "%s\n", text);
+    if (is_verbose && !child->is_deciding) fprintf(stderr, "%s\n", text);
     return;
   }
-  for (int i = 0; i < notebook->warnings; i++) {
-    if (strcmp(notebook->warned[i], text) == 0) return;
+  for (int i = 0; i < child->warnings; i++) {
+    if (strcmp(child->warned[i], text) == 0) return;
   }
-  if (notebook->warnings < NOTED_WARNINGS) memcpy(notebook->warned[notebook->warnings++], text, strlen(text));
+  if (child->warnings < NOTED_WARNINGS) memcpy(child->warned[child->warnings++], text, strlen(text));
 }
 
 int child_start_tuner(struct tuner *tuner, const struct release *release, int ranks, int nodes, struct cluster *out) {
   if (cluster_create(release, ranks, nodes, out) != STATUS_OK) {
-    snprintf(notebook->ending, sizeof notebook->ending, "cannot be tried for lack of memory");
+    snprintf(child->ending, sizeof child->ending, "cannot be tried for lack of memory");
     _exit(EXIT_FAILURE);
   }
   struct tuner_cluster described = cluster_describe(out, child_log);
@@ -81,14 +81,14 @@ static void pose_as_rank(int rank) {
 static bool load(const char *name, const struct release *release, struct tuner *tuner) {
   void *library;
   child_note("the library's constructors");
-  notebook->is_opened = plugin_open("tuner", name, &library) == STATUS_OK;
-  if (!notebook->is_opened || tuner_find(library, release->oldest, release->newest, tuner) != STATUS_OK) {
-    snprintf(notebook->refusal, sizeof notebook->refusal, "%s", status_message());
+  child->is_opened = plugin_open("tuner", name, &library) == STATUS_OK;
+  if (!child->is_opened || tuner_find(library, release->oldest, release->newest, tuner) != STATUS_OK) {
+    snprintf(child->load_error, sizeof child->load_error, "%s", status_message());
     return false;
   }
-  notebook->version = tuner->version;
+  child->version = tuner->version;
   child_note("reading its name");
-  snprintf(notebook->name, sizeof notebook->name - 1, "%s", tuner->name);
+  snprintf(child->name, sizeof child->name - 1, "%s", tuner->name);
   return true;
 }
 
@@ -99,31 +99,31 @@ static void await(pid_t pid, int seconds) {
     if (clock_now_ns() > deadline_ns) {
       kill(pid, SIGKILL);
       waitpid(pid, &how, 0);
-      snprintf(notebook->ending, sizeof notebook->ending, "hangs (stopped after %d s)", seconds);
+      snprintf(child->ending, sizeof child->ending, "hangs (stopped after %d s)", seconds);
       return;
     }
     clock_sleep(MILLISECOND_NS);
   }
-  if (notebook->is_finished || notebook->ending[0] != '\0') return;
+  if (child->is_finished || child->ending[0] != '\0') return;
   if (WIFSIGNALED(how)) {
-    snprintf(notebook->ending, sizeof notebook->ending, "crashes (%s)", strsignal(WTERMSIG(how)));
+    snprintf(child->ending, sizeof child->ending, "crashes (%s)", strsignal(WTERMSIG(how)));
   } else {
-    snprintf(notebook->ending, sizeof notebook->ending, "ends the process (status %d)", WEXITSTATUS(how));
+    snprintf(child->ending, sizeof child->ending, "ends the process (status %d)", WEXITSTATUS(how));
   }
 }
 
 bool child_run(const struct plugin_options *options, const struct release *release, int rank,
                void (*body)(struct tuner *tuner, void *context), void *context) {
-  if (notebook == NULL) notebook = child_share(sizeof *notebook);
-  notebook->version = 0;
-  notebook->is_opened = notebook->is_deciding = notebook->is_finished = false;
-  notebook->ending[0] = notebook->refusal[0] = '\0';
+  if (child == NULL) child = child_share(sizeof *child);
+  child->version = 0;
+  child->is_opened = child->is_deciding = child->is_finished = false;
+  child->ending[0] = child->load_error[0] = '\0';
   is_verbose = options->is_verbose;
   signal(SIGCHLD, SIG_DFL);  // if inherited as ignored, the status would be lost
   fflush(NULL);
   pid_t pid = fork();
   if (pid < 0) {
-    complain("cannot start a process: %s", strerror(errno));
+    command_warn("cannot start a process: %s", strerror(errno));
     exit(EXIT_FAILURE);
   }
   if (pid == 0) {
@@ -131,9 +131,9 @@ bool child_run(const struct plugin_options *options, const struct release *relea
     pose_as_rank(rank);
     if (load(options->library, release, &tuner)) body(&tuner, context);
     fflush(NULL);
-    notebook->is_finished = true;
+    child->is_finished = true;
     _exit(EXIT_SUCCESS);
   }
   await(pid, options->seconds);
-  return notebook->is_finished && notebook->version != 0;
+  return child->is_finished && child->version != 0;
 }

@@ -5,18 +5,18 @@
 enum { NOTED_WARNINGS = 24 };
 
 // In memory shared with the child. Texts may be cut short at any moment, but always end in a zero.
-struct notebook {
+struct child_state {
   char doing[200];  // the call into the plugin that began last
   char name[64];
-  int version;                  // of the interface that was found, or 0
-  char refusal[MESSAGE_BYTES];  // why the library or the interface was not
+  int version;                     // of the interface that was found, or 0
+  char load_error[MESSAGE_BYTES];  // why the library or the interface was not
   bool is_opened, is_deciding, is_finished;
   int warnings;
   char warned[NOTED_WARNINGS][MESSAGE_BYTES];  // distinct, over all children so far
   char ending[64];                             // such as "crashes (Segmentation fault)"; empty if all went well
 };
 
-extern struct notebook *notebook;
+extern struct child_state *child;
 
 // Zeroed memory that children share. Exits if there is none.
 void *child_share(size_t bytes);

@@ -72,12 +72,12 @@ static void trace(struct tuner *tuner, void *context) {
   const struct plugin_options *options = out->options;
   struct cluster cluster;
   out->init_result = child_start_tuner(tuner, out->release, options->ranks, options->nodes, &cluster);
-  notebook->is_deciding = true;
+  child->is_deciding = true;
   for (enum collective collective = 0; out->init_result == 0 && collective < TUNED_COLLECTIVES; collective++) {
     out->probe = (struct probe){0, collective, options->pipe_ops, options->is_registered, options->features};
     trace_collective(out, tuner, &cluster);
   }
-  notebook->is_deciding = false;
+  child->is_deciding = false;
   child_note("destroy or finalize");
   if (out->init_result == 0) tuner_stop(tuner);
   cluster_destroy(&cluster);
@@ -121,20 +121,20 @@ int plugin_explain(const struct plugin_options *options) {
   explanation->options = options;
   explanation->release = options->release != NULL ? options->release : tutti_release;
   bool is_finished = child_run(options, explanation->release, 0, trace, explanation);
-  for (int i = 0; i < notebook->warnings; i++) complain("%s", notebook->warned[i]);
-  if (!is_finished && notebook->ending[0] != '\0') {
-    if (notebook->is_deciding)
-      probe_describe(&explanation->probe, options->ranks, options->nodes, notebook->doing, sizeof notebook->doing);
-    complain("%s %s in %s; tutti plugin check may say why", options->library, notebook->ending, notebook->doing);
+  for (int i = 0; i < child->warnings; i++) command_warn("%s", child->warned[i]);
+  if (!is_finished && child->ending[0] != '\0') {
+    if (child->is_deciding)
+      probe_describe(&explanation->probe, options->ranks, options->nodes, child->doing, sizeof child->doing);
+    command_warn("%s %s in %s; tutti plugin check may say why", options->library, child->ending, child->doing);
   } else if (!is_finished) {
-    complain("%s: %s", options->library, notebook->refusal);
+    command_warn("%s: %s", options->library, child->load_error);
   } else if (explanation->init_result != 0) {
-    complain("%s returns error %d from init", options->library, explanation->init_result);
+    command_warn("%s returns error %d from init", options->library, explanation->init_result);
   } else if (explanation->count == MOST_RANGES) {
-    complain("the answers of %s change more than %d times, so they do not follow from the size", options->library,
-             MOST_RANGES);
+    command_warn("the answers of %s change more than %d times, so they do not follow from the size", options->library,
+                 MOST_RANGES);
   } else {
-    printf("%s (v%d) in %s, %d ranks on %d node%s\n\n", notebook->name, notebook->version, explanation->release->name,
+    printf("%s (v%d) in %s, %d ranks on %d node%s\n\n", child->name, child->version, explanation->release->name,
            options->ranks, options->nodes, options->nodes == 1 ? "" : "s");
     printf("%-14s %11s %11s  %-17s %-8s %s\n", "collective", "from bytes", "to bytes", "algorithm", "protocol",
            "channels");

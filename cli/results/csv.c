@@ -37,7 +37,7 @@ enum column {
   BUSBW,
   COLUMNS,
 };
-_Static_assert(NOTE_FIRST_COLUMN + PARSED_COLUMNS <= COMPLAINT_KINDS, "each column needs a kind of note");
+_Static_assert(NOTE_FIRST_COLUMN + PARSED_COLUMNS <= WARNING_KINDS, "each column needs a kind of note");
 
 // A header may have "time (us)" or "time [µs]", which come here without the brackets and the µ.
 static const char *const spellings[COLUMNS] = {"bytes size size_bytes size_b nbytes",
@@ -114,7 +114,7 @@ static void take_header(struct csv *csv, const struct row *row) {
   csv->has_shifted = false;
   csv->may_shift =
       csv->fields[RANKS_PER_NODE] != NO_FIELD && csv->fields[NODES] == NO_FIELD && csv->fields[RANKS] != NO_FIELD;
-  csv->reading->sheet.separator = row->separator;
+  csv->reading->reader.separator = row->separator;
   csv->reading->is_tutti |= csv->fields[CHOOSER] != NO_FIELD;
 }
 
@@ -170,8 +170,8 @@ static bool read_fields(struct csv *csv, const struct row *row, struct measureme
     if (fields[column] == NO_FIELD) continue;
     const char *text = row_field(row, fields[column]), *cause = read_field(column, text, one);
     if (cause == NULL) continue;
-    return sheet_complain(&csv->reading->sheet, NOTE_FIRST_COLUMN + (int)column, "row skipped: %.*s '%.40s' %s",
-                          (int)strcspn(spellings[column], " "), spellings[column], text, cause);
+    return csv_warn(&csv->reading->reader, NOTE_FIRST_COLUMN + (int)column, "row skipped: %.*s '%.40s' %s",
+                    (int)strcspn(spellings[column], " "), spellings[column], text, cause);
   }
   one->type = word_from(row_field(row, fields[TYPE]));
   one->op = word_from(row_field(row, fields[OP]));
@@ -184,8 +184,8 @@ static bool read_fields(struct csv *csv, const struct row *row, struct measureme
     one->nodes = 1;
   if (setting_is_unknown(one->setting)) return true;
   if (fields[ALGORITHM] == NO_FIELD) {
-    sheet_complain(&csv->reading->sheet, NOTE_UNCLEAR_SETTING,
-                   "no column names the algorithm, so it is taken to be the library's choice");
+    csv_warn(&csv->reading->reader, NOTE_UNCLEAR_SETTING,
+             "no column names the algorithm, so it is taken to be the library's choice");
     one->setting.algorithm = TUTTI_ANY;
   }
   if (fields[PROTOCOL] == NO_FIELD) one->setting.protocol = TUTTI_ANY;
@@ -213,12 +213,12 @@ static void add_timing(struct csv *csv, struct measurement one, const char *time
   double wrong_count = 0;
   const char *cause = is_missing(time) ? "is missing" : value_real(time, &one.time_us);
   if (cause != NULL) {
-    sheet_complain(&reading->sheet, NOTE_BAD_TIME, "row skipped: time '%.40s' %s", time, cause);
+    csv_warn(&reading->reader, NOTE_BAD_TIME, "row skipped: time '%.40s' %s", time, cause);
   } else if (!is_missing(wrong) && (cause = value_real(wrong, &wrong_count)) != NULL) {
-    sheet_complain(&reading->sheet, NOTE_BAD_ROW, "row skipped: wrong '%.40s' %s", wrong, cause);
+    csv_warn(&reading->reader, NOTE_BAD_ROW, "row skipped: wrong '%.40s' %s", wrong, cause);
   } else {
     if (!is_missing(wrong) && one.check != CHECK_WRONG) one.check = wrong_count > 0 ? CHECK_WRONG : CHECK_OK;
-    struct doubt doubt = {reading->out->count, reading->sheet.line, weigh_marks(csv, time)};
+    struct doubt doubt = {reading->out->count, reading->reader.line, weigh_marks(csv, time)};
     reading_add(reading, &one);
     if (doubt.mark == '\0' || reading->out->count == doubt.measurement) return;
     csv->doubts = make_room(csv->doubts, csv->doubt_count, sizeof doubt);
@@ -233,7 +233,7 @@ static void follow_runs(struct csv *csv, const struct measurement *one, bool is_
       one->nodes != previous->nodes || !setting_equals(one->setting, previous->setting) ||
       one->check != previous->check) {
     reading_end_run(csv->reading, &csv->run);
-    csv->run.line = csv->reading->sheet.line;
+    csv->run.line = csv->reading->reader.line;
   }
   csv->previous = *one;
 }
@@ -247,13 +247,13 @@ static void take_row(struct csv *csv, struct row *row) {
     memmove(&row->fields[ranks], &row->fields[ranks + 1], (size_t)(--row->count - ranks) * sizeof *row->fields);
   csv->has_shifted |= is_shifted;
   if (row->count > csv->width) {
-    sheet_complain(&csv->reading->sheet, NOTE_CUT_ROW, "row skipped: it has %d fields, and the header has %d",
-                   row->count, csv->width);
+    csv_warn(&csv->reading->reader, NOTE_CUT_ROW, "row skipped: it has %d fields, and the header has %d", row->count,
+             csv->width);
     return;
   }
   // A row of rccl-tests that was cut short would be read one column off.
   if (csv->may_shift && (row->count < csv->width || is_shifted != csv->has_shifted)) {
-    sheet_complain(&csv->reading->sheet, NOTE_BAD_ROW, "row skipped: it is cut short");
+    csv_warn(&csv->reading->reader, NOTE_BAD_ROW, "row skipped: it is cut short");
     return;
   }
   if (!read_fields(csv, row, &one)) return;
@@ -269,18 +269,18 @@ static void take_row(struct csv *csv, struct row *row) {
 
 static void settle_doubts(struct csv *csv, size_t first) {
   struct measurements *out = csv->reading->out;
-  struct sheet *sheet = &csv->reading->sheet;
+  struct csv_reader *reader = &csv->reading->reader;
   for (const struct doubt *doubt = csv->doubts; doubt != NULL && doubt < csv->doubts + csv->doubt_count; doubt++) {
     bool is_comma = doubt->mark == ',';
     bool is_fraction = is_comma ? csv->has_decimal_comma : csv->has_decimal_point;
     bool is_group = is_comma ? csv->has_decimal_point : csv->has_decimal_comma;
-    if (!is_fraction && !is_group) is_fraction = !is_comma || sheet->separator != ',';
+    if (!is_fraction && !is_group) is_fraction = !is_comma || reader->separator != ',';
     double *time_us = &out->items[doubt->measurement].time_us;
     *time_us = is_fraction == is_group ? 0 : is_group ? *time_us * 1000 : *time_us;
-    sheet->line = doubt->line;
+    reader->line = doubt->line;
     if (*time_us == 0)
-      sheet_complain(sheet, NOTE_IMPLAUSIBLE_ROW,
-                     "row skipped: the '%c' in its time could start a fraction or set off thousands", doubt->mark);
+      csv_warn(reader, NOTE_IMPLAUSIBLE_ROW,
+               "row skipped: the '%c' in its time could start a fraction or set off thousands", doubt->mark);
   }
   size_t kept = first;
   for (size_t i = first; i < out->count; i++) {
@@ -305,7 +305,7 @@ static char *find_header(char *text, int *lines_before) {
     uncomment_names(copy);
     bool has_busbw = strstr(copy, "busbw") != NULL;
     struct row row;
-    if (sheet_next(&(struct sheet){.rest = copy}, &row) && is_header(&row)) {
+    if (csv_next(&(struct csv_reader){.rest = copy}, &row) && is_header(&row)) {
       bool is_table = has_busbw && (row.separator == ' ' || (mark > 0 && row.separator == '\t'));
       if (is_table) return NULL;
       if (row.separator != ' ' || (mark == 0 && find_column(&row, COLLECTIVE, 0) != NO_FIELD)) return text + mark;
@@ -323,14 +323,14 @@ static bool is_decoration(const struct csv *csv, const struct row *row) {
 
 bool read_csv(struct reading *reading) {
   int lines_before;
-  char *header = find_header(reading->sheet.text, &lines_before);
+  char *header = find_header(reading->reader.text, &lines_before);
   if (header == NULL) return false;
   uncomment_names(header);
-  reading->sheet.rest = header;
-  reading->sheet.line = lines_before;
+  reading->reader.rest = header;
+  reading->reader.line = lines_before;
   struct csv csv = {reading, .run = NEW_RUN};
   size_t first = reading->out->count;
-  for (struct row row; sheet_next(&reading->sheet, &row);) {
+  for (struct row row; csv_next(&reading->reader, &row);) {
     if (csv.width == 0 || (strpbrk(row_field(&row, csv.fields[BYTES]), "0123456789") == NULL && is_header(&row))) {
       struct measurement none = measurement_unknown();
       follow_runs(&csv, &none, true);
@@ -342,7 +342,7 @@ bool read_csv(struct reading *reading) {
   reading_end_run(reading, &csv.run);
   settle_doubts(&csv, first);
   free(csv.doubts);
-  reading->sheet.line = lines_before + 1;
-  if (reading->out->count == first) sheet_complain(&reading->sheet, NOTE_NO_ROWS, "no measurements follow the header");
+  reading->reader.line = lines_before + 1;
+  if (reading->out->count == first) csv_warn(&reading->reader, NOTE_NO_ROWS, "no measurements follow the header");
   return true;
 }

@@ -17,12 +17,12 @@ struct walk {
 };
 
 static void pass_note(void *reading, const char *message) {
-  if (!((const struct reading *)reading)->options->is_quiet) complain("%s", message);
+  if (!((const struct reading *)reading)->options->is_quiet) command_warn("%s", message);
 }
 
-static bool has_notes(const struct sheet *sheet) {
-  for (int kind = 0; kind < COMPLAINT_KINDS; kind++) {
-    if (sheet->complaints[kind].count > 0) return true;
+static bool has_notes(const struct csv_reader *reader) {
+  for (int kind = 0; kind < WARNING_KINDS; kind++) {
+    if (reader->warnings[kind].count > 0) return true;
   }
   return false;
 }
@@ -37,15 +37,15 @@ enum input_outcome input_read_text(const char *path, char *text, const struct in
                             out,
                             .first_of_run = before};
   if (!read_json(&reading) && !read_csv(&reading)) read_table(&reading);
-  reading.sheet.line = 0;
-  if (out->count == before && !has_notes(&reading.sheet)) {
-    sheet_complain(&reading.sheet, NOTE_NO_ROWS, "no measurements: %s",
-                   is_empty ? "it is empty" : "it has neither a benchmark's table nor a header with a size and a time");
+  reading.reader.line = 0;
+  if (out->count == before && !has_notes(&reading.reader)) {
+    csv_warn(&reading.reader, NOTE_NO_ROWS, "no measurements: %s",
+             is_empty ? "it is empty" : "it has neither a benchmark's table nor a header with a size and a time");
   }
-  sheet_close(&reading.sheet);
+  csv_close(&reading.reader);
   *is_tutti |= reading.is_tutti;
   if (!reading.is_full) return out->count > before ? INPUT_READ : INPUT_WITHOUT_ROWS;
-  complain("cannot read %s: the input has more than %d measurements", path, MAX_MEASUREMENTS);
+  command_warn("cannot read %s: the input has more than %d measurements", path, MAX_MEASUREMENTS);
   return INPUT_UNREADABLE;
 }
 
@@ -55,7 +55,7 @@ static enum input_outcome read_file(struct walk *walk, const char *path, bool is
   char *text = text_load(is_standard ? "/dev/stdin" : path, MAX_INPUT_BYTES, cause, sizeof cause);
   if (text != NULL)
     return input_read_text(is_standard ? "standard input" : path, text, walk->options, walk->out, &is_tutti);
-  complain("cannot read %s: %s", path, cause);
+  command_warn("cannot read %s: %s", path, cause);
   return is_named ? INPUT_UNREADABLE : INPUT_WITHOUT_ROWS;
 }
 
@@ -71,7 +71,7 @@ static enum input_outcome read_folder(struct walk *walk, const char *path, int d
   bool is_sweep = access(manifest, F_OK) == 0 && access(results, F_OK) == 0, has_rows = false;
   struct dirent **entries = NULL;
   int count = scandir(is_sweep ? results : path, &entries, is_visible, versionsort);
-  if (count < 0) complain("cannot read %s: %s", path, strerror(errno));
+  if (count < 0) command_warn("cannot read %s: %s", path, strerror(errno));
   enum input_outcome worst = count < 0 && depth == 0 ? INPUT_UNREADABLE : INPUT_READ;
   for (int i = 0; i < count; i++) {
     const char *name = entries[i]->d_name, *extension = strrchr(name, '.');
@@ -88,7 +88,7 @@ static enum input_outcome read_folder(struct walk *walk, const char *path, int d
   free(results);
   free(manifest);
   if (worst != INPUT_READ || has_rows) return worst;
-  if (depth == 0) complain("%s: no measurements in this folder", path);
+  if (depth == 0) command_warn("%s: no measurements in this folder", path);
   return INPUT_WITHOUT_ROWS;
 }
 
@@ -101,13 +101,13 @@ static enum input_outcome read_path(struct walk *walk, const char *path, int dep
   char key[48];
   snprintf(key, sizeof key, "%jx:%jx", (uintmax_t)file.st_dev, (uintmax_t)file.st_ino);
   if (json_object_get(walk->seen, key) != NULL) {
-    complain("%s: skipped, since it has been read already", path);
+    command_warn("%s: skipped, since it has been read already", path);
     return INPUT_READ;
   }
   json_object_set_new(walk->seen, key, json_true());
   if (!S_ISDIR(file.st_mode)) return read_file(walk, path, depth == 0);
   if (depth < MAX_FOLDER_DEPTH) return read_folder(walk, path, depth);
-  complain("%s: skipped, since it lies more than %d folders deep", path, MAX_FOLDER_DEPTH);
+  command_warn("%s: skipped, since it lies more than %d folders deep", path, MAX_FOLDER_DEPTH);
   return INPUT_WITHOUT_ROWS;
 }
 

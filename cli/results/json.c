@@ -38,7 +38,7 @@ static enum check check_of(const json_t *wrong) {
 
 static void add(struct reading *reading, struct measurement *one, const json_t *size, const json_t *time) {
   if (whole_number(size) < 0 || !json_is_number(time)) {
-    sheet_complain(&reading->sheet, NOTE_BAD_ROW, "result skipped: its size or its time is missing, or no number");
+    csv_warn(&reading->reader, NOTE_BAD_ROW, "result skipped: its size or its time is missing, or no number");
     return;
   }
   one->bytes = (size_t)whole_number(size);
@@ -48,12 +48,12 @@ static void add(struct reading *reading, struct measurement *one, const json_t *
 
 static void read_tutti_bench(struct reading *reading, const json_t *root, struct run *run) {
   if (count_in(root, "version") != TUTTI_BENCH_VERSION) {
-    sheet_complain(&reading->sheet, NOTE_BAD_HEADER, "only version %d of tutti bench's JSON can be read",
-                   TUTTI_BENCH_VERSION);
+    csv_warn(&reading->reader, NOTE_BAD_HEADER, "only version %d of tutti bench's JSON can be read",
+             TUTTI_BENCH_VERSION);
     return;
   }
   if (json_is_false(json_object_get(root, "complete")))
-    sheet_complain(&reading->sheet, NOTE_FAILED_RUN, "the run failed before its end");
+    csv_warn(&reading->reader, NOTE_FAILED_RUN, "the run failed before its end");
   reading->is_tutti = true;
   run->labels = (struct labels){collective_named(text_in(root, "collective")), count_in(root, "ranks"),
                                 count_in(root, "nodes"), UNKNOWN_SETTING};
@@ -116,7 +116,7 @@ static void read_nccl_tests(struct reading *reading, const json_t *root, struct 
       const json_t *timing = json_object_get(result, in_place ? "in_place" : "out_of_place");
       if (!json_is_object(timing)) continue;
       if (json_object_get(timing, "cpu_time") != NULL) {
-        sheet_complain(&reading->sheet, NOTE_BAD_HEADER, "cpu_time is not the collective's time; run without -C");
+        csv_warn(&reading->reader, NOTE_BAD_HEADER, "cpu_time is not the collective's time; run without -C");
         continue;
       }
       struct measurement one = measurement_unknown();
@@ -149,15 +149,14 @@ static void read_object(struct reading *reading, const json_t *root) {
     if (json_object_get(root, "size") != NULL)
       read_rccl_row(reading, root);
     else
-      sheet_complain(&reading->sheet, NOTE_BAD_HEADER, "this is not the JSON of nccl-tests, rccl-tests or tutti bench");
+      csv_warn(&reading->reader, NOTE_BAD_HEADER, "this is not the JSON of nccl-tests, rccl-tests or tutti bench");
     return;
   }
   struct run run = NEW_RUN;
   reading_end_run(reading, &run);
-  run.line = reading->sheet.line;
+  run.line = reading->reader.line;
   (strcmp(text_in(root, "format"), "tutti-bench") == 0 ? read_tutti_bench : read_nccl_tests)(reading, root, &run);
-  if (reading->out->count == reading->first_of_run)
-    sheet_complain(&reading->sheet, NOTE_NO_ROWS, "the run has no results");
+  if (reading->out->count == reading->first_of_run) csv_warn(&reading->reader, NOTE_NO_ROWS, "the run has no results");
   reading_end_run(reading, &run);
 }
 
@@ -175,24 +174,23 @@ static bool starts_json(const char *at) {
 }
 
 bool read_json(struct reading *reading) {
-  struct sheet *sheet = &reading->sheet;
-  if (!starts_json(sheet->text)) return false;
-  const char *at = sheet->text, *end = at + strlen(at);
+  struct csv_reader *reader = &reading->reader;
+  if (!starts_json(reader->text)) return false;
+  const char *at = reader->text, *end = at + strlen(at);
   if (end - at > MAX_JSON_BYTES)
-    return !sheet_complain(sheet, NOTE_BAD_HEADER, "its JSON is larger than %d MiB", MAX_JSON_BYTES >> 20);
-  for (sheet->line = 1; (at = skip_blanks(at, &sheet->line)) < end;) {
+    return !csv_warn(reader, NOTE_BAD_HEADER, "its JSON is larger than %d MiB", MAX_JSON_BYTES >> 20);
+  for (reader->line = 1; (at = skip_blanks(at, &reader->line)) < end;) {
     json_error_t error;
     json_t *root = json_loadb(at, (size_t)(end - at), JSON_DISABLE_EOF_CHECK, &error);
     if (root == NULL) {
-      sheet->line += max_int(error.line, 1) - 1;
-      sheet_complain(sheet, NOTE_CUT_ROW, "the JSON is broken or cut short here, as after a failed run: %s",
-                     error.text);
+      reader->line += max_int(error.line, 1) - 1;
+      csv_warn(reader, NOTE_CUT_ROW, "the JSON is broken or cut short here, as after a failed run: %s", error.text);
       break;
     }
     if (json_is_object(root)) read_object(reading, root);
     for (size_t i = 0; i < json_array_size(root); i++) read_object(reading, json_array_get(root, i));
     json_decref(root);
-    for (const char *next = at + error.position; at < next; at++) sheet->line += *at == '\n';
+    for (const char *next = at + error.position; at < next; at++) reader->line += *at == '\n';
   }
   reading_end_run(reading, &NEW_RUN);
   return true;

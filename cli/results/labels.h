@@ -31,5 +31,5 @@ bool assignments_read(struct assignments *assignments, const char *text);
     "nodes", required_argument, NULL, 'N'                                                  \
   }
 
-// Takes those, and 'A', 'P' and 'H' for an algorithm, a protocol and channels. Complains of a bad value.
+// Takes those, and 'A', 'P' and 'H' for an algorithm, a protocol and channels. Prints an error for a bad value.
 bool labels_parse_option(struct labels *labels, int code, const char *value);

@@ -1,12 +1,12 @@
 #include "cli/results/reading.h"
 
 // A note without a line.
-#define NOTE_FILE(reading, ...)                     \
-  do {                                              \
-    int line_ = (reading)->sheet.line;              \
-    (reading)->sheet.line = 0;                      \
-    sheet_complain(&(reading)->sheet, __VA_ARGS__); \
-    (reading)->sheet.line = line_;                  \
+#define NOTE_FILE(reading, ...)                \
+  do {                                         \
+    int line_ = (reading)->reader.line;        \
+    (reading)->reader.line = 0;                \
+    csv_warn(&(reading)->reader, __VA_ARGS__); \
+    (reading)->reader.line = line_;            \
   } while (0)
 
 static int first_known(int a, int b) { return a != UNKNOWN ? a : b; }
@@ -18,7 +18,7 @@ static struct setting merge(struct setting a, struct setting b) {
 
 void reading_add(struct reading *reading, const struct measurement *measurement) {
   if (!(measurement->time_us >= 1e-6 && measurement->time_us <= 1e15)) {
-    sheet_complain(&reading->sheet, NOTE_BAD_TIME, "row skipped: its time is %g", measurement->time_us);
+    csv_warn(&reading->reader, NOTE_BAD_TIME, "row skipped: its time is %g", measurement->time_us);
   } else if (reading->out->count < MAX_MEASUREMENTS) {
     measurements_append(reading->out, measurement);
   } else {
@@ -31,9 +31,9 @@ struct setting reading_what_ran(struct reading *reading, const char *algorithm, 
                         channels > 0 && channels <= MAX_SWEPT_CHANNELS ? channels : UNKNOWN};
   bool has_name = *algorithm != '\0' && strcmp(algorithm, "N/A") != 0;
   if (ran.algorithm == UNKNOWN && has_name && !reading->is_tutti) {
-    sheet_complain(&reading->sheet, NOTE_FOREIGN_ALGORITHM,
-                   "the algorithm %.20s has no name in rule files, so its cell is empty and no rule will ask for it",
-                   algorithm);
+    csv_warn(&reading->reader, NOTE_FOREIGN_ALGORITHM,
+             "the algorithm %.20s has no name in rule files, so its cell is empty and no rule will ask for it",
+             algorithm);
   }
   if (ran.algorithm < 0) ran.algorithm = UNKNOWN;
   if (ran.protocol < 0) ran.protocol = UNKNOWN;
@@ -59,7 +59,7 @@ static struct setting find_asked(struct reading *reading, const struct run *run)
   struct setting assigned = run->assignments.setting;
   if (options->flags.setting.algorithm == TUTTI_ANY) flagged = merge(flagged, DEFAULT_SETTING);
   if (run->assignments.is_unclear && setting_is_unknown(flagged)) {
-    sheet_complain(&reading->sheet, NOTE_UNCLEAR_SETTING, "NCCL_ALGO or NCCL_PROTO allows this run no single setting");
+    csv_warn(&reading->reader, NOTE_UNCLEAR_SETTING, "NCCL_ALGO or NCCL_PROTO allows this run no single setting");
     return UNKNOWN_SETTING;
   }
   // A site may fix the channels for every job.
@@ -110,9 +110,8 @@ static void note_gaps(struct reading *reading, const struct measurement *one) {
                         one->nodes == UNKNOWN ? " --nodes" : "",
                         setting_is_unknown(one->setting) ? " --algorithm (default, if nothing was forced)" : ""};
   if (*gaps[0] == '\0' && *gaps[1] == '\0' && *gaps[2] == '\0' && *gaps[3] == '\0') return;
-  sheet_complain(&reading->sheet, NOTE_UNKNOWN_PARTS,
-                 "what the run does not tell is left empty; to say it, add%s%s%s%s", gaps[0], gaps[1], gaps[2],
-                 gaps[3]);
+  csv_warn(&reading->reader, NOTE_UNKNOWN_PARTS, "what the run does not tell is left empty; to say it, add%s%s%s%s",
+           gaps[0], gaps[1], gaps[2], gaps[3]);
 }
 
 void reading_end_run(struct reading *reading, const struct run *run) {
@@ -120,8 +119,8 @@ void reading_end_run(struct reading *reading, const struct run *run) {
   struct measurement *first = &reading->out->items[reading->first_of_run],
                      *end = reading->out->items + reading->out->count;
   bool is_swept = !setting_is_unknown(reading->options->asked), is_wrong = run->is_wrong, needs_label = is_swept;
-  int line = reading->sheet.line;
-  reading->sheet.line = run->line;
+  int line = reading->reader.line;
+  reading->reader.line = run->line;
   for (struct measurement *one = first; one < end; one++) {
     is_wrong |= one->check == CHECK_WRONG;
     needs_label |= setting_is_unknown(one->setting);
@@ -133,13 +132,12 @@ void reading_end_run(struct reading *reading, const struct run *run) {
     apply_setting_flags(one, reading->options->flags.setting);
     if (is_wrong) one->check = CHECK_WRONG;
   }
-  if (is_wrong)
-    sheet_complain(&reading->sheet, NOTE_WRONG_RUN, "this run gave wrong results, and is kept out of tuning");
+  if (is_wrong) csv_warn(&reading->reader, NOTE_WRONG_RUN, "this run gave wrong results, and is kept out of tuning");
   if (first->is_alone) {
-    sheet_complain(&reading->sheet, NOTE_ONE_RANK,
-                   "this run has one rank, so nothing was communicated; is the benchmark built with MPI?");
+    csv_warn(&reading->reader, NOTE_ONE_RANK,
+             "this run has one rank, so nothing was communicated; is the benchmark built with MPI?");
   }
   note_gaps(reading, first);
-  reading->sheet.line = line;
+  reading->reader.line = line;
   reading->first_of_run = reading->out->count;
 }

@@ -3,7 +3,7 @@
 #include <jansson.h>
 
 #include "cli/results/input.h"
-#include "plugins/readers/sheet.h"
+#include "plugins/readers/csv.h"
 
 // Messages of one kind are given once for a file, with the lines of the others.
 enum note {
@@ -27,7 +27,7 @@ enum note {
 };
 
 struct reading {
-  struct sheet sheet;  // the text, the line and the notes
+  struct csv_reader reader;  // the text, the line and the notes
   const struct input_options *options;
   struct labels named;
   struct measurements *out;
@@ -57,7 +57,7 @@ struct setting reading_what_ran(struct reading *reading, const char *algorithm, 
 // rccl-tests takes all of a job's processes for one node's. Corrects the node count of a row of several processes.
 void reading_doubt_nodes(struct reading *reading, struct measurement *one);
 
-// Each consumes the sheet's text. The first two return false, and touch nothing, if it is not theirs.
+// Each consumes the text of `reader`. The first two return false, and touch nothing, if it is not theirs.
 bool read_json(struct reading *reading);
 bool read_csv(struct reading *reading);
 void read_table(struct reading *reading);

@@ -39,11 +39,11 @@ struct table {
 
 static void end_row(struct table *table) {
   const struct table_row *row = &table->row;
-  struct sheet *sheet = &table->reading->sheet;
+  struct csv_reader *reader = &table->reading->reader;
   struct table_run *now = &table->now;
   if (table->row_line == 0) return;
-  int line = sheet->line;
-  sheet->line = table->row_line;
+  int line = reader->line;
+  reader->line = table->row_line;
   table->row_line = 0;
   struct measurement one = measurement_unknown();
   one.bytes = row->bytes, one.type = row->type, one.op = row->op;
@@ -55,12 +55,12 @@ static void end_row(struct table *table) {
   if (now->is_chosen) one.setting = one.ran;
   table->logged = UNKNOWN_SETTING;
   if (row->halves == 0 || !row->timings[row->halves - 1].is_whole)
-    sheet_complain(sheet, NOTE_CUT_ROW, "the row for %zu bytes is cut short or garbled", row->bytes);
+    csv_warn(reader, NOTE_CUT_ROW, "the row for %zu bytes is cut short or garbled", row->bytes);
   for (const struct table_timing *timing = row->timings; timing < row->timings + row->halves; timing++) {
     if (!timing->is_whole || timing->time_us < 0) continue;
     if (!table_timing_is_plausible(timing, row->bytes)) {
-      sheet_complain(sheet, NOTE_IMPLAUSIBLE_ROW, "timing skipped: %zu bytes in %g us do not make %g GB/s", row->bytes,
-                     timing->time_us, timing->algbw);
+      csv_warn(reader, NOTE_IMPLAUSIBLE_ROW, "timing skipped: %zu bytes in %g us do not make %g GB/s", row->bytes,
+               timing->time_us, timing->algbw);
       continue;
     }
     one.in_place = timing > row->timings, one.time_us = timing->time_us, one.check = timing->check;
@@ -73,7 +73,7 @@ static void end_row(struct table *table) {
     now->most_bus_factor =
         fmin(now->most_bus_factor, (timing->busbw + timing->busbw_step) / (timing->algbw - timing->algbw_step));
   }
-  sheet->line = line;
+  reader->line = line;
 }
 
 // Only AllReduce's busbw exceeds its algbw, by 2 (ranks - 1) / ranks.
@@ -86,8 +86,8 @@ static void settle_collective(struct table *table) {
       table->reading->named.collective == TUTTI_ALL_REDUCE)
     return;
   *collective = TUTTI_ALL_REDUCE;
-  sheet_complain(&table->reading->sheet, NOTE_INFERRED_COLLECTIVE,
-                 "the collective, allreduce, is taken from the ratio of busbw to algbw");
+  csv_warn(&table->reading->reader, NOTE_INFERRED_COLLECTIVE,
+           "the collective, allreduce, is taken from the ratio of busbw to algbw");
 }
 
 static void settle_cluster(struct table *table) {
@@ -100,9 +100,8 @@ static void settle_cluster(struct table *table) {
     labels->ranks = labels->nodes = 1;
   } else if (ranks > 0 && (now->devices.has_gaps || (is_all_reduce && (factor < now->least_bus_factor - 0.01 ||
                                                                        factor > now->most_bus_factor + 0.01)))) {
-    sheet_complain(&table->reading->sheet, NOTE_CLUSTER_IN_DOUBT,
-                   "%d ranks are listed, but %s, so the list is not used", ranks,
-                   now->devices.has_gaps ? "with gaps" : "busbw shows another number");
+    csv_warn(&table->reading->reader, NOTE_CLUSTER_IN_DOUBT, "%d ranks are listed, but %s, so the list is not used",
+             ranks, now->devices.has_gaps ? "with gaps" : "busbw shows another number");
   } else if (ranks > 0) {
     labels->ranks = ranks;
     labels->nodes = (int)json_object_size(now->devices.hosts);
@@ -122,27 +121,27 @@ static void end_run(struct table *table) {
   struct reading *reading = table->reading;
   struct table_run *now = &table->now;
   end_row(table);
-  int line = reading->sheet.line;
-  reading->sheet.line = now->run.line;
+  int line = reading->reader.line;
+  reading->reader.line = now->run.line;
   if (reading->out->count > reading->first_of_run) {
     if (*now->failure != '\0')
-      sheet_complain(&reading->sheet, NOTE_FAILED_RUN, "this run failed part of the way: %s", now->failure);
+      csv_warn(&reading->reader, NOTE_FAILED_RUN, "this run failed part of the way: %s", now->failure);
     settle_collective(table);
     settle_cluster(table);
     now->run.is_unforced = now->is_bench;
     reading_end_run(reading, &now->run);
   } else if (now->run.line > 0 && !now->has_rows) {
-    sheet_complain(&reading->sheet, NOTE_NO_ROWS, "this run has no rows: %s",
-                   *now->failure != '\0' ? now->failure
-                   : now->has_header     ? "it ends after the table's header"
-                                         : "it ends before its table");
+    csv_warn(&reading->reader, NOTE_NO_ROWS, "this run has no rows: %s",
+             *now->failure != '\0' ? now->failure
+             : now->has_header     ? "it ends after the table's header"
+                                   : "it ends before its table");
   }
-  reading->sheet.line = line;
+  reading->reader.line = line;
   json_decref(now->devices.hosts);
 }
 
 static void mark_start(struct table *table) {
-  if (table->now.run.line == 0) table->now.run.line = table->reading->sheet.line;
+  if (table->now.run.line == 0) table->now.run.line = table->reading->reader.line;
 }
 
 static void next_run(struct table *table) {
@@ -160,7 +159,7 @@ static void take_header(struct table *table, const struct table_layout *layout) 
   now->has_header = true;
   now->has_footer = false;
   if (layout->has_cpu_time)
-    sheet_complain(&table->reading->sheet, NOTE_BAD_HEADER, "cputime is not the collective's time; run without -C");
+    csv_warn(&table->reading->reader, NOTE_BAD_HEADER, "cputime is not the collective's time; run without -C");
 }
 
 static void take_row(struct table *table, char *line, char *size) {
@@ -171,7 +170,7 @@ static void take_row(struct table *table, char *line, char *size) {
   if (now->layout.has_cpu_time) return;
   log_line_drop_prefix_copies(line, (size_t)(size - line));
   table_row_begin(&table->row, now->has_header ? &now->layout : NULL, size);
-  table->row_line = table->reading->sheet.line;
+  table->row_line = table->reading->reader.line;
 }
 
 static bool take_device(struct table *table, const char *line) {
@@ -301,9 +300,9 @@ static void take_line(struct table *table, char *line) {
 void read_table(struct reading *reading) {
   struct table table = {reading, .hosts = json_object()};
   begin_run(&table);
-  while (reading->sheet.rest != NULL) {
-    reading->sheet.line++;
-    take_line(&table, strsep(&reading->sheet.rest, "\n"));
+  while (reading->reader.rest != NULL) {
+    reading->reader.line++;
+    take_line(&table, strsep(&reading->reader.rest, "\n"));
   }
   end_run(&table);
   json_decref(table.hosts);

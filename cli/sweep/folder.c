@@ -61,17 +61,17 @@ static bool may_use(const struct folder *folder, const char *manifest, json_t *w
   bool is_usable = false;
   if (access(manifest, F_OK) != 0) {
     is_usable = !has_entries(folder->path, SWEEP_MANIFEST);
-    if (!is_usable) complain("%s has other files in it; name a new or an empty folder", folder->path);
+    if (!is_usable) command_warn("%s has other files in it; name a new or an empty folder", folder->path);
   } else if (!json_equal(json_object_get(found, "version"), json_object_get(wanted, "version")) ||
              !json_equal(json_object_get(found, "format"), json_object_get(wanted, "format"))) {
-    complain("%s does not describe a sweep of version %d", manifest, SWEEP_VERSION);
+    command_warn("%s does not describe a sweep of version %d", manifest, SWEEP_VERSION);
   } else {
     json_object_update_missing(wanted, found);
     is_usable = json_equal(found, wanted) || !has_entries(results, ".");
     if (!is_usable)
-      complain("%s holds the sweep of another command; repeat the one in its " SWEEP_MANIFEST
-               ", or name another folder",
-               folder->path);
+      command_warn("%s holds the sweep of another command; repeat the one in its " SWEEP_MANIFEST
+                   ", or name another folder",
+                   folder->path);
   }
   free(results);
   json_decref(found);
@@ -94,7 +94,7 @@ static bool prepare(struct folder *folder, char *const *command) {
   bool is_ready = may_use(folder, path, folder->manifest) && write_manifest(folder);
   for (size_t i = 0; is_ready && i < sizeof parts / sizeof *parts; i++) {
     is_ready = mkdirat(folder->lock, parts[i], 0777) == 0 || errno == EEXIST;
-    if (!is_ready) complain("cannot make %s/%s: %s", folder->path, parts[i], strerror(errno));
+    if (!is_ready) command_warn("cannot make %s/%s: %s", folder->path, parts[i], strerror(errno));
   }
   free(path);
   return is_ready;
@@ -119,9 +119,9 @@ bool folder_open(const char *path, char *const *command, struct folder *out) {
   free(parents);
   *out = (struct folder){realpath(path, NULL), open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC), NULL};
   if (out->path == NULL || out->lock < 0) {
-    complain("cannot make the folder %s: %s", path, strerror(errno == ENOENT ? error : errno));
+    command_warn("cannot make the folder %s: %s", path, strerror(errno == ENOENT ? error : errno));
   } else if (flock(out->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {  // some file systems have no locks
-    complain("another sweep is using %s", path);
+    command_warn("another sweep is using %s", path);
   } else if (prepare(out, command)) {
     return true;
   }
@@ -183,7 +183,7 @@ bool folder_write_failure(const struct folder *folder, struct setting setting, c
   for (int repeat = 1; folder_has_result(folder, setting, repeat); repeat++) {
     char *from = folder_result(folder, setting, repeat),
          *to = format_text("%s/failed%s", folder->path, strrchr(from, '/'));
-    if (rename(from, to) != 0) complain("cannot move %s aside: %s", from, strerror(errno));
+    if (rename(from, to) != 0) command_warn("cannot move %s aside: %s", from, strerror(errno));
     free(to);
     free(from);
   }

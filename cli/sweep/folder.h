@@ -15,7 +15,7 @@ struct folder {
   json_t *manifest;  // owned
 };
 
-// Creates the folder, or takes up the one that the same command was swept into. These complain themselves.
+// Creates the folder, or takes up the one that the same command was swept into. These print their own errors.
 bool folder_open(const char *path, char *const *command, struct folder *out);
 void folder_close(struct folder *folder);
 

@@ -68,7 +68,7 @@ static bool learn(struct sweep *sweep, const struct measurements *measurements) 
     sweep->nodes = one->nodes;
   }
   if (obstacle == NULL && !is_tuned) obstacle = "measures no collective that tuners are asked about";
-  if (obstacle != NULL) complain("the command %s", obstacle);
+  if (obstacle != NULL) command_warn("the command %s", obstacle);
   return obstacle == NULL;
 }
 
@@ -83,12 +83,12 @@ static int run_first(struct sweep *sweep) {
     result.is_tutti = folder_is_of_tutti(&sweep->folder);
     free(path);
   } else {
-    if (!sweep->options->is_brief) complain("running the command as it is");
+    if (!sweep->options->is_brief) command_warn("running the command as it is");
     result = run_once(sweep, job, NULL);
   }
   sweep->is_tutti = result.is_tutti;
   if (result.end == TRIAL_FAILED || result.end == TRIAL_WRONG)
-    complain("with nothing forced, the command %s", result.cause);
+    command_warn("with nothing forced, the command %s", result.cause);
   bool is_ready = result.end == TRIAL_PASSED && learn(sweep, &result.measurements) &&
                   (is_resumed || (folder_note_library(&sweep->folder, result.is_tutti) &&
                                   folder_write_result(&sweep->folder, job.setting, job.repeat, &result.measurements)));
@@ -202,16 +202,17 @@ static int confirm(struct sweep *sweep, struct setting setting, const char *rule
   if (result.end == TRIAL_INTERRUPTED) return trials_interrupted_status();
   if (result.end != TRIAL_PASSED) return KEEP_GOING;  // the timed run will show it
   if (result.has_log && !result.has_plugin) {
-    complain("the library did not load the csv plugin with its rules, so nothing can be forced. It needs NCCL 2.19 or "
-             "RCCL 2.20. "
-             "Every rank must get NCCL_TUNER_PLUGIN, NCCL_TUNER_CONFIG_FILE and LD_LIBRARY_PATH, and see %s and %s",
-             library_folder(), rules);
+    command_warn(
+        "the library did not load the csv plugin with its rules, so nothing can be forced. It needs NCCL 2.19 or "
+        "RCCL 2.20. "
+        "Every rank must get NCCL_TUNER_PLUGIN, NCCL_TUNER_CONFIG_FILE and LD_LIBRARY_PATH, and see %s and %s",
+        library_folder(), rules);
     return EXIT_FAILURE;
   }
   sweep->has_seen_plugin = result.has_plugin;
   sweep->cannot_confirm = !result.has_log;
   if (sweep->cannot_confirm)
-    complain("the command shows no log under NCCL_DEBUG=INFO, so the settings are taken to apply, unconfirmed");
+    command_warn("the command shows no log under NCCL_DEBUG=INFO, so the settings are taken to apply, unconfirmed");
   sweep->is_confirmed[setting.algorithm][setting.protocol] = true;
   *is_available = result.has_hits;
   return KEEP_GOING;
@@ -223,7 +224,7 @@ static int record(struct sweep *sweep, struct job job, const struct trial_result
   bool is_default = setting_is_default(job.setting), is_written = true;
   if (result->end == TRIAL_INTERRUPTED) return trials_interrupted_status();
   if (result->end != TRIAL_PASSED && is_default) {
-    complain("with nothing forced, the command now %s", result->cause);
+    command_warn("with nothing forced, the command now %s", result->cause);
     return EXIT_FAILURE;
   }
   if (result->end != TRIAL_PASSED) is_written = folder_write_failure(folder, job.setting, result->cause);
@@ -305,17 +306,17 @@ static int summarise(const struct sweep *sweep) {
   for (size_t i = 0; i < sweep->setting_count; i++) {
     char *cause = folder_read_failure(&sweep->folder, sweep->settings[i]);
     bool is_unavailable = cause != NULL && strcmp(cause, UNAVAILABLE) == 0;
-    if (cause != NULL && !is_unavailable) complain("%s %s", setting_describe(sweep->settings[i]).text, cause);
+    if (cause != NULL && !is_unavailable) command_warn("%s %s", setting_describe(sweep->settings[i]).text, cause);
     failed += cause != NULL && !is_unavailable;
     unavailable += is_unavailable;
     free(cause);
   }
   size_t measured = sweep->setting_count - failed - unavailable;
   if (measured == 0) {
-    complain("no setting could be measured: %zu failed, and %zu did not run when asked for. Does every rank get "
-             "NCCL_TUNER_PLUGIN, "
-             "NCCL_TUNER_CONFIG_FILE and LD_LIBRARY_PATH? --retry tries them again",
-             failed, unavailable);
+    command_warn("no setting could be measured: %zu failed, and %zu did not run when asked for. Does every rank get "
+                 "NCCL_TUNER_PLUGIN, "
+                 "NCCL_TUNER_CONFIG_FILE and LD_LIBRARY_PATH? --retry tries them again",
+                 failed, unavailable);
   } else if (!sweep->options->is_brief) {
     printf("Measured the default and %zu settings; %zu failed, and %zu are not available here. Next:\n  tutti tune %s "
            "-o rules.csv\n",
@@ -335,7 +336,7 @@ int sweep_run(const struct sweep_options *options) {
   if (status == KEEP_GOING)
     status = summarise(&sweep);
   else if (sweep.settings != NULL && !options->is_brief)
-    complain("stopped; the same command takes the sweep up where it left off");
+    command_warn("stopped; the same command takes the sweep up where it left off");
   free(sweep.settings);
   folder_close(&sweep.folder);
   return status;

@@ -32,7 +32,7 @@ bool trials_begin(void) {
   for (size_t i = 0; i < COUNT_OF(overriding); i++) {
     const char *value = getenv(overriding[i]);
     if (value != NULL && *value != '\0')
-      complain("%s=%s is not passed on, since it would decide what is measured", overriding[i], value);
+      command_warn("%s=%s is not passed on, since it would decide what is measured", overriding[i], value);
     unsetenv(overriding[i]);
   }
   sigemptyset(&watched);
@@ -47,7 +47,7 @@ bool trials_begin(void) {
 
   char *plugin = format_text("%s/" PLUGIN, library_folder());
   bool is_there = access(plugin, R_OK) == 0;
-  if (!is_there) complain("cannot find the csv plugin %s: %s", plugin, strerror(errno));
+  if (!is_there) command_warn("cannot find the csv plugin %s: %s", plugin, strerror(errno));
   free(plugin);
   return is_there;
 }

@@ -27,7 +27,7 @@ struct trial_result {
   double seconds;
 };
 
-// Call before the first. Says which of the user's variables the runs will not get. False, after a complaint, if
+// Call before the first. Says which of the user's variables the runs will not get. False, after printing an error, if
 // the csv plugin is missing. From here on, INT, TERM and HUP end the current run, or the next, as interrupted.
 bool trials_begin(void);
 

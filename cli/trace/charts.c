@@ -125,10 +125,10 @@ void chart_arrivals(FILE *page, const struct arrivals *arrivals) {
   const char *labels[LISTED_RANKS];
   double values[LISTED_RANKS];
   for (size_t i = 0; i < arrivals->listed; i++) {
-    const struct latecomer *latecomer = &arrivals->latecomers[i];
-    snprintf(texts[i], LABEL_BYTES, "rank %d on %s", latecomer->rank, latecomer->host);
+    const struct late_rank *late = &arrivals->late_ranks[i];
+    snprintf(texts[i], LABEL_BYTES, "rank %d on %s", late->rank, late->host);
     labels[i] = texts[i];
-    values[i] = latecomer->waiting_ns / 1000;
+    values[i] = late->waiting_ns / 1000;
   }
   page_bar_chart(page, &(struct bar_chart){"Time lost waiting for each rank", CHART_MICROSECONDS, labels,
                                            arrivals->listed, .values = values});

@@ -40,7 +40,7 @@ static bool is_standard_output(const char *path) { return path != NULL && strcmp
 static bool may_write(const struct job *job, const char *option, const char *path) {
   if (path == NULL) return true;
   if (!inputs_include(&job->inputs, path)) return whole_file_can_write(path);
-  complain("%s would overwrite %s, which is part of the input", option, path);
+  command_warn("%s would overwrite %s, which is part of the input", option, path);
   return false;
 }
 
@@ -55,14 +55,14 @@ static bool fill_page(FILE *stream, void *findings) {
   return true;
 }
 
-static bool has_material(const struct job *job) {
+static bool has_usable_input(const struct job *job) {
   const struct findings *findings = &job->findings;
   if (findings->traces == 0 && findings->logs > 0 && findings->logged.count == 0) {
-    complain("the logs have no TUNING lines; rank 0 writes them under NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=TUNING");
+    command_warn("the logs have no TUNING lines; rank 0 writes them under NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=TUNING");
   } else if (findings->traces == 0 && findings->logs == 0) {
-    if (!findings->remarks.has_error) complain("there is nothing to read");
+    if (!findings->warnings.has_error) command_warn("there is nothing to read");
   } else if (findings->traces == 0 && job->merge_path != NULL) {
-    complain("--merge needs traces, since logs have no times");
+    command_warn("--merge needs traces, since logs have no times");
   } else {
     return true;
   }
@@ -70,7 +70,8 @@ static bool has_material(const struct job *job) {
 }
 
 static bool analyse(struct job *job) {
-  if (!has_material(job) || !may_write(job, "--merge", job->merge_path) || !may_write(job, "--html", job->html_path))
+  if (!has_usable_input(job) || !may_write(job, "--merge", job->merge_path) ||
+      !may_write(job, "--html", job->html_path))
     return false;
   if (job->merge_path == NULL) {
     walk_traces(&job->inputs, NULL, &job->findings);
@@ -103,7 +104,7 @@ int command_trace(int argc, char **argv) {
 
   descriptor_raise_limit();
   inputs_gather(&job.inputs, argv + optind, argc - optind, &job.findings);
-  bool is_done = analyse(&job) && !job.findings.remarks.has_error;
+  bool is_done = analyse(&job) && !job.findings.warnings.has_error;
   inputs_destroy(&job.inputs);
   findings_destroy(&job.findings);
   return is_done ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -9,19 +9,19 @@
 
 enum { MOST_SIDES = 8, MOST_RANGES = 12 };
 
-enum stance { STANCE_CALLED, STANCE_NEVER_CALLED, STANCE_TRACE_ENDS, STANCE_DROPPED };
+enum call_state { CALL_MADE, CALL_NEVER_MADE, CALL_AFTER_TRACE_END, CALL_DROPPED };
 
-static enum stance stance_of(const struct rank_file *file, uint64_t number) {
-  if (file->window != NULL) return file->call.number == number ? STANCE_CALLED : STANCE_DROPPED;
-  if (file->ending.dropped > 0) return STANCE_DROPPED;
-  return file->ending.is_closed ? STANCE_NEVER_CALLED : STANCE_TRACE_ENDS;
+static enum call_state state_of(const struct rank_file *file, uint64_t number) {
+  if (file->reader != NULL) return file->call.number == number ? CALL_MADE : CALL_DROPPED;
+  if (file->ending.dropped > 0) return CALL_DROPPED;
+  return file->ending.is_closed ? CALL_NEVER_MADE : CALL_AFTER_TRACE_END;
 }
 
 static bool are_on_one_side(const struct rank_file *a, const struct rank_file *b, uint64_t number) {
-  enum stance stance = stance_of(a, number);
-  return stance == stance_of(b, number) &&
-         (stance != STANCE_CALLED || (calls_agree(&a->call, &b->call) && a->call.status == b->call.status &&
-                                      a->call.protocol == b->call.protocol));
+  enum call_state state = state_of(a, number);
+  return state == state_of(b, number) &&
+         (state != CALL_MADE || (calls_agree(&a->call, &b->call) && a->call.status == b->call.status &&
+                                 a->call.protocol == b->call.protocol));
 }
 
 void divergence_describe_call(FILE *stream, const struct traced_call *call) {
@@ -35,13 +35,13 @@ void divergence_describe_call(FILE *stream, const struct traced_call *call) {
 }
 
 // Such as "ranks 0-2, 5". Marks them as listed.
-static void list_side(FILE *stream, const struct roster *roster, size_t first, uint64_t number, bool *is_listed) {
-  const struct rank_file *files = roster->files;
+static void list_side(FILE *stream, const struct comm_traces *comm, size_t first, uint64_t number, bool *is_listed) {
+  const struct rank_file *files = comm->files;
   size_t members = 0, ranges = 0;
-  for (size_t i = first; i < roster->count; i++) members += are_on_one_side(&files[first], &files[i], number);
+  for (size_t i = first; i < comm->count; i++) members += are_on_one_side(&files[first], &files[i], number);
   fputs(members > 1 ? "ranks" : "rank", stream);
-  for (size_t i = first, end; i < roster->count; i = end + (end == i)) {
-    for (end = i; end < roster->count && are_on_one_side(&files[first], &files[end], number) &&
+  for (size_t i = first, end; i < comm->count; i = end + (end == i)) {
+    for (end = i; end < comm->count && are_on_one_side(&files[first], &files[end], number) &&
                   (size_t)(files[end].heading.rank - files[i].heading.rank) == end - i;)
       is_listed[end++] = true;
     if (end == i || ranges++ >= MOST_RANGES) continue;
@@ -51,58 +51,60 @@ static void list_side(FILE *stream, const struct roster *roster, size_t first, u
   if (ranges > MOST_RANGES) fprintf(stream, " and others, %zu in all", members);
 }
 
-static char *describe_sides(const struct roster *roster, uint64_t number) {
-  static const char *const absences[] = {[STANCE_NEVER_CALLED] = "never made this call",
-                                         [STANCE_TRACE_ENDS] = "the trace stops before this call, and was not closed",
-                                         [STANCE_DROPPED] = "unknown, since records were dropped"};
+static char *describe_sides(const struct comm_traces *comm, uint64_t number) {
+  static const char *const absences[] = {
+      [CALL_NEVER_MADE] = "never made this call",
+      [CALL_AFTER_TRACE_END] = "the trace stops before this call, and was not closed",
+      [CALL_DROPPED] = "unknown, since records were dropped"};
   char *text;
   size_t bytes;
   FILE *stream = or_exit(open_memstream(&text, &bytes));
-  bool *is_listed = or_exit(calloc(roster->count, sizeof *is_listed));
-  for (size_t i = 0, sides = 0; i < roster->count; i++) {
+  bool *is_listed = or_exit(calloc(comm->count, sizeof *is_listed));
+  for (size_t i = 0, sides = 0; i < comm->count; i++) {
     if (is_listed[i]) continue;
     if (sides++ == MOST_SIDES) {
       fputs("and more ranks, with yet other calls\n", stream);
       break;
     }
-    list_side(stream, roster, i, number, is_listed);
+    list_side(stream, comm, i, number, is_listed);
     fputs(": ", stream);
-    enum stance stance = stance_of(&roster->files[i], number);
-    if (stance == STANCE_CALLED) divergence_describe_call(stream, &roster->files[i].call);
-    if (stance != STANCE_CALLED) fprintf(stream, "%s\n", absences[stance]);
+    enum call_state state = state_of(&comm->files[i], number);
+    if (state == CALL_MADE) divergence_describe_call(stream, &comm->files[i].call);
+    if (state != CALL_MADE) fprintf(stream, "%s\n", absences[state]);
   }
   free(is_listed);
   fclose(stream);
   return or_exit(text);
 }
 
-static enum gravity weigh(const struct roster *roster, const struct meeting *meeting) {
-  if (!meeting_agrees(meeting)) return GRAVITY_DISAGREEMENT;
-  enum gravity gravity = GRAVITY_NONE;
-  for (size_t i = 0; i < roster->count; i++) {
-    enum stance stance = stance_of(&roster->files[i], meeting->files[0]->call.number);
-    if (stance == STANCE_NEVER_CALLED) return GRAVITY_DISAGREEMENT;
-    if (stance == STANCE_CALLED && roster->files[i].call.status != TRACE_DONE) gravity = GRAVITY_UNFINISHED;
-    if (stance == STANCE_TRACE_ENDS && gravity == GRAVITY_NONE) gravity = GRAVITY_TRACE_ENDS;
+static enum severity severity_of(const struct comm_traces *comm, const struct matched_calls *matched) {
+  if (!matched_calls_agree(matched)) return SEVERITY_DISAGREEMENT;
+  enum severity severity = SEVERITY_NONE;
+  for (size_t i = 0; i < comm->count; i++) {
+    enum call_state state = state_of(&comm->files[i], matched->files[0]->call.number);
+    if (state == CALL_NEVER_MADE) return SEVERITY_DISAGREEMENT;
+    if (state == CALL_MADE && comm->files[i].call.status != TRACE_DONE) severity = SEVERITY_UNFINISHED;
+    if (state == CALL_AFTER_TRACE_END && severity == SEVERITY_NONE) severity = SEVERITY_TRACE_ENDS;
   }
-  return gravity;
+  return severity;
 }
 
-void divergence_examine(struct divergence *divergence, const struct roster *roster, const struct meeting *meeting) {
-  static const char *const verdicts[] = {[GRAVITY_TRACE_ENDS] = "some traces stop before",
-                                         [GRAVITY_UNFINISHED] = "not all ranks finish",
-                                         [GRAVITY_DISAGREEMENT] = "the ranks diverge at"};
-  if (divergence->gravity == GRAVITY_DISAGREEMENT) return;
-  enum gravity gravity = weigh(roster, meeting);
-  if (gravity <= divergence->gravity) return;
-  uint64_t number = meeting->files[0]->call.number;
-  divergence_note(divergence, gravity, rank_file_now_ns(meeting->files[0]), describe_sides(roster, number),
-                  "In %s, %s call %" PRIu64, roster->title, verdicts[gravity], number);
+void divergence_examine(struct divergence *divergence, const struct comm_traces *comm,
+                        const struct matched_calls *matched) {
+  static const char *const verdicts[] = {[SEVERITY_TRACE_ENDS] = "some traces stop before",
+                                         [SEVERITY_UNFINISHED] = "not all ranks finish",
+                                         [SEVERITY_DISAGREEMENT] = "the ranks diverge at"};
+  if (divergence->severity == SEVERITY_DISAGREEMENT) return;
+  enum severity severity = severity_of(comm, matched);
+  if (severity <= divergence->severity) return;
+  uint64_t number = matched->files[0]->call.number;
+  divergence_note(divergence, severity, rank_file_now_ns(matched->files[0]), describe_sides(comm, number),
+                  "In %s, %s call %" PRIu64, comm->title, verdicts[severity], number);
 }
 
-void divergence_note(struct divergence *divergence, enum gravity gravity, int64_t at_ns, char *details,
+void divergence_note(struct divergence *divergence, enum severity severity, int64_t at_ns, char *details,
                      const char *headline, ...) {
-  if (gravity < divergence->gravity || (gravity == divergence->gravity && at_ns >= divergence->incident.at_ns)) {
+  if (severity < divergence->severity || (severity == divergence->severity && at_ns >= divergence->incident.at_ns)) {
     free(details);
     return;
   }
@@ -113,11 +115,11 @@ void divergence_note(struct divergence *divergence, enum gravity gravity, int64_
   va_end(arguments);
   free(divergence->incident.headline);
   free(divergence->incident.details);
-  *divergence = (struct divergence){gravity, {at_ns, or_exit(strdup(text)), details}};
+  *divergence = (struct divergence){severity, {at_ns, or_exit(strdup(text)), details}};
 }
 
 void divergence_end(struct divergence *divergence, struct findings *findings) {
-  if (divergence->gravity == GRAVITY_NONE) return;
+  if (divergence->severity == SEVERITY_NONE) return;
   findings->incidents = make_room(findings->incidents, findings->incident_count, sizeof *findings->incidents);
   findings->incidents[findings->incident_count++] = divergence->incident;
 }

@@ -49,17 +49,17 @@ void document_lines(struct document *document, const char *lines) {
 
 void document_table_begin(struct document *document, const char *alignments, const char *const *titles) {
   document->alignments = alignments;
-  for (size_t i = 0; alignments[i] != '\0'; i++) document_cell(document, "%s", titles[i]);
+  for (size_t i = 0; alignments[i] != '\0'; i++) document_field(document, "%s", titles[i]);
 }
 
-void document_cell(struct document *document, const char *format, ...) {
+void document_field(struct document *document, const char *format, ...) {
   char *text;
   va_list arguments;
   va_start(arguments, format);
   if (vasprintf(&text, format, arguments) < 0) text = NULL;
   va_end(arguments);
-  document->cells = make_room(document->cells, document->cell_count, sizeof text);
-  document->cells[document->cell_count++] = or_exit(text);
+  document->fields = make_room(document->fields, document->field_count, sizeof text);
+  document->fields[document->field_count++] = or_exit(text);
 }
 
 static int width_of(const char *text) {
@@ -70,14 +70,14 @@ static int width_of(const char *text) {
 
 static void write_text_table(const struct document *document, size_t columns, const bool *is_shown) {
   int widths[MOST_COLUMNS] = {0}, pending = 0;
-  for (size_t i = 0; i < document->cell_count; i++)
-    widths[i % columns] = max_int(widths[i % columns], width_of(document->cells[i]));
-  for (size_t i = 0; i < document->cell_count; i++) {
+  for (size_t i = 0; i < document->field_count; i++)
+    widths[i % columns] = max_int(widths[i % columns], width_of(document->fields[i]));
+  for (size_t i = 0; i < document->field_count; i++) {
     size_t column = i % columns;
     if (is_shown[column]) {
-      int padding = widths[column] - width_of(document->cells[i]);
+      int padding = widths[column] - width_of(document->fields[i]);
       bool is_right = document->alignments[column] == 'r';
-      fprintf(document->stream, "%*s%s", pending + 2 + (is_right ? padding : 0), "", document->cells[i]);
+      fprintf(document->stream, "%*s%s", pending + 2 + (is_right ? padding : 0), "", document->fields[i]);
       pending = is_right ? 0 : padding;
     }
     if (column + 1 < columns) continue;
@@ -91,12 +91,12 @@ static void write_html_table(const struct document *document, size_t columns, co
   const char *titles[MOST_COLUMNS] = {0};
   for (size_t column = 0, shown = 0; column < columns; column++) {
     if (!is_shown[column]) continue;
-    titles[shown] = document->cells[column];
+    titles[shown] = document->fields[column];
     alignments[shown++] = document->alignments[column];
   }
   struct page_table table = page_table_begin(document->stream, alignments, titles);
-  for (size_t i = columns; i < document->cell_count; i++) {
-    if (is_shown[i % columns]) page_cell(&table, "%s", document->cells[i]);
+  for (size_t i = columns; i < document->field_count; i++) {
+    if (is_shown[i % columns]) page_field(&table, "%s", document->fields[i]);
   }
   page_table_end(&table);
 }
@@ -104,9 +104,10 @@ static void write_html_table(const struct document *document, size_t columns, co
 void document_table_end(struct document *document) {
   size_t columns = strlen(document->alignments);
   bool is_shown[MOST_COLUMNS] = {false};
-  for (size_t i = columns; i < document->cell_count; i++) is_shown[i % columns] |= strcmp(document->cells[i], "-") != 0;
+  for (size_t i = columns; i < document->field_count; i++)
+    is_shown[i % columns] |= strcmp(document->fields[i], "-") != 0;
   (document->is_html ? write_html_table : write_text_table)(document, columns, is_shown);
-  while (document->cell_count > 0) free(document->cells[--document->cell_count]);
-  free(document->cells);
-  document->cells = NULL;
+  while (document->field_count > 0) free(document->fields[--document->field_count]);
+  free(document->fields);
+  document->fields = NULL;
 }

@@ -12,8 +12,8 @@ struct document {
 
   // The table that is being filled:
   const char *alignments;
-  char **cells;  // owned; the titles come first
-  size_t cell_count;
+  char **fields;  // owned; the titles come first
+  size_t field_count;
 };
 
 void document_heading(struct document *document, const char *text);
@@ -22,8 +22,8 @@ void document_paragraph(struct document *document, const char *format, ...) PRIN
 // Each of the lines ends in a newline.
 void document_lines(struct document *document, const char *lines);
 
-// `alignments` has 'l' or 'r' for each of the `titles`. Cells fill rows from left to right. A column that has nothing
+// `alignments` has 'l' or 'r' for each of the `titles`. Fields fill rows from left to right. A column that has nothing
 // but "-" is left out.
 void document_table_begin(struct document *document, const char *alignments, const char *const *titles);
-void document_cell(struct document *document, const char *format, ...) PRINTF_LIKE(2);
+void document_field(struct document *document, const char *format, ...) PRINTF_LIKE(2);
 void document_table_end(struct document *document);

@@ -8,13 +8,13 @@
 #include "base/arithmetic.h"
 #include "base/hash.h"
 #include "base/types.h"
-#include "cli/trace/words.h"
+#include "cli/trace/names.h"
 
 // Small enough to add to each other as nanoseconds.
 #define LATEST_US 4e15
 #define LONGEST_US 1e15
 
-enum { STEM_BYTES = 400, STEMS = 4096, MOST_LANES = 1 << 20 };
+enum { PREFIX_BYTES = 400, CACHED_PREFIXES = 4096, MOST_TIDS = 1 << 20 };
 
 static bool is_within(double value, double least, double most) { return value >= least && value <= most; }
 
@@ -41,8 +41,8 @@ static enum status read_heading(json_t *arguments, struct trace_heading *out) {
     return FAIL(STATUS_USAGE, "its comm or clock is no hexadecimal number");
   if (!is_within(opened_us, 0, LONGEST_US) || !is_within(opened_unix_us, 0, LATEST_US))
     return FAIL(STATUS_USAGE, "the time of its opening is out of range");
-  out->comm_name = word_keep(name);
-  out->host = word_keep(host);
+  out->comm_name = name_intern(name);
+  out->host = name_intern(host);
   out->rank = (int)rank;
   out->ranks = (int)ranks;
   out->is_plugin = strcmp(source, "plugin") == 0;
@@ -55,22 +55,22 @@ static const char *first_part(const char *name) {
   char part[64];
   snprintf(part, sizeof part, "%.*s",
            (int)strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"), name);
-  return word_keep(*part != '\0' ? part : "unknown");
+  return name_intern(*part != '\0' ? part : "unknown");
 }
 
 static enum status read_call(json_t *event, bool is_over, struct traced_call *out) {
   const char *name, *algorithm, *protocol, *transport, *chooser, *status = "";
-  json_int_t lane, channels, bytes, number, root = -1, peer = -1;
+  json_int_t tid, channels, bytes, number, root = -1, peer = -1;
   double start_us, duration_us = is_over ? -1 : 0;
   json_error_t error;
-  if (json_unpack_ex(event, &error, 0, "{ss sI sF s?F s{ss ss sI sI s?I s?I ss ss sI s?s}}", "name", &name, "tid",
-                     &lane, "ts", &start_us, "dur", &duration_us, "args", "algo", &algorithm, "proto", &protocol,
-                     "channels", &channels, "bytes", &bytes, "root", &root, "peer", &peer, "transport", &transport,
-                     "chooser", &chooser, "seq", &number, "status", &status) != 0)
+  if (json_unpack_ex(event, &error, 0, "{ss sI sF s?F s{ss ss sI sI s?I s?I ss ss sI s?s}}", "name", &name, "tid", &tid,
+                     "ts", &start_us, "dur", &duration_us, "args", "algo", &algorithm, "proto", &protocol, "channels",
+                     &channels, "bytes", &bytes, "root", &root, "peer", &peer, "transport", &transport, "chooser",
+                     &chooser, "seq", &number, "status", &status) != 0)
     return FAIL(STATUS_USAGE, "a call is incomplete: %s", error.text);
   const char *wrong = !is_within(start_us, 0, LONGEST_US)      ? "ts"
                       : !is_within(duration_us, 0, LONGEST_US) ? "dur"
-                      : lane < 0 || lane >= MOST_LANES         ? "tid"
+                      : tid < 0 || tid >= MOST_TIDS            ? "tid"
                       : channels < 0 || channels > UINT16_MAX  ? "channels"
                       : bytes < 0                              ? "bytes"
                       : number < 1                             ? "seq"
@@ -78,17 +78,17 @@ static enum status read_call(json_t *event, bool is_over, struct traced_call *ou
                       : peer < -1 || peer >= MAX_RANKS         ? "peer"
                                                                : NULL;
   if (wrong != NULL) return FAIL(STATUS_USAGE, "a call's %s is missing or out of range", wrong);
-  *out = (struct traced_call){word_keep(name),
+  *out = (struct traced_call){name_intern(name),
                               first_part(name),
-                              word_keep(algorithm),
-                              word_keep(protocol),
-                              word_keep(transport),
-                              word_keep(chooser),
+                              name_intern(algorithm),
+                              name_intern(protocol),
+                              name_intern(transport),
+                              name_intern(chooser),
                               (uint64_t)bytes,
                               (uint64_t)number,
                               (int)(peer >= 0 ? peer : root),
                               (int)channels,
-                              (int)lane,
+                              (int)tid,
                               peer >= 0,
                               !is_over          ? TRACE_UNFINISHED
                               : *status == '\0' ? TRACE_DONE
@@ -126,15 +126,15 @@ static enum status interpret(json_t *event, struct trace_event *out) {
 }
 
 // As Tutti writes them, calls of one kind differ only in four numbers at their end. Remembering what Jansson made of
-// the rest, the stem, makes reading ten times as fast. Any other layout just takes the slow way.
-static struct stem {
+// the rest, the prefix, makes reading ten times as fast. Any other layout just takes the slow way.
+static struct cached_prefix {
   size_t bytes;
-  char text[STEM_BYTES];
+  char text[PREFIX_BYTES];
   struct traced_call call;
-} stems[STEMS];
+} cached_prefixes[CACHED_PREFIXES];
 
 struct tail {
-  uint64_t number, lane, start_ns, duration_ns;
+  uint64_t number, tid, start_ns, duration_ns;
   const char *end;
 };
 
@@ -149,7 +149,7 @@ static bool take_digits(const char **at, const char *before, int fewest, int mos
 static bool read_tail(const char *at, struct tail *out) {
   static const char last[] = ",\"ph\":\"X\"}";
   *out = (struct tail){0};
-  if (!take_digits(&at, "\"seq\":", 1, 18, &out->number) || !take_digits(&at, "},\"tid\":", 1, 6, &out->lane) ||
+  if (!take_digits(&at, "\"seq\":", 1, 18, &out->number) || !take_digits(&at, "},\"tid\":", 1, 6, &out->tid) ||
       !take_digits(&at, ",\"ts\":", 1, 15, &out->start_ns) || !take_digits(&at, ".", 3, 3, &out->start_ns) ||
       !take_digits(&at, ",\"dur\":", 1, 15, &out->duration_ns) || !take_digits(&at, ".", 3, 3, &out->duration_ns) ||
       strncmp(at, last, sizeof last - 1) != 0)
@@ -160,14 +160,15 @@ static bool read_tail(const char *at, struct tail *out) {
 
 enum status trace_event_read(const char *text, size_t bytes, struct trace_event *out) {
   struct tail tail;
-  struct stem *stem = NULL;
-  const char *stem_end = memmem(text, min_size(bytes, STEM_BYTES), "\"seq\":", strlen("\"seq\":"));
-  size_t stem_bytes = stem_end != NULL && read_tail(stem_end, &tail) ? (size_t)(stem_end - text) : 0;
-  if (stem_bytes > 0) stem = &stems[hash_keyed(&(struct secret){{0}}, text, stem_bytes) % STEMS];
-  if (stem != NULL && stem->bytes == stem_bytes && memcmp(stem->text, text, stem_bytes) == 0) {
-    *out = (struct trace_event){EVENT_CALL, (size_t)(tail.end - text), .call = stem->call};
+  struct cached_prefix *prefix = NULL;
+  const char *prefix_end = memmem(text, min_size(bytes, PREFIX_BYTES), "\"seq\":", strlen("\"seq\":"));
+  size_t prefix_bytes = prefix_end != NULL && read_tail(prefix_end, &tail) ? (size_t)(prefix_end - text) : 0;
+  if (prefix_bytes > 0)
+    prefix = &cached_prefixes[hash_keyed(&(struct secret){{0}}, text, prefix_bytes) % CACHED_PREFIXES];
+  if (prefix != NULL && prefix->bytes == prefix_bytes && memcmp(prefix->text, text, prefix_bytes) == 0) {
+    *out = (struct trace_event){EVENT_CALL, (size_t)(tail.end - text), .call = prefix->call};
     out->call.number = tail.number;
-    out->call.lane = (int)tail.lane;
+    out->call.tid = (int)tail.tid;
     out->call.start_ns = (int64_t)tail.start_ns;
     out->call.duration_ns = (int64_t)tail.duration_ns;
     return STATUS_OK;
@@ -179,9 +180,9 @@ enum status trace_event_read(const char *text, size_t bytes, struct trace_event 
   out->bytes = (size_t)error.position;
   enum status status = interpret(event, out);
   json_decref(event);
-  if (status == STATUS_OK && out->kind == EVENT_CALL && stem != NULL && tail.end == text + out->bytes) {
-    *stem = (struct stem){stem_bytes, .call = out->call};
-    memcpy(stem->text, text, stem_bytes);
+  if (status == STATUS_OK && out->kind == EVENT_CALL && prefix != NULL && tail.end == text + out->bytes) {
+    *prefix = (struct cached_prefix){prefix_bytes, .call = out->call};
+    memcpy(prefix->text, text, prefix_bytes);
   }
   return status;
 }

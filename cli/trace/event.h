@@ -5,7 +5,7 @@
 #include "base/status.h"
 #include "trace/record.h"
 
-// Strings here are words: see words.h.
+// Strings here are interned: see names.h.
 struct trace_heading {
   uint64_t comm, clock;
   const char *comm_name, *host;
@@ -18,7 +18,7 @@ struct traced_call {
   const char *name, *collective, *algorithm, *protocol, *transport, *chooser;
   uint64_t bytes, number;
   int root;  // or the peer; -1 if there is neither
-  int channels, lane;
+  int channels, tid;
   bool is_transfer;
   enum trace_status status;
   int64_t start_ns, duration_ns;

@@ -1,6 +1,39 @@
 #include "cli/trace/findings.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+
+#include "cli/command.h"
+#include "cli/memory.h"
+#include "cli/trace/names.h"
+
+// A killed job of thousands of ranks has as many warnings, but every error is shown.
+static void add_warning(struct warnings *warnings, bool is_error, const char *format, va_list arguments) {
+  char text[2 * MESSAGE_BYTES];
+  vsnprintf(text, sizeof text, format, arguments);
+  replace_control_characters(text);
+  if (is_error || warnings->count < KEPT_WARNINGS) command_warn("%s%s", is_error ? "" : "warning: ", text);
+  if (!is_error && warnings->count == KEPT_WARNINGS) command_warn("warning: further warnings are not shown");
+  if (warnings->count < KEPT_WARNINGS) warnings->texts[warnings->count] = or_exit(strdup(text));
+  warnings->count++;
+  warnings->has_error |= is_error;
+}
+
+void warnings_add(struct warnings *warnings, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  add_warning(warnings, false, format, arguments);
+  va_end(arguments);
+}
+
+void warnings_add_error(struct warnings *warnings, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  add_warning(warnings, true, format, arguments);
+  va_end(arguments);
+}
 
 static int costliest_first(const void *left, const void *right) {
   const struct arrivals *a = left, *b = right;
@@ -30,5 +63,5 @@ void findings_destroy(struct findings *findings) {
   free(findings->arrivals);
   tally_destroy(&findings->traced);
   tally_destroy(&findings->logged);
-  remarks_destroy(&findings->remarks);
+  for (size_t i = 0; i < KEPT_WARNINGS; i++) free(findings->warnings.texts[i]);
 }

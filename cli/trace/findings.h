@@ -1,12 +1,22 @@
 // All that tutti trace learns from its input. Its size does not depend on the number of calls.
 #pragma once
-#include "cli/trace/remarks.h"
+#include "base/status.h"
 #include "cli/trace/tally.h"
 
-enum { LISTED_RANKS = 8, PERIODS = 64, TITLE_BYTES = 240 };
+enum { LISTED_RANKS = 8, PERIODS = 64, TITLE_BYTES = 240, KEPT_WARNINGS = 40 };
+
+// Warnings and errors about the input. They go to standard error at once, and are kept for the page.
+struct warnings {
+  char *texts[KEPT_WARNINGS];  // owned; the first ones
+  size_t count;
+  bool has_error;
+};
+
+void warnings_add(struct warnings *warnings, const char *format, ...) PRINTF_LIKE(2);
+void warnings_add_error(struct warnings *warnings, const char *format, ...) PRINTF_LIKE(2);
 
 // Waiting is a mean over the ranks, so it is time that the job lost.
-struct latecomer {
+struct late_rank {
   int rank;
   const char *host;
   uint64_t calls;  // to which it came last
@@ -26,7 +36,7 @@ struct arrivals {
   bool shares_clock;
   uint64_t calls;
   double time_ns, waiting_ns;
-  struct latecomer latecomers[LISTED_RANKS];  // the costliest first
+  struct late_rank late_ranks[LISTED_RANKS];  // the costliest first
   size_t listed;
   uint64_t calls_per_period;
   struct period periods[PERIODS];
@@ -39,7 +49,7 @@ struct incident {
 };
 
 struct findings {
-  struct remarks remarks;
+  struct warnings warnings;
   size_t traces, communicators, logs;
   size_t compared;  // communicators with traces of several ranks
   size_t loggers;   // ranks that wrote TUNING lines

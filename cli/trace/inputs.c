@@ -30,27 +30,27 @@ static int compare_visits(const void *left, const void *right) {
 // STATUS_ARGUMENT means that it is some other kind of file.
 static enum status read_file(struct trace_inputs *inputs, const char *path, bool can_reopen,
                              struct findings *findings) {
-  struct window *window = window_open(path);
-  if (window == NULL) return FAIL_ERRNO("cannot open it");
+  struct reader *reader = reader_open(path);
+  if (reader == NULL) return FAIL_ERRNO("cannot open it");
   enum status status;
-  if (window->at == window->end) {
+  if (reader->at == reader->end) {
     status = FAIL(STATUS_ARGUMENT, "it is empty");
-  } else if (strncmp(window->at, "\x1f\x8b", 2) == 0) {
+  } else if (strncmp(reader->at, "\x1f\x8b", 2) == 0) {
     status = FAIL(STATUS_ARGUMENT, "it is compressed; unpack it, or give it as <(zcat FILE)");
-  } else if (!rank_file_is_likely(window)) {
-    status = log_file_read(window, path, findings);
+  } else if (!rank_file_is_likely(reader)) {
+    status = log_file_read(reader, path, findings);
   } else {
-    struct rank_file file = {path, .window = can_reopen ? NULL : window};
-    status = rank_file_begin(window, &file.heading);
+    struct rank_file file = {path, .reader = can_reopen ? NULL : reader};
+    status = rank_file_begin(reader, &file.heading);
     if (status == STATUS_OK) {
       inputs->files = make_room(inputs->files, inputs->count, sizeof file);
       inputs->files[inputs->count++] = file;
       if (!can_reopen) return STATUS_OK;
     }
   }
-  errno = window->error;
+  errno = reader->error;
   if (errno != 0) status = FAIL_ERRNO("cannot read it");
-  window_close(window);
+  reader_close(reader);
   return status;
 }
 
@@ -64,11 +64,11 @@ static void visit_file(struct trace_inputs *inputs, const char *path, const stru
   enum status status = read_file(inputs, visit->path, S_ISREG(file->st_mode) && strcmp(path, "-") != 0, findings);
   visit->is_input = status != STATUS_ARGUMENT;
   if (status == STATUS_IN_PROGRESS) {
-    remark_warning(&findings->remarks, "%s is cut off before its first call", path);
+    warnings_add(&findings->warnings, "%s is cut off before its first call", path);
   } else if (status == STATUS_ARGUMENT && !is_named) {
-    remark_warning(&findings->remarks, "skipped %s: %s", path, status_message());
+    warnings_add(&findings->warnings, "skipped %s: %s", path, status_message());
   } else if (status != STATUS_OK) {
-    remark_error(&findings->remarks, "%s: %s", path, status_message());
+    warnings_add_error(&findings->warnings, "%s: %s", path, status_message());
   }
 }
 
@@ -77,7 +77,7 @@ static int by_name(const FTSENT **a, const FTSENT **b) { return strcmp((*a)->fts
 static void visit_path(struct trace_inputs *inputs, char *path, struct findings *findings) {
   struct stat file;
   if ((strcmp(path, "-") == 0 ? fstat(0, &file) : stat(path, &file)) != 0) {
-    remark_error(&findings->remarks, "%s: %s", path, strerror(errno));
+    warnings_add_error(&findings->warnings, "%s: %s", path, strerror(errno));
     return;
   }
   if (!S_ISDIR(file.st_mode)) {
@@ -92,12 +92,12 @@ static void visit_path(struct trace_inputs *inputs, char *path, struct findings 
     } else if (entry->fts_info == FTS_F) {
       visit_file(inputs, entry->fts_path, entry->fts_statp, false, findings);
     } else if (entry->fts_errno != 0) {
-      remark_error(&findings->remarks, "%s: %s", entry->fts_path, strerror(entry->fts_errno));
+      warnings_add_error(&findings->warnings, "%s: %s", entry->fts_path, strerror(entry->fts_errno));
     }
   }
   fts_close(tree);
   if (before == 0 && inputs->count + findings->logs == 0)
-    remark_warning(&findings->remarks, "%s holds no trace and no log", path);
+    warnings_add(&findings->warnings, "%s holds no trace and no log", path);
 }
 
 static int compare_communicators(const struct rank_file *a, const struct rank_file *b) {
@@ -117,26 +117,26 @@ static int compare_files(const void *left, const void *right) {
 }
 
 // Under Tutti, the library and the plugin both follow TUTTI_TRACE, and the library's trace says more.
-static void drop_repeats(struct trace_inputs *inputs, struct remarks *remarks) {
+static void drop_repeats(struct trace_inputs *inputs, struct warnings *warnings) {
   size_t kept = 0, doubled = 0;
   for (struct rank_file *file = inputs->files; file < inputs->files + inputs->count; file++) {
     const struct rank_file *last = kept > 0 ? &inputs->files[kept - 1] : NULL;
-    bool is_kin =
+    bool is_same_comm =
         last != NULL && last->heading.comm == file->heading.comm && last->heading.ranks == file->heading.ranks;
-    bool is_same_rank = is_kin && last->heading.rank == file->heading.rank;
-    if (is_kin && last->heading.is_plugin != file->heading.is_plugin) {
+    bool is_same_rank = is_same_comm && last->heading.rank == file->heading.rank;
+    if (is_same_comm && last->heading.is_plugin != file->heading.is_plugin) {
       doubled++;
     } else if (is_same_rank && last->heading.opened_unix_ns == file->heading.opened_unix_ns) {
-      remark_warning(remarks, "skipped %s: it is a copy of %s", file->path, last->path);
+      warnings_add(warnings, "skipped %s: it is a copy of %s", file->path, last->path);
     } else {
       file->run = is_same_rank ? last->run + 1 : 0;
       inputs->files[kept++] = *file;
       continue;
     }
-    window_close(file->window);
+    reader_close(file->reader);
   }
   inputs->count = kept;
-  if (doubled > 0) remark_warning(remarks, "skipped the plugin's traces of calls that the library has traced too");
+  if (doubled > 0) warnings_add(warnings, "skipped the plugin's traces of calls that the library has traced too");
 }
 
 static int compare_clocks(const void *left, const void *right) {
@@ -165,7 +165,7 @@ void inputs_gather(struct trace_inputs *inputs, char **paths, int count, struct 
   for (int i = 0; i < count; i++) visit_path(inputs, paths[i], findings);
   if (inputs->count == 0) return;
   qsort(inputs->files, inputs->count, sizeof *inputs->files, compare_files);
-  drop_repeats(inputs, &findings->remarks);
+  drop_repeats(inputs, &findings->warnings);
   align_clocks(inputs);
   qsort(inputs->files, inputs->count, sizeof *inputs->files, compare_files);
   findings->traces = inputs->count;
@@ -190,7 +190,7 @@ static void free_visit(void *visit) {
 }
 
 void inputs_destroy(struct trace_inputs *inputs) {
-  for (size_t i = 0; i < inputs->count; i++) window_close(inputs->files[i].window);
+  for (size_t i = 0; i < inputs->count; i++) reader_close(inputs->files[i].reader);
   free(inputs->files);
   tdestroy(inputs->seen, free_visit);
 }

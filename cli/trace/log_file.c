@@ -9,7 +9,7 @@
 #include "base/hash.h"
 #include "cli/memory.h"
 #include "cli/trace/collectives.h"
-#include "cli/trace/words.h"
+#include "cli/trace/names.h"
 #include "cli/tuning_line.h"
 
 enum { MOST_LOGGERS = 1 << 16 };
@@ -27,7 +27,7 @@ struct logger {
 struct log_file {
   void *loggers;
   size_t logger_count;
-  struct logger stranger;
+  struct logger unknown_rank;
   uint64_t calls, garbled, first_garbled_line;
   bool is_log;
 };
@@ -42,12 +42,12 @@ static struct logger *find_logger(struct log_file *file, const char *line, const
   const char *device = memrchr(line, '[', (size_t)(mark - line));
   const char *thread = device != NULL ? memrchr(line, ':', (size_t)(device - line)) : NULL;
   const char *process = thread != NULL ? memrchr(line, ':', (size_t)(thread - line)) : NULL;
-  if (process == NULL) return &file->stranger;
+  if (process == NULL) return &file->unknown_rank;
   struct logger wanted = {.key = strtoull(device + 1, NULL, 10)};
   for (const char *at = thread; at >= line && at > process - 4 && !isspace((unsigned char)*at); at--)
     wanted.key = hash_mix(wanted.key, (uint64_t)*at);
   struct logger **found = tfind(&wanted, &file->loggers, compare_loggers);
-  if (found == NULL && file->logger_count == MOST_LOGGERS) return &file->stranger;
+  if (found == NULL && file->logger_count == MOST_LOGGERS) return &file->unknown_rank;
   if (found != NULL) return *found;
   file->logger_count++;
   return *(struct logger **)or_exit(tsearch(copy_or_exit(&wanted, sizeof wanted), &file->loggers, compare_loggers));
@@ -79,8 +79,8 @@ static void add_call(const struct logger *logger, const struct tuning_line *line
   const char *collective = is_described ? collective_traits[logger->collective].name : line->collective;
   uint64_t bytes = is_described ? logger->bytes : line->bytes;
   tally_add(tally, &(struct tally_row){
-                       word_keep(*collective != '\0' ? collective : "unknown"), word_keep(line->algorithm),
-                       word_keep(*line->protocol != '\0' ? line->protocol : "unknown"), "", .least_bytes = bytes,
+                       name_intern(*collective != '\0' ? collective : "unknown"), name_intern(line->algorithm),
+                       name_intern(*line->protocol != '\0' ? line->protocol : "unknown"), "", .least_bytes = bytes,
                        .most_bytes = bytes, .fewest_channels = line->channels, .most_channels = line->channels,
                        .calls = 1, .bytes = (double)bytes, .predictions = line->predicted_us >= 0,
                        .predicted_us = line->predicted_us >= 0 ? line->predicted_us : 0});
@@ -92,7 +92,7 @@ static char *read_message(struct log_file *file, char *line, uint64_t number, st
   char *mark = strstr(line, level), *message = mark != NULL ? mark + strlen(level) : line;
   char *next = mark != NULL ? strstr(message, level) : NULL;
   if (next != NULL) *next = '\0';
-  struct logger *logger = mark != NULL ? find_logger(file, line, mark) : &file->stranger;
+  struct logger *logger = mark != NULL ? find_logger(file, line, mark) : &file->unknown_rank;
   struct tuning_line tuning;
   enum tuning_verdict verdict = tuning_line_read(message, &tuning);
   if (verdict == TUNING_READ) {
@@ -102,7 +102,7 @@ static char *read_message(struct log_file *file, char *line, uint64_t number, st
     file->calls++;
   } else if (verdict == TUNING_GARBLED && file->garbled++ == 0) {
     file->first_garbled_line = number;
-  } else if (logger != &file->stranger && strstr(message, ": opCount ") != NULL) {
+  } else if (logger != &file->unknown_rank && strstr(message, ": opCount ") != NULL) {
     read_coll_line(message, logger);
   }
   file->is_log |= mark != NULL || verdict == TUNING_READ || strstr(line, "NCCL WARN ") || strstr(line, "CCL version");
@@ -110,19 +110,19 @@ static char *read_message(struct log_file *file, char *line, uint64_t number, st
   return next != NULL ? message : NULL;
 }
 
-enum status log_file_read(struct window *window, const char *path, struct findings *findings) {
+enum status log_file_read(struct reader *reader, const char *path, struct findings *findings) {
   struct log_file file = {0};
-  char line[WINDOW_REACH];
-  for (uint64_t number = window->line; window_take_line(window, line); number = window->line) {
+  char line[READER_LOOKAHEAD];
+  for (uint64_t number = reader->line; reader_take_line(reader, line); number = reader->line) {
     for (char *rest = line; rest != NULL;) rest = read_message(&file, rest, number, findings);
   }
   tdestroy(file.loggers, free);
   if (!file.is_log) return FAIL(STATUS_ARGUMENT, "it is neither a trace of Tutti's nor a log with NCCL's lines");
   findings->logs++;
   if (file.garbled > 0) {
-    remark_warning(&findings->remarks,
-                   "%s: skipped %" PRIu64 " TUNING line%s cut off or garbled, first at line %" PRIu64, path,
-                   file.garbled, file.garbled == 1 ? " that is" : "s that are", file.first_garbled_line);
+    warnings_add(&findings->warnings,
+                 "%s: skipped %" PRIu64 " TUNING line%s cut off or garbled, first at line %" PRIu64, path, file.garbled,
+                 file.garbled == 1 ? " that is" : "s that are", file.first_garbled_line);
   }
   return STATUS_OK;
 }

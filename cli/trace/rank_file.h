@@ -1,8 +1,8 @@
 // One rank's trace, read call by call.
 #pragma once
 #include "cli/trace/event.h"
-#include "cli/trace/remarks.h"
-#include "cli/trace/window.h"
+#include "cli/trace/findings.h"
+#include "cli/trace/reader.h"
 
 struct rank_file {
   const char *path;
@@ -11,20 +11,20 @@ struct rank_file {
   int64_t offset_ns;  // from its own clock to the time since the first trace was opened
   int track;          // in the timeline
 
-  struct window *window;  // owned; NULL unless it is being read
+  struct reader *reader;  // owned; NULL unless it is being read
   struct traced_call call;
   uint64_t last_collective;
   struct trace_ending ending;  // once the calls have run out
 };
 
-// Whether the window shows the start of a list of trace events.
-bool rank_file_is_likely(const struct window *window);
+// Whether the reader shows the start of a list of trace events.
+bool rank_file_is_likely(const struct reader *reader);
 
 // Reads the heading. STATUS_IN_PROGRESS means that the file ends before that does.
-MUST_USE enum status rank_file_begin(struct window *window, struct trace_heading *out);
+MUST_USE enum status rank_file_begin(struct reader *reader, struct trace_heading *out);
 
 // Reads the next call. At the end, or where it is cut off or damaged, closes the file and returns false.
-bool rank_file_next(struct rank_file *file, struct remarks *remarks);
+bool rank_file_next(struct rank_file *file, struct warnings *warnings);
 
 // Whether a call that is not in the file was never made. Valid once the calls have run out.
 static inline bool rank_file_is_complete(const struct rank_file *file) {

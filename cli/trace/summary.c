@@ -17,20 +17,20 @@ enum { LISTED_COMMUNICATORS = 5, LISTED_INCIDENTS = 10 };
 static double percent(double part, double whole) { return whole > 0 ? 100 * part / whole : 0; }
 
 static void put_choice(struct document *document, const struct tally_row *row) {
-  document_cell(document, "%s", label_sizes(row).text);
-  document_cell(document, "%s", row->algorithm);
-  document_cell(document, "%s", strcmp(row->protocol, "unknown") != 0 ? row->protocol : "-");
+  document_field(document, "%s", label_sizes(row).text);
+  document_field(document, "%s", row->algorithm);
+  document_field(document, "%s", strcmp(row->protocol, "unknown") != 0 ? row->protocol : "-");
   if (row->most_channels == 0) {
-    document_cell(document, "-");
+    document_field(document, "-");
   } else if (row->fewest_channels == row->most_channels || row->fewest_channels == 0) {
-    document_cell(document, "%d", row->most_channels);
+    document_field(document, "%d", row->most_channels);
   } else {
-    document_cell(document, "%d-%d", row->fewest_channels, row->most_channels);
+    document_field(document, "%d-%d", row->fewest_channels, row->most_channels);
   }
 }
 
 static void put_bandwidth(struct document *document, double gbps) {
-  document_cell(document, gbps <= 0 ? "-" : gbps < 0.01 ? "%.4f" : "%.2f", gbps);
+  document_field(document, gbps <= 0 ? "-" : gbps < 0.01 ? "%.4f" : "%.2f", gbps);
 }
 
 static void write_traced(struct document *document, const struct findings *findings) {
@@ -42,14 +42,14 @@ static void write_traced(struct document *document, const struct findings *findi
   document_table_begin(document, "lrrllrlrrrrrr", titles);
   for (size_t i = 0; i < tally->count; i++) {
     const struct tally_row *row = tally->rows[i];
-    document_cell(document, "%s", row->collective);
-    document_cell(document, "%d", row->ranks);
+    document_field(document, "%s", row->collective);
+    document_field(document, "%d", row->ranks);
     put_choice(document, row);
-    document_cell(document, "%s", strcmp(row->chooser, "unknown") != 0 ? row->chooser : "-");
-    document_cell(document, "%" PRIu64, row->calls);
-    document_cell(document, "%s", TIME(row->time_ns));
-    document_cell(document, "%s", TIME(row->time_ns / (double)row->calls));
-    document_cell(document, row->knows_waiting ? "%.0f%%" : "-", percent(row->waiting_ns, row->time_ns));
+    document_field(document, "%s", strcmp(row->chooser, "unknown") != 0 ? row->chooser : "-");
+    document_field(document, "%" PRIu64, row->calls);
+    document_field(document, "%s", TIME(row->time_ns));
+    document_field(document, "%s", TIME(row->time_ns / (double)row->calls));
+    document_field(document, row->knows_waiting ? "%.0f%%" : "-", percent(row->waiting_ns, row->time_ns));
     put_bandwidth(document, tally_algorithm_bandwidth(row));
     put_bandwidth(document, tally_bus_bandwidth(row));
   }
@@ -67,12 +67,12 @@ static void write_logged(struct document *document, const struct findings *findi
   document_table_begin(document, "lrllrrrr", titles);
   for (size_t i = 0; i < tally->count; i++) {
     const struct tally_row *row = tally->rows[i];
-    document_cell(document, "%s", row->collective);
+    document_field(document, "%s", row->collective);
     put_choice(document, row);
-    document_cell(document, "%" PRIu64, row->calls);
-    document_cell(document, "%s", chart_label(row->bytes, CHART_BYTES).text);
-    document_cell(document, "%s",
-                  row->predictions > 0 ? TIME(1000 * row->predicted_us / (double)row->predictions) : "-");
+    document_field(document, "%" PRIu64, row->calls);
+    document_field(document, "%s", chart_label(row->bytes, CHART_BYTES).text);
+    document_field(document, "%s",
+                   row->predictions > 0 ? TIME(1000 * row->predicted_us / (double)row->predictions) : "-");
   }
   document_table_end(document);
   if (findings->loggers > 1)
@@ -83,9 +83,9 @@ static void write_logged(struct document *document, const struct findings *findi
                      "NCCL_PROFILER_PLUGIN=libnccl-profiler-tutti.so.");
 }
 
-static void write_latecomers(struct document *document, const struct arrivals *arrivals) {
+static void write_late_ranks(struct document *document, const struct arrivals *arrivals) {
   static const char *const titles[] = {"rank", "host", "last in", "cost", "share", "worst", "at call"};
-  const struct latecomer *worst = arrivals->latecomers;
+  const struct late_rank *worst = arrivals->late_ranks;
   document_paragraph(
       document,
       "In %s, rank %d costs the most: it arrives last at %" PRIu64 " of " COUNT
@@ -94,14 +94,14 @@ static void write_latecomers(struct document *document, const struct arrivals *a
       percent(worst->waiting_ns, arrivals->time_ns),
       arrivals->shares_clock ? "" : " The ranks share no clock, so this is judged by whose call was shortest.");
   document_table_begin(document, "rlrrrrr", titles);
-  for (const struct latecomer *each = worst; each < worst + arrivals->listed; each++) {
-    document_cell(document, "%d", each->rank);
-    document_cell(document, "%s", each->host);
-    document_cell(document, "%" PRIu64, each->calls);
-    document_cell(document, "%s", TIME(each->waiting_ns));
-    document_cell(document, "%.0f%%", percent(each->waiting_ns, arrivals->time_ns));
-    document_cell(document, "%s", TIME(each->worst_ns));
-    document_cell(document, "%" PRIu64, each->worst_call);
+  for (const struct late_rank *each = worst; each < worst + arrivals->listed; each++) {
+    document_field(document, "%d", each->rank);
+    document_field(document, "%s", each->host);
+    document_field(document, "%" PRIu64, each->calls);
+    document_field(document, "%s", TIME(each->waiting_ns));
+    document_field(document, "%.0f%%", percent(each->waiting_ns, arrivals->time_ns));
+    document_field(document, "%s", TIME(each->worst_ns));
+    document_field(document, "%" PRIu64, each->worst_call);
   }
   document_table_end(document);
   if (document->is_html) chart_arrivals(document->stream, arrivals);
@@ -110,7 +110,7 @@ static void write_latecomers(struct document *document, const struct arrivals *a
 static void write_arrivals(struct document *document, const struct findings *findings) {
   document_heading(document, "Late ranks");
   size_t listed = min_size(findings->arrival_count, LISTED_COMMUNICATORS), others = findings->arrival_count - listed;
-  for (size_t i = 0; i < listed; i++) write_latecomers(document, &findings->arrivals[i]);
+  for (size_t i = 0; i < listed; i++) write_late_ranks(document, &findings->arrivals[i]);
   if (others > 0) document_paragraph(document, "Less is lost in " COUNT ".", COUNTED(others, "other communicator"));
 }
 
@@ -143,10 +143,10 @@ static void write_overview(struct document *document, const struct findings *fin
     document_paragraph(document, COUNT ", with " COUNT ".", COUNTED(findings->logs, "log"),
                        COUNTED(lines, "TUNING line"));
   if (!document->is_html) return;
-  const struct remarks *remarks = &findings->remarks;
-  for (size_t i = 0; i < min_size(remarks->count, KEPT_REMARKS); i++)
-    page_warning(document->stream, "%s", remarks->texts[i]);
-  if (remarks->count > KEPT_REMARKS) page_warning(document->stream, "and %zu more", remarks->count - KEPT_REMARKS);
+  const struct warnings *warnings = &findings->warnings;
+  for (size_t i = 0; i < min_size(warnings->count, KEPT_WARNINGS); i++)
+    page_warning(document->stream, "%s", warnings->texts[i]);
+  if (warnings->count > KEPT_WARNINGS) page_warning(document->stream, "and %zu more", warnings->count - KEPT_WARNINGS);
 }
 
 // On the page, what went wrong comes first. In a terminal it comes last, where it stays in sight.

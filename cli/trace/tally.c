@@ -12,16 +12,16 @@ enum { MOST_ROWS = 20000 };
 
 static int size_class(uint64_t bytes) { return bytes > 1 ? 65 - __builtin_clzll(bytes - 1) : (int)bytes; }
 
-static int compare_words(const char *a, const char *b) { return a == b ? 0 : strcmp(a, b); }
+static int compare_names(const char *a, const char *b) { return a == b ? 0 : strcmp(a, b); }
 
 static int compare_kinds(const void *left, const void *right) {
   const struct tally_row *a = left, *b = right;
-  int order = compare_words(a->collective, b->collective);
+  int order = compare_names(a->collective, b->collective);
   if (order == 0) order = a->ranks - b->ranks;
   if (order == 0) order = size_class(a->most_bytes) - size_class(b->most_bytes);
-  if (order == 0) order = compare_words(a->algorithm, b->algorithm);
-  if (order == 0) order = compare_words(a->protocol, b->protocol);
-  return order != 0 ? order : compare_words(a->chooser, b->chooser);
+  if (order == 0) order = compare_names(a->algorithm, b->algorithm);
+  if (order == 0) order = compare_names(a->protocol, b->protocol);
+  return order != 0 ? order : compare_names(a->chooser, b->chooser);
 }
 
 void tally_add(struct tally *tally, const struct tally_row *call) {

@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// Strings are words: see words.h.
+// Strings are interned: see names.h.
 struct tally_row {
   const char *collective, *algorithm, *protocol, *chooser;
   int ranks;  // or 0

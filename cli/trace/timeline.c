@@ -3,12 +3,12 @@
 #include <inttypes.h>
 #include <string.h>
 
-// Words are UTF-8 without control characters, so little needs escaping.
-static void put(FILE *stream, const char *before, const char *word) {
+// Interned names are UTF-8 without control characters, so little needs escaping.
+static void put(FILE *stream, const char *before, const char *name) {
   fputs_unlocked(before, stream);
-  for (; *word != '\0'; word++) {
-    if (*word == '"' || *word == '\\') putc_unlocked('\\', stream);
-    putc_unlocked(*word, stream);
+  for (; *name != '\0'; name++) {
+    if (*name == '"' || *name == '\\') putc_unlocked('\\', stream);
+    putc_unlocked(*name, stream);
   }
 }
 
@@ -42,7 +42,7 @@ void timeline_add_call(FILE *stream, const struct rank_file *file) {
   if (call->root >= 0) fprintf(stream, ",\"%s\":%d", call->is_transfer ? "peer" : "root", call->root);
   if (call->status != TRACE_DONE)
     fprintf(stream, ",\"status\":\"%s\"", call->status == TRACE_FAILED ? "failed" : "unfinished");
-  fprintf(stream, "},\"pid\":%d,\"tid\":%d", file->track, call->lane);
+  fprintf(stream, "},\"pid\":%d,\"tid\":%d", file->track, call->tid);
   put_time(stream, "ts", call->start_ns + file->offset_ns);
   if (call->status != TRACE_UNFINISHED) put_time(stream, "dur", call->duration_ns);
   fputs_unlocked(call->status == TRACE_UNFINISHED ? ",\"ph\":\"B\"}" : ",\"ph\":\"X\"}", stream);

@@ -25,12 +25,12 @@ static int compare_rank(const void *rank, const void *file) {
   return *(const int *)rank - ((const struct rank_file *)file)->heading.rank;
 }
 
-static const struct rank_file *peer_of(const struct roster *roster, const struct traced_call *call) {
-  return bsearch(&call->root, roster->files, roster->count, sizeof *roster->files, compare_rank);
+static const struct rank_file *peer_of(const struct comm_traces *comm, const struct traced_call *call) {
+  return bsearch(&call->root, comm->files, comm->count, sizeof *comm->files, compare_rank);
 }
 
 // Without another half, `absence` says why.
-static void note(struct transfers *transfers, enum gravity gravity, const struct half *half, const struct half *other,
+static void note(struct transfers *transfers, enum severity severity, const struct half *half, const struct half *other,
                  const char *absence) {
   char *details;
   size_t bytes;
@@ -40,10 +40,10 @@ static void note(struct transfers *transfers, enum gravity gravity, const struct
   fprintf(stream, "rank %d: %s", half->call.root, absence);
   if (other != NULL) divergence_describe_call(stream, &other->call);
   fclose(stream);
-  divergence_note(&transfers->divergence, gravity, half->call.start_ns + half->file->offset_ns, or_exit(details),
-                  "In %s, %s transfer %" PRIu64 " from rank %d to rank %d", transfers->roster->title,
-                  gravity == GRAVITY_DISAGREEMENT ? "the ranks diverge at" : "not all ranks finish", half->call.number,
-                  half->sender, half->receiver);
+  divergence_note(&transfers->divergence, severity, half->call.start_ns + half->file->offset_ns, or_exit(details),
+                  "In %s, %s transfer %" PRIu64 " from rank %d to rank %d", transfers->comm->title,
+                  severity == SEVERITY_DISAGREEMENT ? "the ranks diverge at" : "not all ranks finish",
+                  half->call.number, half->sender, half->receiver);
 }
 
 void transfers_add(struct transfers *transfers, const struct rank_file *file) {
@@ -52,8 +52,8 @@ void transfers_add(struct transfers *transfers, const struct rank_file *file) {
   if (transfers->has_given_up || call->root == own) return;
   bool sends = strcmp(call->collective, "Send") == 0;
   struct half half = {sends ? own : call->root, sends ? call->root : own, file, *call};
-  if (peer_of(transfers->roster, call) == NULL) {
-    if (call->status != TRACE_DONE) note(transfers, GRAVITY_UNFINISHED, &half, NULL, "there is no trace\n");
+  if (peer_of(transfers->comm, call) == NULL) {
+    if (call->status != TRACE_DONE) note(transfers, SEVERITY_UNFINISHED, &half, NULL, "there is no trace\n");
     return;
   }
   struct half **found = tfind(&half, &transfers->halves, compare_halves);
@@ -66,9 +66,9 @@ void transfers_add(struct transfers *transfers, const struct rank_file *file) {
   // After the first part of a name come the type and the algorithm.
   if (first->call.bytes != call->bytes ||
       strcmp(first->call.name + strcspn(first->call.name, "_"), call->name + strcspn(call->name, "_")) != 0) {
-    note(transfers, GRAVITY_DISAGREEMENT, first, &half, "");
+    note(transfers, SEVERITY_DISAGREEMENT, first, &half, "");
   } else if (first->call.status != TRACE_DONE || call->status != TRACE_DONE) {
-    note(transfers, GRAVITY_UNFINISHED, first, &half, "");
+    note(transfers, SEVERITY_UNFINISHED, first, &half, "");
   }
   tdelete(&half, &transfers->halves, compare_halves);
   transfers->count--;
@@ -77,15 +77,15 @@ void transfers_add(struct transfers *transfers, const struct rank_file *file) {
 
 void transfers_end(struct transfers *transfers, struct findings *findings) {
   if (transfers->has_given_up) {
-    remark_warning(&findings->remarks, "in %s, too many transfers lack their other half to match the rest",
-                   transfers->roster->title);
+    warnings_add(&findings->warnings, "in %s, too many transfers lack their other half to match the rest",
+                 transfers->comm->title);
   }
   while (transfers->halves != NULL) {
     struct half *half = *(struct half **)transfers->halves;
-    bool is_certain = !transfers->has_given_up && rank_file_is_complete(peer_of(transfers->roster, &half->call));
-    if (is_certain) note(transfers, GRAVITY_DISAGREEMENT, half, NULL, "never made its half\n");
+    bool is_certain = !transfers->has_given_up && rank_file_is_complete(peer_of(transfers->comm, &half->call));
+    if (is_certain) note(transfers, SEVERITY_DISAGREEMENT, half, NULL, "never made its half\n");
     if (!is_certain && half->call.status != TRACE_DONE)
-      note(transfers, GRAVITY_UNFINISHED, half, NULL, "its half is not in its trace, which is incomplete\n");
+      note(transfers, SEVERITY_UNFINISHED, half, NULL, "its half is not in its trace, which is incomplete\n");
     tdelete(half, &transfers->halves, compare_halves);
     free(half);
   }

@@ -3,7 +3,7 @@
 #include "cli/trace/divergence.h"
 
 struct transfers {
-  const struct roster *roster;
+  const struct comm_traces *comm;
   void *halves;  // owned; those whose other half has not been read
   size_t count;
   bool has_given_up;

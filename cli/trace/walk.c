@@ -9,13 +9,13 @@
 #include "cli/trace/transfers.h"
 
 struct walk {
-  struct roster roster;
+  struct comm_traces comm;
   struct findings *findings;
   FILE *timeline;
   struct rank_file **heap;  // owned; the files that have a call, with the next to be taken on top
   size_t waiting;
-  struct meeting meeting;
-  struct timing_sheet timing;
+  struct matched_calls matched;
+  struct timing timing;
   struct divergence divergence;
   struct transfers transfers;
 };
@@ -48,7 +48,7 @@ static struct rank_file *pop(struct walk *walk) {
 
 static void read_on(struct walk *walk, struct rank_file *file) {
   struct findings *findings = walk->findings;
-  if (!rank_file_next(file, &findings->remarks)) return;
+  if (!rank_file_next(file, &findings->warnings)) return;
   int64_t start_ns = rank_file_now_ns(file), end_ns = start_ns + file->call.duration_ns;
   if (findings->records == 0 || start_ns < findings->first_ns) findings->first_ns = start_ns;
   if (findings->records++ == 0 || end_ns > findings->last_ns) findings->last_ns = end_ns;
@@ -65,49 +65,49 @@ static void take_transfer(struct walk *walk) {
 }
 
 static void take_collective(struct walk *walk) {
-  struct meeting *meeting = &walk->meeting;
+  struct matched_calls *matched = &walk->matched;
   bool is_done = true;
-  meeting->count = 0;
+  matched->count = 0;
   for (uint64_t number = walk->heap[0]->call.number; walk->waiting > 0 && walk->heap[0]->call.number == number;) {
     is_done &= walk->heap[0]->call.status == TRACE_DONE;
-    meeting->files[meeting->count++] = pop(walk);
+    matched->files[matched->count++] = pop(walk);
   }
-  divergence_examine(&walk->divergence, &walk->roster, meeting);
-  if (is_done && meeting_agrees(meeting)) {
-    timing_add_meeting(&walk->timing, meeting);
+  divergence_examine(&walk->divergence, &walk->comm, matched);
+  if (is_done && matched_calls_agree(matched)) {
+    timing_add_matched(&walk->timing, matched);
   } else {
     walk->findings->unfinished++;
   }
-  for (size_t i = 0; i < meeting->count; i++) read_on(walk, meeting->files[i]);
+  for (size_t i = 0; i < matched->count; i++) read_on(walk, matched->files[i]);
 }
 
-static void make_roster(struct roster *roster, struct rank_file *files, size_t count, struct remarks *remarks) {
+static void describe_comm(struct comm_traces *comm, struct rank_file *files, size_t count, struct warnings *warnings) {
   const struct trace_heading *first = &files->heading;
-  *roster = (struct roster){files, count, first->ranks, .shares_clock = first->clock != 0};
+  *comm = (struct comm_traces){files, count, first->ranks, .shares_clock = first->clock != 0};
   char run[24] = "";
   if (files->run > 0) snprintf(run, sizeof run, "#%d", files->run + 1);
   bool is_named = *first->comm_name != '\0';
-  snprintf(roster->title, sizeof roster->title, "communicator 0x%" PRIx64 "%s%s%s%s", first->comm, run,
+  snprintf(comm->title, sizeof comm->title, "communicator 0x%" PRIx64 "%s%s%s%s", first->comm, run,
            is_named ? " (" : "", first->comm_name, is_named ? ")" : "");
   int missing = 0;
   for (size_t i = 0; i < count; i++) {
-    roster->shares_clock &= files[i].heading.clock == first->clock;
+    comm->shares_clock &= files[i].heading.clock == first->clock;
     missing += files[i].heading.rank == missing;
   }
   if (count < (size_t)first->ranks) {
-    remark_warning(remarks, "only %zu of the %d ranks of %s have a trace; the first without one is rank %d", count,
-                   first->ranks, roster->title, missing);
+    warnings_add(warnings, "only %zu of the %d ranks of %s have a trace; the first without one is rank %d", count,
+                 first->ranks, comm->title, missing);
   }
 }
 
 static void walk_communicator(struct rank_file *files, size_t count, FILE *timeline, struct findings *findings) {
-  struct walk walk = {.findings = findings, .timeline = timeline, .transfers.roster = &walk.roster};
+  struct walk walk = {.findings = findings, .timeline = timeline, .transfers.comm = &walk.comm};
   walk.heap = or_exit(calloc(2 * count, sizeof(struct rank_file *)));
-  walk.meeting.files = walk.heap + count;
-  make_roster(&walk.roster, files, count, &findings->remarks);
-  timing_begin(&walk.timing, &walk.roster, findings);
+  walk.matched.files = walk.heap + count;
+  describe_comm(&walk.comm, files, count, &findings->warnings);
+  timing_begin(&walk.timing, &walk.comm, findings);
   for (size_t i = 0; i < count; i++) {
-    if (timeline != NULL) timeline_add_rank(timeline, &files[i], walk.roster.title);
+    if (timeline != NULL) timeline_add_rank(timeline, &files[i], walk.comm.title);
     read_on(&walk, &files[i]);
   }
   while (walk.waiting > 0) (walk.heap[0]->call.is_transfer ? take_transfer : take_collective)(&walk);

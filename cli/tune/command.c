@@ -161,10 +161,10 @@ static bool read_grids(const struct options *options, struct grids *out) {
                      (*options->op.text == '\0' || strcmp(one->op.text, options->op.text) == 0);
     if (is_wanted) all.items[kept++] = *one;
   }
-  if (kept == 0 && all.count > 0) complain("no measurement has that type and operator");
+  if (kept == 0 && all.count > 0) command_warn("no measurement has that type and operator");
   all.count = kept;
   if (is_read) *out = grids_create(&all);
-  if (is_read && out->count == 0) complain("nothing here can be tuned, so nothing is written");
+  if (is_read && out->count == 0) command_warn("nothing here can be tuned, so nothing is written");
   measurements_destroy(&all);
   return out->count > 0;
 }
@@ -202,7 +202,7 @@ static bool publish(const struct options *options, struct tuning *tuning) {
   }
   fflush(stream);
   report_find_warnings(tuning, warnings);
-  for (const char **warning = warnings; *warning != NULL; warning++) complain("warning: %s", *warning);
+  for (const char **warning = warnings; *warning != NULL; warning++) command_warn("warning: %s", *warning);
   return is_written;
 }
 
@@ -246,7 +246,7 @@ static int tune_this_machine(struct options options) {
                      NULL};
   int status = EXIT_FAILURE;
   if (program == NULL || mkdtemp(folder) == NULL) {
-    complain("cannot make the folder %s: %s", folder, strerror(errno));
+    command_warn("cannot make the folder %s: %s", folder, strerror(errno));
   } else {
     struct sweep_options sweep = {folder,
                                   command,
@@ -262,7 +262,7 @@ static int tune_this_machine(struct options options) {
     if (options.verification.command == NULL) options.verification.command = command;
     if (status == EXIT_SUCCESS) status = tune(&options);
     if (status == EXIT_FAILURE)
-      complain("the sweep is kept in %s", folder);
+      command_warn("the sweep is kept in %s", folder);
     else
       folder_remove(folder);
   }

@@ -59,7 +59,7 @@ static int compare_types(const struct measurement *a, const struct measurement *
   return order != 0 ? order : strcmp(a->op.text, b->op.text);
 }
 
-static int by_cell(const void *first, const void *second) {
+static int by_grid_position(const void *first, const void *second) {
   const struct entry *a = first, *b = second;
   int order = compare_clusters(a->of, b->of);
   if (order == 0) order = compare_types(a->of, b->of);
@@ -103,8 +103,8 @@ static size_t sift(const struct grid *grid, struct entry *entries, size_t count)
     bool *banned = &is_banned[setting.algorithm + 1][setting.protocol + 1];
     setting.channels = TUTTI_ANY;
     if (!*banned)
-      complain("%s: %s gave wrong results, so no rule will use it", grid_title(grid).text,
-               setting_describe(setting).text);
+      command_warn("%s: %s gave wrong results, so no rule will use it", grid_title(grid).text,
+                   setting_describe(setting).text);
     *banned = true;
   }
   for (size_t i = 0; i < count; i++) {
@@ -117,10 +117,10 @@ static size_t sift(const struct grid *grid, struct entry *entries, size_t count)
       entries[kept++] = entry;
   }
   if (unlabelled > 0) {
-    complain("%s: %zu measurements of no known setting are %s", grid_title(grid).text, unlabelled,
-             has_default ? "left out" : "taken as the default's");
+    command_warn("%s: %zu measurements of no known setting are %s", grid_title(grid).text, unlabelled,
+                 has_default ? "left out" : "taken as the default's");
   }
-  qsort(entries, kept, sizeof *entries, by_cell);
+  qsort(entries, kept, sizeof *entries, by_grid_position);
   return kept;
 }
 
@@ -137,13 +137,13 @@ static bool find_axes(struct grid *grid, const struct entry *entries, size_t cou
   grid->setting_count = sort_uniquely(grid->settings, grid->setting_count, sizeof *grid->settings, by_setting);
   if (count == 0) return false;
   if (grid->size_count == 0) {
-    complain("%s: there is no run of the default to compare with; add one, with \"default\" in its name",
-             grid_title(grid).text);
+    command_warn("%s: there is no run of the default to compare with; add one, with \"default\" in its name",
+                 grid_title(grid).text);
   } else if (grid->setting_count == 0) {
-    complain("%s: there is only the default; tutti sweep measures the other settings", grid_title(grid).text);
+    command_warn("%s: there is only the default; tutti sweep measures the other settings", grid_title(grid).text);
   } else if (grid->size_count > MAX_GRID_SIZES || grid->setting_count > MAX_GRID_SETTINGS) {
-    complain("%s: there are more than %d sizes or %d settings", grid_title(grid).text, MAX_GRID_SIZES,
-             MAX_GRID_SETTINGS);
+    command_warn("%s: there are more than %d sizes or %d settings", grid_title(grid).text, MAX_GRID_SIZES,
+                 MAX_GRID_SETTINGS);
   } else {
     return true;
   }
@@ -168,7 +168,7 @@ static void gather_samples(const struct grid *grid, const struct entry *entries,
   }
 }
 
-static struct cell compare(const struct samples *samples, size_t setting, size_t size, double correlation) {
+static struct comparison compare(const struct samples *samples, size_t setting, size_t size, double correlation) {
   double least = INFINITY, most = -INFINITY, sum = 0, variance = 0, count = 0;
   bool is_repeated = true;
   for (int placement = 0; placement < PLACEMENTS; placement++) {
@@ -182,11 +182,11 @@ static struct cell compare(const struct samples *samples, size_t setting, size_t
     variance += own->variance + usual->variance;
     is_repeated &= own->count > 1 && usual->count > 1;
   }
-  if (count == 0) return (struct cell){.gain = NAN};
+  if (count == 0) return (struct comparison){.gain = NAN};
   // The placements are timed one right after the other, so they count for less than two repeats.
   double error = sqrt(variance / count * (1 + (count - 1) * fmax(correlation, 0.5)) / count);
   // Without repeats, their difference is all that tells an outlier.
-  return (struct cell){sum / count, is_repeated ? error : fmax(error, (most - least) / 2), is_repeated};
+  return (struct comparison){sum / count, is_repeated ? error : fmax(error, (most - least) / 2), is_repeated};
 }
 
 static double default_time_us(const struct samples *samples, size_t size) {
@@ -198,7 +198,7 @@ static double default_time_us(const struct samples *samples, size_t size) {
   return count > 0 ? exp(sum / count) : 0;
 }
 
-// Returns how many cells it could compare.
+// Returns how many comparisons it could make.
 static size_t add_type(struct grid *grid, const struct entry *entries, size_t count) {
   struct samples samples = {NULL, grid->setting_count + 1, grid->size_count, grid->sizes};
   samples.items = allocate(samples.setting_count * PLACEMENTS * samples.size_count, sizeof *samples.items);
@@ -209,7 +209,8 @@ static size_t add_type(struct grid *grid, const struct entry *entries, size_t co
   for (size_t size = 0; size < grid->size_count; size++) {
     if (grid->default_us[size] == 0) grid->default_us[size] = default_time_us(&samples, size);
     for (size_t setting = 0; setting < grid->setting_count; setting++) {
-      struct cell own = compare(&samples, setting, size, correlation), *worst = grid_cell(grid, setting, size);
+      struct comparison own = compare(&samples, setting, size, correlation),
+                        *worst = grid_comparison(grid, setting, size);
       if (isnan(own.gain)) continue;
       if (!(worst->gain < own.gain)) *worst = own;
       grid->has_repeats |= own.is_repeated;
@@ -226,17 +227,17 @@ static bool fill(struct grid *grid, struct entry *entries, size_t count) {
   count = sift(grid, entries, count);
   if (!find_axes(grid, entries, count)) return false;
   grid->default_us = allocate(grid->size_count, sizeof *grid->default_us);
-  grid->cells = allocate(grid->setting_count * grid->size_count, sizeof *grid->cells);
-  for (size_t i = 0; i < grid->setting_count * grid->size_count; i++) grid->cells[i].gain = NAN;
+  grid->comparisons = allocate(grid->setting_count * grid->size_count, sizeof *grid->comparisons);
+  for (size_t i = 0; i < grid->setting_count * grid->size_count; i++) grid->comparisons[i].gain = NAN;
   int types = 0;
   for (size_t first = 0, end = 0; first < count; first = end) {
     while (end < count && compare_types(entries[first].of, entries[end].of) == 0) end++;
     if (add_type(grid, entries + first, end - first) > 0) {
       types++;
     } else {
-      complain("%s: %zu measurements of type '%s' and operator '%s' are left out: the default and a setting never "
-               "share a size and a placement there",
-               grid_title(grid).text, end - first, entries[first].of->type.text, entries[first].of->op.text);
+      command_warn("%s: %zu measurements of type '%s' and operator '%s' are left out: the default and a setting never "
+                   "share a size and a placement there",
+                   grid_title(grid).text, end - first, entries[first].of->type.text, entries[first].of->op.text);
     }
   }
   grid->has_several_types = types > 1;
@@ -247,7 +248,7 @@ static void grid_destroy(struct grid *grid) {
   free(grid->sizes);
   free(grid->default_us);
   free(grid->settings);
-  free(grid->cells);
+  free(grid->comparisons);
 }
 
 struct grids grids_create(const struct measurements *measurements) {
@@ -262,9 +263,9 @@ struct grids grids_create(const struct measurements *measurements) {
   }
   for (enum flaw flaw = 0; flaw < FLAWS; flaw++) {
     if (flawed[flaw] > 0 && flaw_causes[flaw] != NULL)
-      complain("%zu measurements are left out: %s", flawed[flaw], flaw_causes[flaw]);
+      command_warn("%zu measurements are left out: %s", flawed[flaw], flaw_causes[flaw]);
   }
-  qsort(entries, count, sizeof *entries, by_cell);
+  qsort(entries, count, sizeof *entries, by_grid_position);
   struct grids grids = {0};
   for (size_t first = 0, end = 0; first < count; first = end) {
     const struct measurement *one = entries[first].of;

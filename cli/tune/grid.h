@@ -8,7 +8,7 @@ enum { MAX_GRID_SIZES = 1024, MAX_GRID_SETTINGS = 1024 };
 enum { LATENCY_BOUND_BYTES = 256 };
 
 // Only like is compared with like: the same type, operator and placement. Of several types, the worst counts.
-struct cell {
+struct comparison {
   double gain;   // ln(the default's time / the setting's); NaN if they were not both measured
   double error;  // the standard error of that
   bool is_repeated;
@@ -17,11 +17,11 @@ struct cell {
 struct grid {
   int collective, ranks, nodes, pipe_ops, reg_buff;  // the last two may be UNKNOWN
   size_t size_count, setting_count;
-  size_t *sizes;             // owned; ascending
-  double *default_us;        // owned; for each size
-  struct setting *settings;  // owned; without the default
-  struct cell *cells;        // owned; setting by setting
-  double correlation;        // of the noise at two sizes of one run
+  size_t *sizes;                   // owned; ascending
+  double *default_us;              // owned; for each size
+  struct setting *settings;        // owned; without the default
+  struct comparison *comparisons;  // owned; setting by setting
+  double correlation;              // of the noise at two sizes of one run
   bool has_repeats, has_several_types;
 };
 
@@ -34,8 +34,8 @@ struct grids {
 struct grids grids_create(const struct measurements *measurements);
 void grids_destroy(struct grids *grids);
 
-static inline struct cell *grid_cell(const struct grid *grid, size_t setting, size_t size) {
-  return &grid->cells[setting * grid->size_count + size];
+static inline struct comparison *grid_comparison(const struct grid *grid, size_t setting, size_t size) {
+  return &grid->comparisons[setting * grid->size_count + size];
 }
 
 struct grid_title {

@@ -48,12 +48,14 @@ static struct point point_at(const struct grid *grid, size_t place, size_t size)
   if (place == grid->setting_count) {
     double noise = INFINITY;
     for (size_t setting = 0; setting < grid->setting_count; setting++) {
-      if (!isnan(grid_cell(grid, setting, size)->gain)) noise = fmin(noise, grid_cell(grid, setting, size)->error);
+      if (!isnan(grid_comparison(grid, setting, size)->gain))
+        noise = fmin(noise, grid_comparison(grid, setting, size)->error);
     }
     return (struct point){grid->sizes[size], isinf(noise) ? NAN : grid->default_us[size], noise / M_SQRT2};
   }
-  const struct cell *cell = grid_cell(grid, place, size);
-  return (struct point){grid->sizes[size], grid->default_us[size] * exp(-cell->gain), cell->error / M_SQRT2};
+  const struct comparison *comparison = grid_comparison(grid, place, size);
+  return (struct point){grid->sizes[size], grid->default_us[size] * exp(-comparison->gain),
+                        comparison->error / M_SQRT2};
 }
 
 static bool is_general(const struct grid *grid) { return grid->pipe_ops == UNKNOWN && grid->reg_buff == UNKNOWN; }
@@ -200,14 +202,14 @@ static void fit_grid(struct fitter *fitter) {
   free(points);
 }
 
-struct trial {
+struct holdout {
   double *errors;
   size_t error_count;
   double gain_sum, worst_gain;
 };
 
 // Decides by the plugin's own code.
-static void try_size(const struct fitter *fitter, size_t size, struct trial *trial) {
+static void try_size(const struct fitter *fitter, size_t size, struct holdout *holdout) {
   const struct grid *grid = fitter->grid;
   size_t bytes = grid->sizes[size];
   struct fits here = {allocate(fitter->fits.count, sizeof *here.items), 0};
@@ -217,16 +219,16 @@ static void try_size(const struct fitter *fitter, size_t size, struct trial *tri
     struct point point =
         point_at(grid, place_of(grid, (struct setting){fit.algorithm, fit.protocol, fit.channels}), size);
     if (isnan(point.time_us)) continue;
-    trial->errors[trial->error_count++] = miss(fit.coefficients, grid, &point);
+    holdout->errors[holdout->error_count++] = miss(fit.coefficients, grid, &point);
     fit.min_bytes = fit.max_bytes = bytes;
     here.items[here.count++] = fit;
   }
   struct rules rules = {0};
   if (rank_fits(&here, (size_t)grid->ranks, (size_t)grid->nodes, &rules, &(struct coverage){0}) && rules.count > 0) {
     struct setting chosen = {rules.items->algorithm, rules.items->protocol, rules.items->channels};
-    double gain = grid_cell(grid, place_of(grid, chosen), size)->gain;
-    trial->gain_sum += gain;
-    trial->worst_gain = fmin(trial->worst_gain, gain);
+    double gain = grid_comparison(grid, place_of(grid, chosen), size)->gain;
+    holdout->gain_sum += gain;
+    holdout->worst_gain = fmin(holdout->worst_gain, gain);
   }
   rules_destroy(&rules);
   fits_destroy(&here);
@@ -234,16 +236,17 @@ static void try_size(const struct fitter *fitter, size_t size, struct trial *tri
 
 static struct model_quality try_model(struct fitter fitter) {
   const struct grid *grid = fitter.grid;
-  struct trial trial = {allocate(grid->size_count * (grid->setting_count + 1), sizeof *trial.errors), .error_count = 0};
+  struct holdout holdout = {allocate(grid->size_count * (grid->setting_count + 1), sizeof *holdout.errors),
+                            .error_count = 0};
   for (fitter.fold = 0; fitter.fold < FOLDS && (size_t)fitter.fold < grid->size_count; fitter.fold++) {
     fit_grid(&fitter);
-    for (size_t size = (size_t)fitter.fold; size < grid->size_count; size += FOLDS) try_size(&fitter, size, &trial);
+    for (size_t size = (size_t)fitter.fold; size < grid->size_count; size += FOLDS) try_size(&fitter, size, &holdout);
     fits_destroy(&fitter.fits);
   }
-  struct model_quality quality = {noise_quantile(trial.errors, trial.error_count, 0.5),
-                                  noise_quantile(trial.errors, trial.error_count, 0.9),
-                                  trial.gain_sum / (double)grid->size_count, trial.worst_gain};
-  free(trial.errors);
+  struct model_quality quality = {noise_quantile(holdout.errors, holdout.error_count, 0.5),
+                                  noise_quantile(holdout.errors, holdout.error_count, 0.9),
+                                  holdout.gain_sum / (double)grid->size_count, holdout.worst_gain};
+  free(holdout.errors);
   return quality;
 }
 

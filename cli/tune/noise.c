@@ -96,7 +96,7 @@ static double find_correlation(const struct samples *samples) {
 static double pool_repeats(const struct samples *samples, size_t size, double correlation) {
   double sum = 0, freedom = 0, independent = 0;
   for (size_t setting = 0; setting < samples->setting_count; setting++) {
-    double own = 0, cells = 0;
+    double own = 0, comparisons = 0;
     for (size_t near = size - min_size(size, REPEAT_REACH); near <= size + REPEAT_REACH && near < samples->size_count;
          near++) {
       for (int placement = 0; placement < PLACEMENTS; placement++) {
@@ -104,11 +104,11 @@ static double pool_repeats(const struct samples *samples, size_t size, double co
         double weight = floor((double)sample->count / 2);
         sum += weight * sample->spread;
         own += weight;
-        cells += weight > 0;
+        comparisons += weight > 0;
       }
     }
     freedom += own;
-    if (cells > 0) independent += own / (1 + (cells - 1) * correlation * correlation);
+    if (comparisons > 0) independent += own / (1 + (comparisons - 1) * correlation * correlation);
   }
   return freedom > 0 ? sum / freedom * pow(1 + 3 / independent, 2) : NAN;
 }

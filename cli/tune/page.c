@@ -19,9 +19,9 @@ static bool is_coloured(const struct tuning *tuning, const struct grid *grid, si
 
 // The grid's settings are followed by the default, and then by the rules.
 static double gain_in_series(const struct tuning *tuning, const struct grid *grid, size_t series, size_t size) {
-  if (series < grid->setting_count) return grid_cell(grid, series, size)->gain;
+  if (series < grid->setting_count) return grid_comparison(grid, series, size)->gain;
   const struct range *range = series > grid->setting_count ? ranges_find(&tuning->ranges, grid, size) : NULL;
-  return range != NULL ? grid_cell(grid, range->setting, size)->gain : 0;
+  return range != NULL ? grid_comparison(grid, range->setting, size)->gain : 0;
 }
 
 static void draw(FILE *page, const struct tuning *tuning, const struct grid *grid, enum view view) {
@@ -63,7 +63,7 @@ static void write_table(FILE *page, const struct tuning *tuning, const struct gr
   for (size_t size = 0; size < grid->size_count; size++) {
     struct setting_text row[GAIN_COLUMNS];
     report_gain_row(tuning, grid, size, row);
-    for (int column = 0; column < GAIN_COLUMNS; column++) page_cell(&table, "%s", row[column].text);
+    for (int column = 0; column < GAIN_COLUMNS; column++) page_field(&table, "%s", row[column].text);
   }
   page_table_end(&table);
   page_fold_end(page);

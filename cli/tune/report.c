@@ -37,7 +37,8 @@ static size_t find_best(const struct grid *grid, size_t size, double *gain) {
   size_t best = grid->setting_count;
   *gain = 0;
   for (size_t setting = 0; setting < grid->setting_count; setting++) {
-    if (grid_cell(grid, setting, size)->gain > *gain) best = setting, *gain = grid_cell(grid, setting, size)->gain;
+    if (grid_comparison(grid, setting, size)->gain > *gain)
+      best = setting, *gain = grid_comparison(grid, setting, size)->gain;
   }
   return best;
 }
@@ -49,7 +50,8 @@ static bool has_lone_gain(const struct tuning *tuning, const struct grid *grid) 
     double gain;
     size_t best = find_best(grid, size, &gain);
     if (gain < fmax(large, tuning->least_gain) || ranges_find(&tuning->ranges, grid, size) != NULL) continue;
-    if (!grid_cell(grid, best, size)->is_repeated && gain > sigmas * grid_cell(grid, best, size)->error) return true;
+    if (!grid_comparison(grid, best, size)->is_repeated && gain > sigmas * grid_comparison(grid, best, size)->error)
+      return true;
   }
   return false;
 }
@@ -61,7 +63,7 @@ static bool is_noisy(const struct grid *grid) {
   for (size_t size = 0; size < grid->size_count; size++) {
     double gain;
     size_t best = find_best(grid, size, &gain);
-    if (best < grid->setting_count) balance += grid_cell(grid, best, size)->error > high ? 1 : -1;
+    if (best < grid->setting_count) balance += grid_comparison(grid, best, size)->error > high ? 1 : -1;
   }
   return balance > 0;
 }
@@ -75,8 +77,8 @@ char *report_verdict(const struct tuning *tuning, const struct grid *grid) {
     best_sum += best;
     if (range == NULL) continue;
     rules += size == range->first;
-    sum += grid_cell(grid, range->setting, size)->gain;
-    worst = fmin(worst, grid_cell(grid, range->setting, size)->gain);
+    sum += grid_comparison(grid, range->setting, size)->gain;
+    worst = fmin(worst, grid_comparison(grid, range->setting, size)->gain);
   }
   if (rules == 0) {
     return format_text(
@@ -141,7 +143,7 @@ void report_find_warnings(const struct tuning *tuning, const char *out[MAX_WARNI
   *out = NULL;
 }
 
-#define PRINT_CELL(cell, ...) snprintf((cell).text, sizeof(cell).text, __VA_ARGS__)
+#define PRINT_FIELD(field, ...) snprintf((field).text, sizeof(field).text, __VA_ARGS__)
 
 void report_gain_row(const struct tuning *tuning, const struct grid *grid, size_t size,
                      struct setting_text out[GAIN_COLUMNS]) {
@@ -149,23 +151,23 @@ void report_gain_row(const struct tuning *tuning, const struct grid *grid, size_
   double best_gain, time_us = grid->default_us[size];
   size_t best = find_best(grid, size, &best_gain);
   memset(out, 0, GAIN_COLUMNS * sizeof *out);
-  PRINT_CELL(out[0], "%s", chart_label((double)grid->sizes[size], CHART_BYTES).text);
-  PRINT_CELL(out[1], "%.2f", time_us);
-  PRINT_CELL(out[2], "%s", range != NULL ? setting_describe(range_setting(range)).text : "-");
-  PRINT_CELL(out[6], "default");
+  PRINT_FIELD(out[0], "%s", chart_label((double)grid->sizes[size], CHART_BYTES).text);
+  PRINT_FIELD(out[1], "%.2f", time_us);
+  PRINT_FIELD(out[2], "%s", range != NULL ? setting_describe(range_setting(range)).text : "-");
+  PRINT_FIELD(out[6], "default");
   if (best < grid->setting_count) {
-    PRINT_CELL(out[5], "%.1f%%", 100 * grid_cell(grid, range != NULL ? range->setting : best, size)->error);
-    PRINT_CELL(out[6], "%.2fx %s", exp(best_gain), setting_describe(grid->settings[best]).text);
+    PRINT_FIELD(out[5], "%.1f%%", 100 * grid_comparison(grid, range != NULL ? range->setting : best, size)->error);
+    PRINT_FIELD(out[6], "%.2fx %s", exp(best_gain), setting_describe(grid->settings[best]).text);
   }
   if (range == NULL) return;
-  double gain = grid_cell(grid, range->setting, size)->gain;
-  PRINT_CELL(out[3], "%.2f", time_us * exp(-gain));
-  PRINT_CELL(out[4], "%.2fx", exp(gain));
+  double gain = grid_comparison(grid, range->setting, size)->gain;
+  PRINT_FIELD(out[3], "%.2f", time_us * exp(-gain));
+  PRINT_FIELD(out[4], "%.2fx", exp(gain));
 }
 
-static void print_row(FILE *stream, const char *const cells[GAIN_COLUMNS]) {
-  fprintf(stream, "%10s %12s  %-24s %12s %7s %7s  %s\n", cells[0], cells[1], cells[2], cells[3], cells[4], cells[5],
-          cells[6]);
+static void print_row(FILE *stream, const char *const fields[GAIN_COLUMNS]) {
+  fprintf(stream, "%10s %12s  %-24s %12s %7s %7s  %s\n", fields[0], fields[1], fields[2], fields[3], fields[4],
+          fields[5], fields[6]);
 }
 
 void report_text(FILE *stream, const struct tuning *tuning) {
@@ -175,10 +177,10 @@ void report_text(FILE *stream, const struct tuning *tuning) {
     print_row(stream, report_gain_titles);
     for (size_t size = 0; size < grid->size_count; size++) {
       struct setting_text row[GAIN_COLUMNS];
-      const char *cells[GAIN_COLUMNS];
+      const char *fields[GAIN_COLUMNS];
       report_gain_row(tuning, grid, size, row);
-      for (int column = 0; column < GAIN_COLUMNS; column++) cells[column] = row[column].text;
-      print_row(stream, cells);
+      for (int column = 0; column < GAIN_COLUMNS; column++) fields[column] = row[column].text;
+      print_row(stream, fields);
     }
     char *verdict = report_verdict(tuning, grid), *model = report_model_verdict(tuning, grid);
     fprintf(stream, "%s\n%s%s\n", verdict, model != NULL ? model : "", model != NULL ? "\n" : "");

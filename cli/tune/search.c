@@ -14,13 +14,13 @@ struct evidence {
   bool is_repeated;
 };
 
-static void add_cell(struct evidence *evidence, const struct cell *cell, double sigmas) {
-  double score = cell->gain / cell->error;
-  evidence->is_repeated = cell->is_repeated && (evidence->is_repeated || evidence->sizes == 0);
+static void add_comparison(struct evidence *evidence, const struct comparison *comparison, double sigmas) {
+  double score = comparison->gain / comparison->error;
+  evidence->is_repeated = comparison->is_repeated && (evidence->is_repeated || evidence->sizes == 0);
   evidence->sizes++;
-  evidence->gain += cell->gain;
-  evidence->error += cell->error;
-  evidence->score += cell->is_repeated ? score : fmin(score, MOST_SINGLE_SHARE * sigmas);
+  evidence->gain += comparison->gain;
+  evidence->error += comparison->error;
+  evidence->score += comparison->is_repeated ? score : fmin(score, MOST_SINGLE_SHARE * sigmas);
 }
 
 static bool convinces(const struct grid *grid, const struct evidence *evidence, double sigmas) {
@@ -32,7 +32,8 @@ static bool convinces(const struct grid *grid, const struct evidence *evidence, 
 bool search_is_beyond_noise(const struct grid *grid, size_t setting, size_t first, size_t last, double sigmas) {
   struct evidence evidence = {0};
   for (size_t size = first; size <= last; size++) {
-    if (!isnan(grid_cell(grid, setting, size)->gain)) add_cell(&evidence, grid_cell(grid, setting, size), sigmas);
+    if (!isnan(grid_comparison(grid, setting, size)->gain))
+      add_comparison(&evidence, grid_comparison(grid, setting, size), sigmas);
   }
   return evidence.sizes > 0 && convinces(grid, &evidence, sigmas);
 }
@@ -51,31 +52,31 @@ struct plan {
 };
 
 // A range may pass through a size that gains nothing, but does not begin or end with one.
-static bool is_edge(const struct cell *cell, double mean, double least_gain) {
-  return cell->gain >= least_gain / 2 && cell->gain >= fmin(2 * cell->error, mean / 2);
+static bool is_edge(const struct comparison *comparison, double mean, double least_gain) {
+  return comparison->gain >= least_gain / 2 && comparison->gain >= fmin(2 * comparison->error, mean / 2);
 }
 
 static void try_ranges_ending(const struct grid *grid, size_t setting, size_t last, double least_gain,
                               struct plan *plans) {
   double sigmas = needed_sigmas(grid);
   struct evidence evidence = {0};
-  for (size_t first = last + 1; first-- > 0 && grid_cell(grid, setting, first)->gain >= -MOST_LOSS;) {
-    add_cell(&evidence, grid_cell(grid, setting, first), sigmas);
+  for (size_t first = last + 1; first-- > 0 && grid_comparison(grid, setting, first)->gain >= -MOST_LOSS;) {
+    add_comparison(&evidence, grid_comparison(grid, setting, first), sigmas);
     double mean = evidence.gain / evidence.sizes;
     // Each size and each rule has a price, so that rules are short and noise does not split them.
     double price =
         least_gain / 4 * evidence.sizes + least_gain / 2 + 1.5 * fmin(evidence.error / evidence.sizes, mean / 8);
     double worth = plans[first].worth + evidence.gain - price;
     if (mean < least_gain || worth <= plans[last + 1].worth || !convinces(grid, &evidence, sigmas) ||
-        !is_edge(grid_cell(grid, setting, first), mean, least_gain) ||
-        !is_edge(grid_cell(grid, setting, last), mean, least_gain))
+        !is_edge(grid_comparison(grid, setting, first), mean, least_gain) ||
+        !is_edge(grid_comparison(grid, setting, last), mean, least_gain))
       continue;
     plans[last + 1] = (struct plan){worth, true, {grid, setting, first, last, .gain = mean, .verified_gain = NAN}};
   }
 }
 
 static double gain_of(const struct range *range, size_t size) {
-  return range != NULL ? grid_cell(range->grid, range->setting, size)->gain : 0;
+  return range != NULL ? grid_comparison(range->grid, range->setting, size)->gain : 0;
 }
 
 // The last byte of what is chosen at `size`: where it and the choice at the next size cross, on a logarithmic scale.

@@ -26,8 +26,8 @@ static int run_side(const struct verification *verification, const char *folder,
     measurements_append(all, &result.measurements.items[i]);
   }
   if (result.end == TRIAL_FAILED || result.end == TRIAL_WRONG)
-    complain("%s the rules, the command %s; see %s.out and .err", rules != NULL ? "with" : "without", result.cause,
-             log);
+    command_warn("%s the rules, the command %s; see %s.out and .err", rules != NULL ? "with" : "without", result.cause,
+                 log);
   measurements_destroy(&result.measurements);
   free(log);
   return result.end == TRIAL_PASSED        ? EXIT_SUCCESS
@@ -57,12 +57,13 @@ static bool holds(struct range *range, const struct grid *grid, double least_gai
   double sum = 0;
   bool loses = false;
   for (size_t size = 0; size < grid->size_count; size++) {
-    const struct cell *cell = grid_cell(grid, 0, size);
-    if (grid->sizes[size] < range->min_bytes || grid->sizes[size] > range->max_bytes || isnan(cell->gain)) continue;
+    const struct comparison *comparison = grid_comparison(grid, 0, size);
+    if (grid->sizes[size] < range->min_bytes || grid->sizes[size] > range->max_bytes || isnan(comparison->gain))
+      continue;
     if (count++ == 0) first = size;
     last = size;
-    sum += cell->gain;
-    loses |= cell->gain < -fmax(LEAST_LOSS, LOSS_SIGMAS * cell->error);
+    sum += comparison->gain;
+    loses |= comparison->gain < -fmax(LEAST_LOSS, LOSS_SIGMAS * comparison->error);
   }
   if (count == 0) return true;
   range->verified_gain = sum / (double)count;
@@ -94,14 +95,14 @@ static bool judge(const struct grids *grids, struct tuning *tuning) {
   }
   tuning->dropped = tuning->ranges.count - kept;
   tuning->ranges.count = kept;
-  if (tested == 0) complain("the command ran none of the collectives, clusters and sizes that the rules are for");
+  if (tested == 0) command_warn("the command ran none of the collectives, clusters and sizes that the rules are for");
   return tested > 0;
 }
 
 int verify_ranges(const struct verification *verification, struct tuning *tuning) {
   char *pattern = format_text("%s.verify-XXXXXX", verification->beside);
   char *folder = mkdtemp(pattern) != NULL ? realpath(pattern, NULL) : NULL;
-  if (folder == NULL) complain("cannot make the folder %s: %s", pattern, strerror(errno));
+  if (folder == NULL) command_warn("cannot make the folder %s: %s", pattern, strerror(errno));
   struct measurements measurements = {0};
   int status = folder != NULL ? measure(verification, folder, tuning, &measurements) : EXIT_FAILURE;
   if (status != EXIT_FAILURE) folder_remove(folder);  // after a failure, its logs are needed

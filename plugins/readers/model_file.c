@@ -5,7 +5,7 @@
 
 #include "plugins/readers/values.h"
 
-// The columns are also kinds of complaint.
+// The columns are also kinds of warning.
 enum column {
   COLLECTIVE,
   ALGORITHM,
@@ -43,30 +43,29 @@ void fit_terms(size_t bytes, size_t ranks, size_t nodes, double out[FIT_TERMS]) 
 }
 
 // Titles may come before the version line.
-static bool read_version(struct sheet *sheet) {
-  for (struct row row; sheet_next(sheet, &row);) {
+static bool read_version(struct csv_reader *reader) {
+  for (struct row row; csv_next(reader, &row);) {
     int field = row_find(&row, "tutti_tuner_model"), version;
     if (field == NO_FIELD) continue;
     const char *text = row_field(&row, field + 1);
     if (value_count(text, 1, INT_MAX, &version) == NULL && version == MODEL_FILE_VERSION) return true;
-    return sheet_complain(sheet, WHOLE_FILE, "the model has version '%.20s', and this plugin reads version %d", text,
-                          MODEL_FILE_VERSION);
+    return csv_warn(reader, WHOLE_FILE, "the model has version '%.20s', and this plugin reads version %d", text,
+                    MODEL_FILE_VERSION);
   }
-  sheet->line = 1;
-  return sheet_complain(sheet, WHOLE_FILE, "this is no model: it lacks the line 'tutti-tuner-model,%d'",
-                        MODEL_FILE_VERSION);
+  reader->line = 1;
+  return csv_warn(reader, WHOLE_FILE, "this is no model: it lacks the line 'tutti-tuner-model,%d'", MODEL_FILE_VERSION);
 }
 
 // A misspelt term would silently count as zero, so every column must be known.
-static bool read_header(struct sheet *sheet, struct row *header, int fields[COLUMNS]) {
+static bool read_header(struct csv_reader *reader, struct row *header, int fields[COLUMNS]) {
   do {
-    if (!sheet_next(sheet, header)) return sheet_complain(sheet, WHOLE_FILE, "no header names the column collective");
+    if (!csv_next(reader, header)) return csv_warn(reader, WHOLE_FILE, "no header names the column collective");
   } while (row_find(header, column_names[COLLECTIVE]) == NO_FIELD);
   bool is_known[MAX_FIELDS] = {false}, has_term = false;
   for (int column = 0; column < COLUMNS; column++) {
     fields[column] = row_find(header, column_names[column]);
     if (fields[column] == NO_FIELD && column < REQUIRED_COLUMNS)
-      return sheet_complain(sheet, WHOLE_FILE, "the header has no column %s", column_names[column]);
+      return csv_warn(reader, WHOLE_FILE, "the header has no column %s", column_names[column]);
     if (fields[column] == NO_FIELD) continue;
     is_known[fields[column]] = true;
     has_term |= column >= FIRST_TERM;
@@ -74,9 +73,9 @@ static bool read_header(struct sheet *sheet, struct row *header, int fields[COLU
   for (int field = 0; field < header->count; field++) {
     const char *name = header->fields[field];
     if (!is_known[field] && *name != '\0' && !value_is(name, "note notes comment comments"))
-      return sheet_complain(sheet, WHOLE_FILE, "the column '%.40s' is unknown or repeated", name);
+      return csv_warn(reader, WHOLE_FILE, "the column '%.40s' is unknown or repeated", name);
   }
-  return has_term || sheet_complain(sheet, WHOLE_FILE, "the header names no term, such as us or ns_per_byte");
+  return has_term || csv_warn(reader, WHOLE_FILE, "the header names no term, such as us or ns_per_byte");
 }
 
 static const char *read_bound(const char *text, size_t *bound) {
@@ -106,42 +105,42 @@ static const char *read_field(enum column column, const char *text, struct fit *
   }
 }
 
-static bool read_fit(struct sheet *sheet, const struct row *row, int width, const int *fields, struct fit *fit) {
+static bool read_fit(struct csv_reader *reader, const struct row *row, int width, const int *fields, struct fit *fit) {
   *fit = (struct fit){
       .channels = TUTTI_ANY, .max_bytes = SIZE_MAX, .max_ranks = SIZE_MAX, .max_nodes = SIZE_MAX, .line = row->line};
-  if (row->count > width) return sheet_complain(sheet, TOO_LONG, "row skipped: it has more fields than the header");
+  if (row->count > width) return csv_warn(reader, TOO_LONG, "row skipped: it has more fields than the header");
   for (enum column column = 0; column < COLUMNS; column++) {
     if (fields[column] == NO_FIELD) continue;
     const char *text = row_field(row, fields[column]), *cause = read_field(column, text, fit);
     if (cause != NULL)
-      return sheet_complain(sheet, (int)column, "row skipped: %s '%.40s' %s", column_names[column], text, cause);
+      return csv_warn(reader, (int)column, "row skipped: %s '%.40s' %s", column_names[column], text, cause);
   }
   if (fit->min_bytes > fit->max_bytes || fit->min_ranks > fit->max_ranks || fit->min_nodes > fit->max_nodes)
-    return sheet_complain(sheet, EMPTY_RANGE, "row skipped: a minimum is above its maximum");
+    return csv_warn(reader, EMPTY_RANGE, "row skipped: a minimum is above its maximum");
   return true;
 }
 
-static bool read_fits(struct sheet *sheet, struct fits *fits) {
+static bool read_fits(struct csv_reader *reader, struct fits *fits) {
   struct row header, row;
   int fields[COLUMNS] = {0};
-  if (!read_version(sheet) || !read_header(sheet, &header, fields)) return false;
-  for (size_t room = 0; sheet_next(sheet, &row);) {
+  if (!read_version(reader) || !read_header(reader, &header, fields)) return false;
+  for (size_t room = 0; csv_next(reader, &row);) {
     if (fits->count == room) {
       struct fit *items = realloc(fits->items, (room = 2 * room + 16) * sizeof *items);
-      if (items == NULL) return sheet_complain(sheet, WHOLE_FILE, "out of memory");
+      if (items == NULL) return csv_warn(reader, WHOLE_FILE, "out of memory");
       fits->items = items;
     }
-    fits->count += read_fit(sheet, &row, header.count, fields, &fits->items[fits->count]);
+    fits->count += read_fit(reader, &row, header.count, fields, &fits->items[fits->count]);
   }
   return true;
 }
 
 bool model_file_read(const char *path, struct warner warner, struct fits *out) {
-  struct sheet sheet;
+  struct csv_reader reader;
   *out = (struct fits){0};
-  if (!sheet_open(path, warner, &sheet)) return false;
-  bool is_read = read_fits(&sheet, out);
-  sheet_close(&sheet);
+  if (!csv_open(path, warner, &reader)) return false;
+  bool is_read = read_fits(&reader, out);
+  csv_close(&reader);
   if (!is_read) fits_destroy(out);
   return is_read;
 }

@@ -1,6 +1,6 @@
 // The model tuner's files: a version line, a header that names the columns, and one fit per row.
 #pragma once
-#include "plugins/readers/sheet.h"
+#include "plugins/readers/csv.h"
 
 enum { MODEL_FILE_VERSION = 1 };
 

@@ -5,7 +5,7 @@
 
 #include "plugins/readers/values.h"
 
-// The columns are also kinds of complaint.
+// The columns are also kinds of warning.
 enum column {
   COLLECTIVE,
   MIN_BYTES,
@@ -103,52 +103,53 @@ static const char *read_field(enum column column, const char *text, struct rule 
   }
 }
 
-static bool read_rule(struct sheet *sheet, const struct row *row, const struct layout *layout, struct rule *rule) {
+static bool read_rule(struct csv_reader *reader, const struct row *row, const struct layout *layout,
+                      struct rule *rule) {
   *rule = (struct rule){.pipe_ops = TUTTI_ANY, .reg_buff = TUTTI_ANY, .line = row->line};
   const char *collective = row_field(row, layout->fields[COLLECTIVE]);
   if (value_is(collective, "alltoall alltoallv gather scatter send recv sendrecv"))
-    return sheet_complain(sheet, NEVER_ASKED, "row skipped: a tuner is never asked about %s", collective);
+    return csv_warn(reader, NEVER_ASKED, "row skipped: a tuner is never asked about %s", collective);
   if (row->count < REQUIRED_COLUMNS)
-    return sheet_complain(sheet, TOO_SHORT, "row skipped: it has %d of the 8 fields that a rule needs", row->count);
+    return csv_warn(reader, TOO_SHORT, "row skipped: it has %d of the 8 fields that a rule needs", row->count);
   if (row->count > layout->width) {
-    return sheet_complain(sheet, TOO_LONG, "row skipped: it has more than %d fields; a comment starts with #",
-                          layout->width);
+    return csv_warn(reader, TOO_LONG, "row skipped: it has more than %d fields; a comment starts with #",
+                    layout->width);
   }
   for (enum column column = 0; column < COLUMNS; column++) {
     const char *text = row_field(row, layout->fields[column]), *cause = read_field(column, text, rule);
     if (cause != NULL)
-      return sheet_complain(sheet, (int)column, "row skipped: %s '%.40s' %s", columns[column].name, text, cause);
+      return csv_warn(reader, (int)column, "row skipped: %s '%.40s' %s", columns[column].name, text, cause);
   }
   if (rule->min_bytes > rule->max_bytes) {
-    return sheet_complain(sheet, EMPTY_RANGE, "row skipped: min_bytes %zu is above max_bytes %zu", rule->min_bytes,
-                          rule->max_bytes);
+    return csv_warn(reader, EMPTY_RANGE, "row skipped: min_bytes %zu is above max_bytes %zu", rule->min_bytes,
+                    rule->max_bytes);
   }
   if (rule->channels == 0) rule->channels = TUTTI_ANY;
   if (rule->channels > TUTTI_TUNER_MAX_CHANNELS) {
-    sheet_complain(sheet, MANY_CHANNELS, "%d channels count as %d, the most that every release takes", rule->channels,
-                   TUTTI_TUNER_MAX_CHANNELS);
+    csv_warn(reader, MANY_CHANNELS, "%d channels count as %d, the most that every release takes", rule->channels,
+             TUTTI_TUNER_MAX_CHANNELS);
     rule->channels = TUTTI_TUNER_MAX_CHANNELS;
   }
   return true;
 }
 
-static bool check_header(struct sheet *sheet, const struct row *row, const struct layout *layout) {
+static bool check_header(struct csv_reader *reader, const struct row *row, const struct layout *layout) {
   if (row_find(row, "bytes sizebytes timeus latencyus") != NO_FIELD && row_find(row, "min minbytes") == NO_FIELD)
-    return sheet_complain(sheet, WHOLE_FILE, "this is the header of a file of measurements, not of rules");
+    return csv_warn(reader, WHOLE_FILE, "this is the header of a file of measurements, not of rules");
   for (int column = 0; column < REQUIRED_COLUMNS; column++) {
     if (layout->fields[column] == NO_FIELD)
-      return sheet_complain(sheet, WHOLE_FILE, "the header has no column %s", columns[column].name);
+      return csv_warn(reader, WHOLE_FILE, "the header has no column %s", columns[column].name);
   }
   return true;
 }
 
-static bool read_rows(struct sheet *sheet, struct rules *rules) {
+static bool read_rows(struct csv_reader *reader, struct rules *rules) {
   struct layout layout = standard_layout(0);
   bool has_header = false, has_begun = false;
   int title_line = 0;
-  for (struct row row; sheet_next(sheet, &row);) {
+  for (struct row row; csv_next(reader, &row);) {
     if (read_header(&row, &layout)) {
-      if (!check_header(sheet, &row, &layout)) return false;
+      if (!check_header(reader, &row, &layout)) return false;
       has_header = has_begun = true;
       continue;
     }
@@ -161,20 +162,20 @@ static bool read_rows(struct sheet *sheet, struct rules *rules) {
     while (*row.fields[margin] == '\0') margin++;
     if (!has_header) layout = standard_layout(margin);
     struct rule rule;
-    if (read_rule(sheet, &row, &layout, &rule) && !rules_append(rules, &rule))
-      return sheet_complain(sheet, WHOLE_FILE, "out of memory");
+    if (read_rule(reader, &row, &layout, &rule) && !rules_append(rules, &rule))
+      return csv_warn(reader, WHOLE_FILE, "out of memory");
   }
   if (has_begun || title_line == 0) return true;
-  sheet->line = title_line;
-  return sheet_complain(sheet, WHOLE_FILE, "no row of this file is a rule");
+  reader->line = title_line;
+  return csv_warn(reader, WHOLE_FILE, "no row of this file is a rule");
 }
 
 bool rule_file_read(const char *path, struct warner warner, struct rules *out) {
-  struct sheet sheet;
+  struct csv_reader reader;
   *out = (struct rules){0};
-  if (!sheet_open(path, warner, &sheet)) return false;
-  bool is_read = read_rows(&sheet, out);
-  sheet_close(&sheet);
+  if (!csv_open(path, warner, &reader)) return false;
+  bool is_read = read_rows(&reader, out);
+  csv_close(&reader);
   if (!is_read) rules_destroy(out);
   return is_read;
 }

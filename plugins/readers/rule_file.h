@@ -1,7 +1,7 @@
 // The rule files of NCCL's example tuner and of RCCL:
 //   collective,min_bytes,max_bytes,algorithm,protocol,channels,nNodes,nRanks[,numPipeOps[,regBuff]]
 #pragma once
-#include "plugins/readers/sheet.h"
+#include "plugins/readers/csv.h"
 
 // TUTTI_ANY in a condition matches everything, and in a choice leaves it to the host.
 struct rule {

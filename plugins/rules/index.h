@@ -4,21 +4,21 @@
 #include <stdint.h>
 
 #include "plugins/readers/rule_file.h"
-#include "plugins/rules/ladder.h"
+#include "plugins/rules/size_index.h"
 #include "tutti/plugin.h"
 
 // Rules of one collective and one numPipeOps. Their bounds cut the sizes into spans, and each span lists the rules that
 // cover it in the file's order, less those that an earlier one always beats.
-struct shelf {
-  struct ladder spans;
+struct rule_set {
+  struct size_index spans;
   struct candidate *candidates;  // owned; `stride` for each span, whose list ends at the place LIST_END
   size_t stride;
 };
 
 struct rule_index {
   struct {
-    struct ladder pipe_ops;  // with 0 for any
-    struct shelf *shelves;   // owned; one for each of those
+    struct size_index pipe_ops;  // with 0 for any
+    struct rule_set *sets;       // owned; one for each of those
   } collectives[TUTTI_COLLECTIVES];
   size_t rules;  // that apply to the communicator
 };

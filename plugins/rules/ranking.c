@@ -9,20 +9,20 @@ enum { PAIRS = (TUTTI_ALGOS + 1) * (TUTTI_PROTOS + 1) };
 
 static const uint64_t MIXER = 0x9e3779b97f4a7c15, LARGEST_BYTES = (uint64_t)1 << 44;
 
-// A fit with the cluster's size put in.
-struct line {
+// A fit with the cluster's size put in, which makes its time a straight line over the bytes.
+struct time_line {
   const struct fit *fit;
   double latency_us, us_per_byte;
 };
 
-struct lines {
-  struct line *items;
+struct time_lines {
+  struct time_line *items;
   size_t count;
 };
 
 struct ranking {
-  const struct line *lines[PAIRS + 1];  // up to a NULL
-  const struct line *baseline;
+  const struct time_line *lines[PAIRS + 1];  // up to a NULL
+  const struct time_line *baseline;
   uint64_t fingerprint;  // of which lines predict, and which of those beat the baseline
 };
 
@@ -30,34 +30,34 @@ static bool is_default(const struct fit *fit) {
   return fit->algorithm == TUTTI_ANY && fit->protocol == TUTTI_ANY && fit->channels == TUTTI_ANY;
 }
 
-static double time_us(const struct line *line, size_t bytes) {
+static double time_us(const struct time_line *line, size_t bytes) {
   return line->latency_us + line->us_per_byte * (double)bytes;
 }
 
 // A fit that predicts no time at all has been stretched too far.
-static bool predicts(const struct line *line, size_t bytes) {
+static bool predicts(const struct time_line *line, size_t bytes) {
   return bytes >= line->fit->min_bytes && bytes <= line->fit->max_bytes && time_us(line, bytes) > 0;
 }
 
 // By differences, because two rounded times that are nearly equal could trade places at every byte.
-static bool is_below(const struct line *line, const struct line *other, double share, size_t bytes) {
+static bool is_below(const struct time_line *line, const struct time_line *other, double share, size_t bytes) {
   return (line->us_per_byte - share * other->us_per_byte) * (double)bytes <
          share * other->latency_us - line->latency_us;
 }
 
-static bool is_faster(const struct line *line, const struct line *other, size_t bytes) {
+static bool is_faster(const struct time_line *line, const struct time_line *other, size_t bytes) {
   return other == NULL || is_below(line, other, 1, bytes);
 }
 
-static struct ranking rank_at(const struct lines *lines, size_t bytes) {
-  const struct line *best[PAIRS] = {NULL}, *end = lines->items + lines->count;
+static struct ranking rank_at(const struct time_lines *lines, size_t bytes) {
+  const struct time_line *best[PAIRS] = {NULL}, *end = lines->items + lines->count;
   struct ranking ranking = {.baseline = NULL};
-  for (const struct line *line = lines->items; line < end; line++) {
+  for (const struct time_line *line = lines->items; line < end; line++) {
     if (!predicts(line, bytes)) continue;
     ranking.fingerprint = ranking.fingerprint * MIXER + (uint64_t)(end - line);
     if (is_default(line->fit) && is_faster(line, ranking.baseline, bytes)) ranking.baseline = line;
   }
-  for (const struct line *line = lines->items; ranking.baseline != NULL && line < end; line++) {
+  for (const struct time_line *line = lines->items; ranking.baseline != NULL && line < end; line++) {
     const struct fit *fit = line->fit;
     double error = fit->error > ranking.baseline->fit->error ? fit->error : ranking.baseline->fit->error;
     if (!predicts(line, bytes) || !is_below(line, ranking.baseline, 1 - error, bytes)) continue;
@@ -75,14 +75,14 @@ static struct ranking rank_at(const struct lines *lines, size_t bytes) {
   return ranking;
 }
 
-static bool holds_at(const struct ranking *ranking, const struct lines *lines, size_t bytes) {
+static bool holds_at(const struct ranking *ranking, const struct time_lines *lines, size_t bytes) {
   struct ranking there = rank_at(lines, bytes);
   return memcmp(ranking, &there, sizeof there) == 0;
 }
 
 // The last size, from `first` on, up to which the ranking holds. Until a fit begins or ends, the times are straight
 // lines, which cross only once: a ranking that holds at two sizes holds between them.
-static size_t find_end(const struct ranking *ranking, const struct lines *lines, size_t first) {
+static size_t find_end(const struct ranking *ranking, const struct time_lines *lines, size_t first) {
   size_t low = first, high = LARGEST_BYTES;
   for (size_t i = 0; i < lines->count; i++) {
     const struct fit *fit = lines->items[i].fit;
@@ -92,12 +92,16 @@ static size_t find_end(const struct ranking *ranking, const struct lines *lines,
   if (holds_at(ranking, lines, high)) return high;
   while (high - low > 1) {
     size_t middle = low + (high - low) / 2;
-    *(holds_at(ranking, lines, middle) ? &low : &high) = middle;
+    if (holds_at(ranking, lines, middle)) {
+      low = middle;
+    } else {
+      high = middle;
+    }
   }
   return low;
 }
 
-static bool append_rankings(const struct lines *lines, struct rules *rules) {
+static bool append_rankings(const struct time_lines *lines, struct rules *rules) {
   struct ranking previous = {.baseline = NULL};
   for (size_t first = 0, last = 0; last < LARGEST_BYTES; first = last + 1) {
     struct ranking ranking = rank_at(lines, first);
@@ -118,17 +122,17 @@ static bool append_rankings(const struct lines *lines, struct rules *rules) {
   return true;
 }
 
-static struct line line_of(const struct fit *fit, size_t ranks, size_t nodes) {
+static struct time_line line_of(const struct fit *fit, size_t ranks, size_t nodes) {
   double terms[FIT_TERMS];
   fit_terms(1, ranks, nodes, terms);
-  struct line line = {fit, 0, 0};
-  for (int term = 0; term < FIT_TERMS; term++)
-    *(term < TERM_NS_PER_BYTE ? &line.latency_us : &line.us_per_byte) += fit->coefficients[term] * terms[term];
+  struct time_line line = {fit, 0, 0};
+  for (int term = 0; term < TERM_NS_PER_BYTE; term++) line.latency_us += fit->coefficients[term] * terms[term];
+  for (int term = TERM_NS_PER_BYTE; term < FIT_TERMS; term++) line.us_per_byte += fit->coefficients[term] * terms[term];
   return line;
 }
 
 bool rank_fits(const struct fits *fits, size_t ranks, size_t nodes, struct rules *rules, struct coverage *coverage) {
-  struct lines lines = {calloc(fits->count + 1, sizeof *lines.items), 0};
+  struct time_lines lines = {calloc(fits->count + 1, sizeof *lines.items), 0};
   bool is_done = lines.items != NULL;
   *coverage = (struct coverage){0};
   for (int collective = 0; is_done && collective < TUTTI_COLLECTIVES; collective++) {

@@ -132,10 +132,10 @@ class Handle:
             stream._drain(None if deadline is None else max(0, deadline - time.monotonic())) for stream in self._streams
         )
 
-    def close(self, patience: float | None = None) -> None:
-        """Waits for queued calls, and aborts those that outlast `patience` seconds or Ctrl-C."""
+    def close(self, timeout: float | None = None) -> None:
+        """Waits for queued calls, and aborts those that outlast `timeout` seconds or Ctrl-C."""
         try:
-            if self.drain(patience):
+            if self.drain(timeout):
                 with self._lock:
                     if not self._is_calling:
                         self._end(self._library.ncclCommDestroy)

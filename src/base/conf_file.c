@@ -21,11 +21,11 @@ struct definition {
 };
 
 static struct definition *definitions;
-static char complaint[MESSAGE_BYTES];
+static char warnings[MESSAGE_BYTES];
 
-static void complain(const char *where, const char *cause) {
-  size_t used = strlen(complaint);
-  snprintf(complaint + used, sizeof complaint - used, "%s%s: %s", used > 0 ? "; " : "", where, cause);
+static void add_warning(const char *where, const char *cause) {
+  size_t used = strlen(warnings);
+  snprintf(warnings + used, sizeof warnings - used, "%s%s: %s", used > 0 ? "; " : "", where, cause);
 }
 
 static void trim_end(const char *start, char *end) {
@@ -64,7 +64,7 @@ static void define(const char *name, const char *value, const char *line) {
   struct definition *kept = malloc(sizeof *kept + lengths[0] + lengths[1] + lengths[2]);
   if (kept == NULL || setenv(name, value, 0) != 0) {
     free(kept);
-    complain(source, "out of memory");
+    add_warning(source, "out of memory");
     return;
   }
   kept->name = memcpy(kept + 1, name, lengths[0]);
@@ -81,7 +81,7 @@ static void read_line(char *line, const char *source) {
   char *name_end = name + strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_");
   char *equals = name_end + strspn(name_end, BLANKS);
   if (name_end == name || *equals != '=') {
-    complain(source, "skipped, since it is not NAME=value");
+    add_warning(source, "skipped, since it is not NAME=value");
     return;
   }
   const char *value = bare_value(equals + 1);
@@ -89,7 +89,7 @@ static void read_line(char *line, const char *source) {
   if (value != NULL) {
     define(name, value, source);
   } else {
-    complain(source, "skipped, since its quotes do not enclose the value");
+    add_warning(source, "skipped, since its quotes do not enclose the value");
   }
 }
 
@@ -122,9 +122,9 @@ static void read_file(const char *path, bool must_exist) {
   size_t bytes = text != NULL ? fread(text, 1, MAX_FILE_BYTES + 1, file) : 0;
   if (text == NULL || ferror(file)) {
     const char *cause = strerror_r(errno, buffer, sizeof buffer);
-    if (must_exist || access(path, F_OK) == 0) complain(path, cause);
+    if (must_exist || access(path, F_OK) == 0) add_warning(path, cause);
   } else if (bytes > MAX_FILE_BYTES) {
-    complain(path, "not read, since it is over 1 MiB");
+    add_warning(path, "not read, since it is over 1 MiB");
   } else {
     normalise(text, bytes);
     char *rest = text;
@@ -170,7 +170,7 @@ const char *conf_source(const char *name) {
   return definition != NULL ? definition->source : "the environment";
 }
 
-const char *conf_complaint(void) {
+const char *conf_warnings(void) {
   conf_files_load();
-  return complaint;
+  return warnings;
 }

@@ -9,4 +9,4 @@ void conf_files_load(void);
 const char *conf_source(const char *name);
 
 // What the user should know about the files, or an empty text.
-const char *conf_complaint(void);
+const char *conf_warnings(void);

@@ -44,7 +44,7 @@ static enum status read_number(const char *name, int least, int most, int *out) 
 }
 
 // A batch script has Slurm's variables too, but is one process and no job step.
-static bool is_call_group_script(void) {
+static bool is_batch_script(void) {
   const char *kind = variable("ENVIRONMENT");
   return kind != NULL && strcmp(kind, "BATCH") == 0 && variable("SLURM_STEP_ID") == NULL;
 }
@@ -52,7 +52,7 @@ static bool is_call_group_script(void) {
 static bool has_started_us(const struct launcher *launcher) {
   return variable(launcher->rank) != NULL && variable(launcher->ranks) != NULL &&
          !(launcher->needs_local_ranks && variable(launcher->local_ranks) == NULL) &&
-         !(launcher->is_slurm && is_call_group_script());
+         !(launcher->is_slurm && is_batch_script());
 }
 
 static const struct launcher *find_launcher(const struct launcher *first) {

@@ -63,7 +63,7 @@ static void print_line(FILE *stream, enum log_level level, struct site site, con
 }
 
 // For faults in the log's own settings, found while LOCK_LOG is held.
-static void complain(enum setting setting, const char *cause) {
+static void warn_of_setting(enum setting setting, const char *cause) {
   char text[MESSAGE_BYTES];
   snprintf(text, sizeof text, "%s: %s", setting_quote(setting_traits[setting].name).text, cause);
   print_line(stderr, LOG_WARN, HERE, text);
@@ -77,7 +77,7 @@ static enum log_level read_level(void) {
     if (name_matches(text, strlen(text), names[level])) return (enum log_level)level;
   }
   if (name_matches(text, strlen(text), "ATTN")) return LOG_WARN;
-  complain(SETTING_NCCL_DEBUG, "not one of VERSION, WARN, INFO, ABORT and TRACE; the log stays off");
+  warn_of_setting(SETTING_NCCL_DEBUG, "not one of VERSION, WARN, INFO, ABORT and TRACE; the log stays off");
   return LOG_NONE;
 }
 
@@ -99,7 +99,7 @@ static unsigned long read_subsystems(void) {
   unsigned long named = 0;
   for (const char *word = text + inverted; *(word += strspn(word, ", ")) != '\0'; word += strcspn(word, ", ")) {
     unsigned long bits = subsystem_named(word, strcspn(word, ", "));
-    if (bits == 0) complain(SETTING_NCCL_DEBUG_SUBSYS, "one of these is no subsystem, and is ignored");
+    if (bits == 0) warn_of_setting(SETTING_NCCL_DEBUG_SUBSYS, "one of these is no subsystem, and is ignored");
     named |= bits;
   }
   return inverted ? ~named : named;
@@ -134,7 +134,7 @@ static FILE *open_file(void) {
   FILE *file = fd >= 0 ? fdopen(fd, "a") : NULL;
   if (file == NULL) {
     char buffer[128];
-    complain(SETTING_NCCL_DEBUG_FILE, strerror_r(errno, buffer, sizeof buffer));
+    warn_of_setting(SETTING_NCCL_DEBUG_FILE, strerror_r(errno, buffer, sizeof buffer));
     if (fd >= 0) close(fd);
   }
   return file;
@@ -164,8 +164,8 @@ static void configure(void) {
     atomic_store_explicit(&state.subsystems, level >= LOG_INFO ? read_subsystems() : 0, memory_order_relaxed);
     if (state.file != NULL) fclose(state.file);
     state.file = level >= LOG_WARN ? open_file() : NULL;
-    if (conf_complaint()[0] != '\0' && is_new_notice(conf_complaint()))
-      print_line(stderr, LOG_WARN, HERE, conf_complaint());
+    if (conf_warnings()[0] != '\0' && is_new_notice(conf_warnings()))
+      print_line(stderr, LOG_WARN, HERE, conf_warnings());
     atomic_store_explicit(&state.configured, true, memory_order_release);
   }
   lock_drop(LOCK_LOG);

@@ -124,12 +124,12 @@ static char *put_known_kind(struct event_writer *writer, char *at, const struct 
   return end;
 }
 
-char *event_write_call(struct event_writer *writer, char *at, const struct trace_record *record, int lane) {
+char *event_write_call(struct event_writer *writer, char *at, const struct trace_record *record, int tid) {
   const struct trace_outcome *outcome = &record->outcome;
   at = put_number(put_known_kind(writer, at, record), record->number);
   if (outcome->status == TRACE_FAILED) at = PUT(at, ",\"status\":\"failed\"");
   if (outcome->status == TRACE_UNFINISHED) at = PUT(at, ",\"status\":\"unfinished\"");
-  at = put_number(PUT(at, "},\"tid\":"), (uint64_t)lane + 1);
+  at = put_number(PUT(at, "},\"tid\":"), (uint64_t)tid + 1);
   at = put_microseconds(PUT(at, ",\"ts\":"), outcome->start_ns);
   if (outcome->status == TRACE_UNFINISHED) return PUT(at, ",\"ph\":\"B\"}");
   at = put_microseconds(PUT(at, ",\"dur\":"), outcome->end_ns - outcome->start_ns);

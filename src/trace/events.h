@@ -20,7 +20,7 @@ struct event_writer {
 
 // Each writes at most EVENT_BYTES at `at`, and returns their end. The beginning sets up a zeroed writer.
 char *event_write_beginning(struct event_writer *writer, char *at, const struct trace_owner *owner);
-char *event_write_call(struct event_writer *writer, char *at, const struct trace_record *record, int lane);
+char *event_write_call(struct event_writer *writer, char *at, const struct trace_record *record, int tid);
 
 // Its length is always the same.
 char *event_write_ending(const struct event_writer *writer, char *at, uint64_t dropped, bool is_closed);

@@ -14,7 +14,7 @@
 #include "base/descriptor.h"
 #include "trace/events.h"
 
-enum { WRITE_BYTES = 128 << 10, PENCIL_BYTES = 64 << 10, LANES_PER_TRACE = 4096, NAME_ATTEMPTS = 1000 };
+enum { WRITE_BYTES = 128 << 10, PROVISIONAL_BYTES = 64 << 10, TIDS_PER_TRACE = 4096, NAME_ATTEMPTS = 1000 };
 
 struct trace_file {
   int fd;
@@ -24,12 +24,12 @@ struct trace_file {
   uint64_t dropped, unwritten;
 
   size_t offset, ending_bytes;  // what the file holds for good, and after that
-  size_t added, penciled;       // bytes of `text`
+  size_t added, provisional;    // bytes of `text`
   uint64_t added_records;
-  int lanes, penciled_lanes;
-  int64_t lane_ends_ns[LANES_PER_TRACE];
+  int tids, provisional_tids;
+  int64_t tid_ends_ns[TIDS_PER_TRACE];
   struct event_writer events;
-  char text[WRITE_BYTES + PENCIL_BYTES + 3 * EVENT_BYTES];
+  char text[WRITE_BYTES + PROVISIONAL_BYTES + 3 * EVENT_BYTES];
 };
 
 // Past the limit on file sizes, a write would kill the process with SIGXFSZ.
@@ -49,7 +49,7 @@ static bool write_at(int fd, const char *text, size_t bytes, size_t offset) {
 
 // An ending that is shorter than the last one is padded, since cutting the file would be a second step.
 static bool write_text(struct trace_file *file, bool is_last) {
-  char *end = event_write_ending(&file->events, file->text + file->added + file->penciled,
+  char *end = event_write_ending(&file->events, file->text + file->added + file->provisional,
                                  file->dropped + file->unwritten, is_last);
   size_t bytes = (size_t)(end - file->text), padded = max_size(bytes, file->ending_bytes);
   memset(end, ' ', padded - bytes);
@@ -64,7 +64,7 @@ static void give_up(struct trace_file *file) {
   file->warn(status_message());
   file->has_failed = true;
   file->unwritten = file->added_records;
-  file->added = file->penciled = 0;
+  file->added = file->provisional = 0;
   // The ending fits where the last one was.
   if (ftruncate(file->fd, (off_t)(file->offset + file->ending_bytes)) == 0) write_text(file, false);
 }
@@ -72,9 +72,9 @@ static void give_up(struct trace_file *file) {
 void trace_file_save(struct trace_file *file, bool is_last) {
   if (!file->has_failed && !write_text(file, is_last)) give_up(file);
   if (file->has_failed && is_last) write_text(file, true);
-  file->added = file->penciled = 0;
+  file->added = file->provisional = 0;
   file->added_records = 0;
-  file->penciled_lanes = 0;
+  file->provisional_tids = 0;
   if (!is_last || file->has_failed || file->dropped == 0) return;
   status_describe(HERE, 0, "the trace %s lacks %" PRIu64 " calls, which came faster than they could be written",
                   file->path, file->dropped);
@@ -82,12 +82,12 @@ void trace_file_save(struct trace_file *file, bool is_last) {
 }
 
 // Viewers want the events of one thread to nest, so calls that overlap get a made-up thread each.
-static int take_lane(struct trace_file *file, const struct trace_outcome *outcome) {
-  int lane = 0;
-  while (lane < file->lanes && lane < LANES_PER_TRACE - 1 && file->lane_ends_ns[lane] > outcome->start_ns) lane++;
-  file->lanes = max_int(file->lanes, lane + 1);
-  file->lane_ends_ns[lane] = outcome->status == TRACE_UNFINISHED ? INT64_MAX : outcome->end_ns;
-  return lane;
+static int take_tid(struct trace_file *file, const struct trace_outcome *outcome) {
+  int tid = 0;
+  while (tid < file->tids && tid < TIDS_PER_TRACE - 1 && file->tid_ends_ns[tid] > outcome->start_ns) tid++;
+  file->tids = max_int(file->tids, tid + 1);
+  file->tid_ends_ns[tid] = outcome->status == TRACE_UNFINISHED ? INT64_MAX : outcome->end_ns;
+  return tid;
 }
 
 void trace_file_add(struct trace_file *file, const struct trace_record *record) {
@@ -95,17 +95,17 @@ void trace_file_add(struct trace_file *file, const struct trace_record *record) 
     file->unwritten++;
     return;
   }
-  char *end = event_write_call(&file->events, file->text + file->added, record, take_lane(file, &record->outcome));
+  char *end = event_write_call(&file->events, file->text + file->added, record, take_tid(file, &record->outcome));
   file->added = (size_t)(end - file->text);
   file->added_records++;
   if (file->added >= WRITE_BYTES) trace_file_save(file, false);
 }
 
-bool trace_file_pencil_in(struct trace_file *file, const struct trace_record *record) {
-  if (file->has_failed || file->penciled >= PENCIL_BYTES) return false;
+bool trace_file_add_provisional(struct trace_file *file, const struct trace_record *record) {
+  if (file->has_failed || file->provisional >= PROVISIONAL_BYTES) return false;
   char *start = file->text + file->added;
-  char *end = event_write_call(&file->events, start + file->penciled, record, file->lanes + file->penciled_lanes++);
-  file->penciled = (size_t)(end - start);
+  char *end = event_write_call(&file->events, start + file->provisional, record, file->tids + file->provisional_tids++);
+  file->provisional = (size_t)(end - start);
   return true;
 }
 

@@ -15,7 +15,7 @@ void trace_file_destroy(struct trace_file *file);
 void trace_file_add(struct trace_file *file, const struct trace_record *record);
 
 // Adds a record to the next save only. Nothing else may be added before that. False if there is no more room.
-bool trace_file_pencil_in(struct trace_file *file, const struct trace_record *record);
+bool trace_file_add_provisional(struct trace_file *file, const struct trace_record *record);
 
 // How many calls never got this far.
 void trace_file_set_dropped(struct trace_file *file, uint64_t calls);

@@ -64,6 +64,6 @@ void pairing_sweep(struct pairing *pairing, struct trace_file *file) {
 
 void pairing_save(struct pairing *pairing, struct trace_file *file, bool is_last) {
   if (is_last) keep_at_most(pairing, file, 0);
-  for (size_t i = 0; i < pairing->count && trace_file_pencil_in(file, &pairing->calls[i].record);) i++;
+  for (size_t i = 0; i < pairing->count && trace_file_add_provisional(file, &pairing->calls[i].record);) i++;
   trace_file_save(file, is_last);
 }

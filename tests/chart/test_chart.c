@@ -24,7 +24,7 @@ TEST(every_string_is_escaped) {
   page_code(page, bad);
   page_fold_end(page);
   struct page_table table = page_table_begin(page, "lr", (const char *[]){bad, bad});
-  page_cell(&table, "%s", bad);
+  page_field(&table, "%s", bad);
   page_table_end(&table);
   struct chart_series series = {bad, &(struct chart_point){1, 2}, 1, CHART_LINE};
   page_line_chart(page, &(struct line_chart){bad, {.title = bad}, {.title = bad}, &series, 1});

@@ -229,18 +229,18 @@ static int any_or(uint64_t *seed, int least, int count) {
   return random_below(seed, 3) == 0 ? TUTTI_ANY : least + random_below(seed, count);
 }
 
-TEST(a_ladder_finds_the_rung_at_every_magnitude) {
+TEST(a_size_index_finds_the_bound_at_every_magnitude) {
   uint64_t seed = 4;
   for (size_t count = 1; count < 400; count++) {
     size_t *values = calloc(count, sizeof *values), base = count % 3 ? 0 : next_random(&seed);
     for (size_t i = 1; i < count; i++) values[i] = base + (next_random(&seed) >> (base ? 56 : random_below(&seed, 64)));
-    struct ladder ladder;
-    assert_true(ladder_create(values, count, &ladder));
-    for (size_t i = 0; i < ladder.count; i++) {
-      assert_int_equal(ladder_find(&ladder, ladder.rungs[i]), i);
-      assert_int_equal(ladder_find(&ladder, ladder.rungs[i] - 1), (i > 0 ? i : ladder.count) - 1);
+    struct size_index index;
+    assert_true(size_index_create(values, count, &index));
+    for (size_t i = 0; i < index.count; i++) {
+      assert_int_equal(size_index_find(&index, index.bounds[i]), i);
+      assert_int_equal(size_index_find(&index, index.bounds[i] - 1), (i > 0 ? i : index.count) - 1);
     }
-    ladder_destroy(&ladder);
+    size_index_destroy(&index);
   }
 }
 
@@ -370,7 +370,7 @@ int main(void) {
       cmocka_unit_test(what_is_no_rule_file_is_named_as_such),
       cmocka_unit_test(a_model_is_read_or_refused_with_the_cause),
       cmocka_unit_test(damaged_files_never_give_an_impossible_rule),
-      cmocka_unit_test(a_ladder_finds_the_rung_at_every_magnitude),
+      cmocka_unit_test(a_size_index_finds_the_bound_at_every_magnitude),
       cmocka_unit_test(the_index_finds_what_a_scan_finds),
       cmocka_unit_test(a_ranking_picks_what_the_predictions_pick),
       cmocka_unit_test(a_decision_allocates_nothing),

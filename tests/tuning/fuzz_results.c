@@ -18,7 +18,7 @@ enum { TEXT_BYTES = 1 << 13 };
 static uint64_t first_seed = 1;
 static int rounds = 4000, complaints;
 
-void complain(const char *format, ...) { (void)format, complaints++; }
+void command_warn(const char *format, ...) { (void)format, complaints++; }
 int usage_error(const char *format, ...) { return (void)format, EXIT_USAGE; }
 bool parse_number_option(const char *option, const char *text, int least, int most, int *out) {
   return (void)option, (void)text, (void)least, (void)most, (void)out, false;

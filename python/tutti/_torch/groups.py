@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
-from .member import Member
+from .group_state import GroupState
 from .operations import Operations
 
 OLDEST_TORCH = "2.10"
@@ -23,21 +23,21 @@ def _devices() -> list[torch.device]:
 class BackendTutti(Operations, c10d.Backend):
     """What PyTorch's dispatcher calls, from 2.14 on. It can serve part of a group, as in "cpu:tutti,cuda:nccl"."""
 
-    def __init__(self, member: Member) -> None:
-        c10d.Backend.__init__(self, member.planner.rank, member.planner.size)
-        self._adopt(member)
+    def __init__(self, state: GroupState) -> None:
+        c10d.Backend.__init__(self, state.planner.rank, state.planner.size)
+        self._adopt(state)
 
 
 class ProcessGroupTutti(Operations, dist.ProcessGroup):
     """A whole group. Python's callers reach it directly, which spares them a round trip through C++."""
 
-    def __init__(self, member: Member) -> None:
-        dist.ProcessGroup.__init__(self, member.planner.rank, member.planner.size)
-        self._adopt(member)
+    def __init__(self, state: GroupState) -> None:
+        dist.ProcessGroup.__init__(self, state.planner.rank, state.planner.size)
+        self._adopt(state)
         self._name = self._description = ""
         self._backend: Operations = self
         if _CAN_SUBCLASS_BACKEND:
-            self._backend = BackendTutti(member)
+            self._backend = BackendTutti(state)
             self._set_default_backend(self.BackendType.CUSTOM)
             for device in _devices():
                 self._register_backend(device, self.BackendType.CUSTOM, self._backend)
@@ -57,7 +57,7 @@ class ProcessGroupTutti(Operations, dist.ProcessGroup):
         self._description = description
 
     def get_group_store(self) -> Any:
-        return self._member.store
+        return self._state.store
 
     def _get_backend(self, device: torch.device) -> Operations:
         return self._backend
@@ -75,4 +75,4 @@ def create(store: Any, rank: int, size: int, timeout: timedelta, *, is_alone: bo
             f"in PyTorch {torch.__version__} a backend written in Python cannot share a group with another; use "
             'PyTorch 2.14 or later, or new_group(backend="tutti")'
         )
-    return (ProcessGroupTutti if is_alone else BackendTutti)(Member(store, rank, size, timeout))
+    return (ProcessGroupTutti if is_alone else BackendTutti)(GroupState(store, rank, size, timeout))

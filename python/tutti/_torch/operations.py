@@ -13,7 +13,7 @@ from torch._C import _distributed_c10d as c10d
 from torch.autograd import profiler
 
 from .._library import Error
-from .member import Member
+from .group_state import GroupState
 from .plan import Plan, is_ordinary
 from .profiling import profile
 from .reductions import NATIVE
@@ -53,14 +53,14 @@ def _collective(name: str, options: Any, *depths: int) -> Callable[[Callable[...
         def run(self: Operations, arguments: tuple[Any, ...]) -> Work:
             # A compiled graph would wait through a registry that holds only the built-in backends' work.
             is_async = arguments[-1].asyncOp and not c10d._allow_inflight_collective_as_graph_input()
-            member = self._member
+            state = self._state
             try:
                 if is_async:
-                    member.lane.watcher.finish_hooks()
+                    state.queue.watcher.finish_hooks()
                 else:
-                    member.lane.drain()  # before any tensor is read
-                member.collectives += 1
-                return member.lane.run(make_plan(self, *arguments), is_async)
+                    state.queue.drain()  # before any tensor is read
+                state.collectives += 1
+                return state.queue.run(make_plan(self, *arguments), is_async)
             except Error as error:
                 raise translate(error) from None
 
@@ -69,7 +69,7 @@ def _collective(name: str, options: Any, *depths: int) -> Callable[[Callable[...
             if named or not arguments or type(arguments[-1]) is not options:
                 arguments = _spell_out(options, depths, arguments, named)
             if profiler._is_profiler_enabled:
-                return profile(name, self._member.lane.handle, arguments, lambda: run(self, arguments))
+                return profile(name, self._state.queue.handle, arguments, lambda: run(self, arguments))
             return run(self, arguments)
 
         return method
@@ -93,23 +93,23 @@ class Operations:
     supports_coalescing = supports_splitting = supports_shrinking = supports_tensor_alloc = False
     supports_time_estimate = _supports_time_estimate = supports_reconfigure = supports_window = False
 
-    def _adopt(self, member: Member) -> None:
-        self._member, self._planner = member, member.planner
+    def _adopt(self, state: GroupState) -> None:
+        self._state, self._planner = state, state.planner
 
     def getBackendName(self) -> str:
         return "tutti"
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self._member.set_timeout(timeout)
+        self._state.set_timeout(timeout)
 
     def _get_sequence_number_for_group(self) -> int:
-        return self._member.collectives
+        return self._state.collectives
 
     def shutdown(self) -> None:
-        self._member.close()
+        self._state.close()
 
     def abort(self) -> None:
-        self._member.abort()
+        self._state.abort()
 
     def allreduce(self, *arguments: Any, **named: Any) -> Work:
         """Planning would be a third of the time of a small blocking call on an ordinary tensor, so that skips it."""
@@ -118,15 +118,15 @@ class Operations:
         tensors, opts = arguments
         if type(opts) is not c10d.AllreduceOptions or opts.asyncOp or type(tensors) is not list or len(tensors) != 1:
             return self._allreduce(tensors, opts)
-        tensor, member = tensors[0], self._member
+        tensor, state = tensors[0], self._state
         native = NATIVE.get((tensor.dtype, opts.reduceOp.op.value))
         if native is None or not is_ordinary(tensor):
             return self._allreduce(tensors, opts)
-        member.lane.drain()
-        member.collectives += 1
+        state.queue.drain()
+        state.collectives += 1
         address = tensor.data_ptr()
         try:
-            member.lane.handle.run((("ncclAllReduce", (address, address, tensor.numel(), *native)),))
+            state.queue.handle.run((("ncclAllReduce", (address, address, tensor.numel(), *native)),))
         except Error as error:
             raise translate(error) from None
         return Work(tensors)
@@ -267,7 +267,7 @@ class Operations:
         (opts,) = _spell_out(c10d.BarrierOptions, (), arguments, named)
         if opts.asyncOp or opts.timeout <= timedelta(0):
             return self._barrier(opts)
-        with self._member.limited_to(opts.timeout):
+        with self._state.limited_to(opts.timeout):
             return self._barrier(opts)
 
     def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
@@ -276,14 +276,14 @@ class Operations:
         opts.asyncOp = False
         if timeout is not None:
             opts.timeout = max(getattr(timeout, "timeout", timeout), timedelta(milliseconds=1))
-        with self._member.roll_call():
+        with self._state.naming_absent_ranks():
             self.barrier(opts)
 
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> Work | None:
-        return self._transfer("send", self._member.transfers.send, _only(tensors), dstRank, tag)
+        return self._transfer("send", self._state.transfers.send, _only(tensors), dstRank, tag)
 
     def recv(self, tensors: Tensors, srcRank: int, tag: int) -> Work | None:
-        return self._transfer("recv", self._member.transfers.recv, _only(tensors), srcRank, tag)
+        return self._transfer("recv", self._state.transfers.recv, _only(tensors), srcRank, tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
         raise NotImplementedError("Tutti, like NCCL, cannot receive from any source; pass the sender's rank as src")
@@ -294,7 +294,7 @@ class Operations:
         self._planner.check_rank("peer", peer)
         try:
             if profiler._is_profiler_enabled and peer != self._planner.rank:
-                return profile(name, self._member.transfers.handle, (tensor,), lambda: start(tensor, peer, tag))
+                return profile(name, self._state.transfers.handle, (tensor,), lambda: start(tensor, peer, tag))
             return start(tensor, peer, tag)
         except Error as error:
             raise translate(error) from None

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._handle import Handle
-from .lanes import Lane
+from .queues import OpQueue
 from .plan import Plan, elements
 from .work import Work
 
@@ -45,7 +45,7 @@ def _check_tag(sent: int, expected: int, peer: int) -> None:
 class Transfers:
     def __init__(self, handle: Handle) -> None:
         self.handle = handle
-        self.lanes: dict[tuple[str, int], Lane] = {}
+        self.queues: dict[tuple[str, int], OpQueue] = {}
         self._batch: tuple[object, list[Plan]] = None, []
         self._own_messages: deque[tuple[Tensor, int]] = deque()
         self._own_receives: deque[tuple[Tensor, list[tuple[Tensor, int]]]] = deque()
@@ -76,9 +76,9 @@ class Transfers:
         """Goes before a message whose tag is not 0. Its odd size and type keep it from passing for a message."""
         return torch.full((3,), tag, dtype=torch.int64, device=tensor.device).view(torch.uint64)
 
-    def _lane(self, kind: str, peer: int) -> Lane:
-        return self.lanes.get((kind, peer)) or self.lanes.setdefault(
-            (kind, peer), Lane(self.handle, is_for_transfers=True)
+    def _queue(self, kind: str, peer: int) -> OpQueue:
+        return self.queues.get((kind, peer)) or self.queues.setdefault(
+            (kind, peer), OpQueue(self.handle, is_for_transfers=True)
         )
 
     def _run(self, plan: Plan, direction: str, peer: int) -> Work | None:
@@ -87,9 +87,9 @@ class Transfers:
         if plan.device is None:
             # A blocking call would keep another thread's transfer from starting.
             blocks = caller is not None and not is_in_batch and _is_only_thread() and self.handle.drain(0)
-            return self._lane(direction, peer).run(plan, not blocks)
+            return self._queue(direction, peer).run(plan, not blocks)
         whole = self._add_to_batch(caller.f_locals["p2p_op_list"], plan) if caller and is_in_batch else plan
-        return None if whole is None else self._lane("cuda", 0).run(whole, True)
+        return None if whole is None else self._queue("cuda", 0).run(whole, True)
 
     def _add_to_batch(self, operations: list[dist.P2POp], plan: Plan) -> Plan | None:
         """Transfers of CUDA tensors run one after another unless they are one group, which starts with the last."""

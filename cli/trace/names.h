@@ -2,8 +2,8 @@
 #pragma once
 #include <stddef.h>
 
-// Long ones are cut. Past some thousands, all new ones are one word that says so.
-const char *word_keep(const char *text);
+// Long ones are cut. Past some thousands, all new ones are one name that says so.
+const char *name_intern(const char *text);
 
 // Replaces control characters.
-void word_disarm(char *text);
+void replace_control_characters(char *text);

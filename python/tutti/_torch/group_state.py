@@ -1,4 +1,4 @@
-"""What one process holds of a group, from joining it to leaving it."""
+"""A GroupState owns what one process holds of a process group: its two communicators and their queues."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from .._library import Error
 from .collectives import Planner
-from .lanes import Lane
+from .queues import OpQueue
 from .rendezvous import join, name_ranks
 from .transfers import Transfers
 from .work import translate
@@ -21,7 +21,7 @@ from .work import translate
 _GRACE_S = 1.0
 
 
-class Member:
+class GroupState:
     def __init__(self, store: Any, rank: int, size: int, timeout: timedelta) -> None:
         self.store, self.planner = store, Planner(rank, size)
         self.collectives = 0
@@ -29,13 +29,13 @@ class Member:
             with contextlib.ExitStack() as on_failure:
                 handle = join(store, rank, size, timeout.total_seconds())
                 on_failure.callback(handle.abort)
-                twin = handle.split(0, rank)
+                p2p_handle = handle.split(0, rank)
                 on_failure.pop_all()
         except Error as error:
             raise translate(error) from None
-        assert twin is not None
-        self._handles = handle, twin
-        self.lane, self.transfers = Lane(handle, is_for_transfers=False), Transfers(twin)
+        assert p2p_handle is not None
+        self._handles = handle, p2p_handle
+        self.queue, self.transfers = OpQueue(handle, is_for_transfers=False), Transfers(p2p_handle)
         atexit.register(self._stop_at_exit)
 
     def set_timeout(self, timeout: timedelta) -> None:
@@ -45,8 +45,8 @@ class Member:
     @contextlib.contextmanager
     def limited_to(self, timeout: timedelta) -> Iterator[None]:
         """Gives the collectives inside another timeout."""
-        self.lane.drain()
-        handle = self.lane.handle
+        self.queue.drain()
+        handle = self.queue.handle
         usual = handle.timeout
         try:
             handle.set_timeout(timeout.total_seconds())
@@ -56,7 +56,7 @@ class Member:
                 handle.set_timeout(usual)
 
     @contextlib.contextmanager
-    def roll_call(self) -> Iterator[None]:
+    def naming_absent_ranks(self) -> Iterator[None]:
         """A failure inside lists all the ranks that have not come this far."""
         self.store.add(f"tutti/roll/{self.planner.rank}", 1)
         try:
@@ -75,9 +75,9 @@ class Member:
         is_unwinding = sys.exc_info()[1] is not None or hasattr(sys, "last_value")
         try:
             if not is_unwinding:
-                for lane in self._lanes():
-                    lane.check_device_work()
-            self.lane.handle.close(_GRACE_S if is_unwinding else None)
+                for queue in self._queues():
+                    queue.check_device_work()
+            self.queue.handle.close(_GRACE_S if is_unwinding else None)
             self.transfers.handle.close(_GRACE_S)
         finally:
             self.abort()
@@ -96,8 +96,8 @@ class Member:
         self._stop_watchers()
 
     def _stop_watchers(self) -> None:
-        for lane in self._lanes():
-            lane.watcher.stop()
+        for queue in self._queues():
+            queue.watcher.stop()
 
-    def _lanes(self) -> list[Lane]:
-        return [self.lane, *self.transfers.lanes.values()]
+    def _queues(self) -> list[OpQueue]:
+        return [self.queue, *self.transfers.queues.values()]

@@ -1,4 +1,4 @@
-#include "cli/bench/subject.h"
+#include "cli/bench/library.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,20 +7,20 @@
 #include "cli/command.h"
 
 // Not through the loader, so that a preloaded wrapper of these functions is measured too.
-static void take_linked_library(struct subject *out) {
+static void take_linked_library(struct library *out) {
 #define LINKED(result, name, ...) .name = (result(*)(__VA_ARGS__))(tuttiLoaderFunction_t)nccl##name,
-  *out = (struct subject){{TUTTI_CCL_FUNCTIONS(LINKED, LINKED)}, true, tuttiCommGetLastCall};
+  *out = (struct library){{TUTTI_CCL_FUNCTIONS(LINKED, LINKED)}, true, tuttiCommGetLastCall};
   ncclGetVersion(&out->ccl.version);
 }
 
-bool subject_open(const char *path, struct subject *out) {
+bool library_open(const char *path, struct library *out) {
   if (path == NULL) {
     take_linked_library(out);
     return true;
   }
   tuttiLoaderStatus_t status;
   if (tuttiLoaderOpen(&out->ccl, path, 0, &status) != tuttiLoaderOk) {
-    complain("%s", status.message);
+    command_warn("%s", status.message);
     return false;
   }
   out->is_linked = tuttiLoaderFind(&out->ccl, "ncclCommInitRank") == (tuttiLoaderFunction_t)ncclCommInitRank;
@@ -30,15 +30,15 @@ bool subject_open(const char *path, struct subject *out) {
 }
 
 bool control_check(ncclResult_t result) {
-  if (result != ncclSuccess) complain("%s", ncclGetLastError(NULL));
+  if (result != ncclSuccess) command_warn("%s", ncclGetLastError(NULL));
   return result == ncclSuccess;
 }
 
-bool subject_check(const struct subject *subject, tuttiCclResult_t result) {
-  if (subject->is_linked) return control_check((ncclResult_t)result);
+bool library_check(const struct library *library, tuttiCclResult_t result) {
+  if (library->is_linked) return control_check((ncclResult_t)result);
   tuttiLoaderStatus_t status;
-  if (tuttiLoaderCheck(&subject->ccl, result, &status) == tuttiLoaderOk) return true;
-  complain("%s: %s", subject->ccl.path, status.message);
+  if (tuttiLoaderCheck(&library->ccl, result, &status) == tuttiLoaderOk) return true;
+  command_warn("%s: %s", library->ccl.path, status.message);
   return false;
 }
 
@@ -69,27 +69,27 @@ static bool join_control(ncclComm_t *control) {
   return has_joined;
 }
 
-bool subject_join(const struct subject *subject, struct membership *out) {
-  *out = (struct membership){0};
-  if (!(subject->is_linked ? control_check(tuttiCommInitFromEnv(&out->control)) : join_control(&out->control)))
+bool library_join(const struct library *library, struct rank_comms *out) {
+  *out = (struct rank_comms){0};
+  if (!(library->is_linked ? control_check(tuttiCommInitFromEnv(&out->control)) : join_control(&out->control)))
     return false;
   ncclCommUserRank(out->control, &out->rank);
   ncclCommCount(out->control, &out->ranks);
-  if (subject->is_linked) {
+  if (library->is_linked) {
     out->measured = out->control;
     return true;
   }
   unsetenv("NCCL_COMM_ID");  // its port is the control communicator's
   tuttiCclUniqueId_t id = {{0}};
-  return (out->rank != 0 || subject_check(subject, subject->ccl.GetUniqueId(&id))) &&
+  return (out->rank != 0 || library_check(library, library->ccl.GetUniqueId(&id))) &&
          control_check(ncclBroadcast(&id, &id, sizeof id, ncclChar, 0, out->control, TUTTI_NO_STREAM)) &&
-         subject_check(subject, subject->ccl.CommInitRank(&out->measured, out->ranks, id, out->rank));
+         library_check(library, library->ccl.CommInitRank(&out->measured, out->ranks, id, out->rank));
 }
 
-void subject_leave(const struct subject *subject, const struct membership *membership, bool has_failed) {
-  if (!subject->is_linked && membership->measured != NULL)
-    (has_failed ? subject->ccl.CommAbort : subject->ccl.CommDestroy)(membership->measured);
-  if (membership->control != NULL) ncclCommDestroy(membership->control);
+void library_leave(const struct library *library, const struct rank_comms *comms, bool has_failed) {
+  if (!library->is_linked && comms->measured != NULL)
+    (has_failed ? library->ccl.CommAbort : library->ccl.CommDestroy)(comms->measured);
+  if (comms->control != NULL) ncclCommDestroy(comms->control);
 }
 
 static bool is_sender(const struct pattern *pattern, int from, int to) {
@@ -101,7 +101,7 @@ static bool is_sender(const struct pattern *pattern, int from, int to) {
   }
 }
 
-static tuttiCclResult_t run_as_transfers(const tuttiLoader_t *ccl, const struct subject_call *call) {
+static tuttiCclResult_t run_as_transfers(const tuttiLoader_t *ccl, const struct library_call *call) {
   const struct pattern *pattern = call->pattern;
   tuttiCclDataType_t type = (tuttiCclDataType_t)pattern->type;
   size_t part = pattern->count * element_bytes(pattern->type);
@@ -117,8 +117,8 @@ static tuttiCclResult_t run_as_transfers(const tuttiLoader_t *ccl, const struct 
   return ccl->GroupEnd();
 }
 
-tuttiCclResult_t subject_run(const struct subject *subject, const struct subject_call *call) {
-  const tuttiLoader_t *ccl = &subject->ccl;
+tuttiCclResult_t library_run(const struct library *library, const struct library_call *call) {
+  const tuttiLoader_t *ccl = &library->ccl;
   const struct pattern *pattern = call->pattern;
   tuttiCclDataType_t type = (tuttiCclDataType_t)pattern->type;
 #define RUN(name, ...)                                                                                             \

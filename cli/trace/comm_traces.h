@@ -3,7 +3,7 @@
 #include "cli/trace/findings.h"
 #include "cli/trace/rank_file.h"
 
-struct roster {
+struct comm_traces {
   struct rank_file *files;  // by rank; some may be missing
   size_t count;
   int ranks;
@@ -11,8 +11,8 @@ struct roster {
   bool shares_clock;
 };
 
-// The files whose current call has one number.
-struct meeting {
+// The ranks' records of one collective: the files whose current call has the same number.
+struct matched_calls {
   struct rank_file **files;  // by rank
   size_t count;
 };
@@ -29,11 +29,11 @@ static inline bool calls_agree(const struct traced_call *a, const struct traced_
          (a->protocol == b->protocol || !call_names_protocol(a) || !call_names_protocol(b));
 }
 
-static inline bool meeting_agrees(const struct meeting *meeting) {
-  const struct traced_call *first = &meeting->files[0]->call;
-  for (size_t i = 1; i < meeting->count; i++) {
-    if (!calls_agree(first, &meeting->files[i]->call)) return false;
-    if (!call_names_protocol(first)) first = &meeting->files[i]->call;
+static inline bool matched_calls_agree(const struct matched_calls *matched) {
+  const struct traced_call *first = &matched->files[0]->call;
+  for (size_t i = 1; i < matched->count; i++) {
+    if (!calls_agree(first, &matched->files[i]->call)) return false;
+    if (!call_names_protocol(first)) first = &matched->files[i]->call;
   }
   return true;
 }

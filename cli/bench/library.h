@@ -4,30 +4,30 @@
 #include "tutti/loader.h"
 #include "tutti/tutti.h"
 
-struct subject {
+struct library {
   tuttiLoader_t ccl;
   bool is_linked;
   ncclResult_t (*get_last_call)(ncclComm_t comm, tuttiCallInfo_t *info);  // NULL unless it is some Tutti
 };
 
 // One rank's place in the job.
-struct membership {
+struct rank_comms {
   ncclComm_t measured;
   ncclComm_t control;  // of the command's own library, for the harness's sums; `measured` if that is one
   int rank, ranks;
 };
 
-// These complain, and return false, on failure. `path` may be NULL.
-bool subject_open(const char *path, struct subject *out);
-bool subject_check(const struct subject *subject, tuttiCclResult_t result);
+// These print an error, and return false, on failure. `path` may be NULL.
+bool library_open(const char *path, struct library *out);
+bool library_check(const struct library *library, tuttiCclResult_t result);
 bool control_check(ncclResult_t result);
-bool subject_join(const struct subject *subject, struct membership *out);
+bool library_join(const struct library *library, struct rank_comms *out);
 
 // Accepts what a failed join leaves.
-void subject_leave(const struct subject *subject, const struct membership *membership, bool has_failed);
+void library_leave(const struct library *library, const struct rank_comms *comms, bool has_failed);
 
 // A call with its operands, in whatever memory the library takes.
-struct subject_call {
+struct library_call {
   const struct pattern *pattern;
   const char *input;
   char *output;
@@ -37,4 +37,4 @@ struct subject_call {
 };
 
 // AlltoAll, Gather and Scatter become grouped transfers in a library without them, as in nccl-tests.
-tuttiCclResult_t subject_run(const struct subject *subject, const struct subject_call *call);
+tuttiCclResult_t library_run(const struct library *library, const struct library_call *call);

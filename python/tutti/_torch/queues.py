@@ -1,4 +1,4 @@
-"""Where a plan runs: on the caller's thread, on a host stream, or on a CUDA stream."""
+"""An OpQueue runs plans in order: on the caller's thread, on a host stream, or on a CUDA stream."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .plan import Plan
 from .work import DeviceWork, QueuedWork, Watcher, Work, check_health
 
 
-class Lane:
+class OpQueue:
     """Operations that run in order: a group's collectives, or its transfers with one peer in one direction."""
 
     def __init__(self, handle: Handle, *, is_for_transfers: bool) -> None:

@@ -1,4 +1,4 @@
-#include "plugins/readers/sheet.h"
+#include "plugins/readers/csv.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -8,12 +8,12 @@
 #include "plugins/readers/text.h"
 #include "plugins/readers/values.h"
 
-enum { WARNING_BYTES = 1000, MAX_SHEET_BYTES = 16 << 20 };
+enum { WARNING_BYTES = 1000, MAX_FILE_BYTES = 16 << 20 };
 
-bool sheet_open(const char *path, struct warner warner, struct sheet *out) {
+bool csv_open(const char *path, struct warner warner, struct csv_reader *out) {
   char cause[CAUSE_BYTES], message[WARNING_BYTES];
-  char *text = text_load(path, MAX_SHEET_BYTES, cause, sizeof cause);
-  *out = (struct sheet){path, warner, text, text, .line = 0};
+  char *text = text_load(path, MAX_FILE_BYTES, cause, sizeof cause);
+  *out = (struct csv_reader){path, warner, text, text, .line = 0};
   if (text != NULL) return true;
   snprintf(message, sizeof message, "cannot read %.600s: %s", path, cause);
   warner.warn(warner.context, message);
@@ -67,11 +67,11 @@ static char *take_field(char **rest, char separator) {
   return field + strspn(field, " \t");
 }
 
-bool sheet_next(struct sheet *sheet, struct row *out) {
-  while (sheet->rest != NULL) {
-    char *rest = strsep(&sheet->rest, "\n"), separator = sheet->separator;
+bool csv_next(struct csv_reader *reader, struct row *out) {
+  while (reader->rest != NULL) {
+    char *rest = strsep(&reader->rest, "\n"), separator = reader->separator;
     if (separator == '\0') separator = find_separator(rest);
-    *out = (struct row){.line = ++sheet->line, .separator = separator};
+    *out = (struct row){.line = ++reader->line, .separator = separator};
     for (int index = 0; rest != NULL; index += index < MAX_FIELDS - 1) {
       const char *field = take_field(&rest, separator);
       if (*field != '\0') out->count = index + 1;
@@ -89,41 +89,41 @@ int row_find(const struct row *row, const char *names) {
   return NO_FIELD;
 }
 
-bool sheet_complain(struct sheet *sheet, int kind, const char *format, ...) {
-  struct complaint *complaint = &sheet->complaints[kind];
-  if (complaint->count < LISTED_LINES) complaint->lines[complaint->count] = sheet->line;
-  if (complaint->count++ > 0) return false;
+bool csv_warn(struct csv_reader *reader, int kind, const char *format, ...) {
+  struct warning *warning = &reader->warnings[kind];
+  if (warning->count < LISTED_LINES) warning->lines[warning->count] = reader->line;
+  if (warning->count++ > 0) return false;
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(complaint->cause, sizeof complaint->cause, format, arguments);
+  vsnprintf(warning->cause, sizeof warning->cause, format, arguments);
   va_end(arguments);
   return false;
 }
 
-static void give_warning(const struct sheet *sheet, const struct complaint *complaint) {
+static void give_warning(const struct csv_reader *reader, const struct warning *warning) {
   char message[WARNING_BYTES], others[160] = "";
-  int more = complaint->count - 1, used = 0;
+  int more = warning->count - 1, used = 0;
   if (more > 0) used = snprintf(others, sizeof others, " (and %d more like it: line%s", more, more > 1 ? "s" : "");
   for (int i = 1; i <= more && i < LISTED_LINES; i++)
-    used += snprintf(others + used, sizeof others - (size_t)used, "%s %d", i > 1 ? "," : "", complaint->lines[i]);
+    used += snprintf(others + used, sizeof others - (size_t)used, "%s %d", i > 1 ? "," : "", warning->lines[i]);
   const char *ending = more >= LISTED_LINES ? ", ...)" : more > 0 ? ")" : "";
-  if (complaint->lines[0] > 0) {
-    snprintf(message, sizeof message, "%.500s:%d: %s%s%s", sheet->path, complaint->lines[0], complaint->cause, others,
+  if (warning->lines[0] > 0) {
+    snprintf(message, sizeof message, "%.500s:%d: %s%s%s", reader->path, warning->lines[0], warning->cause, others,
              ending);
   } else {
-    snprintf(message, sizeof message, "%.500s: %s", sheet->path, complaint->cause);
+    snprintf(message, sizeof message, "%.500s: %s", reader->path, warning->cause);
   }
-  sheet->warner.warn(sheet->warner.context, message);
+  reader->warner.warn(reader->warner.context, message);
 }
 
 static int by_line(const void *a, const void *b) {
-  return ((const struct complaint *)a)->lines[0] - ((const struct complaint *)b)->lines[0];
+  return ((const struct warning *)a)->lines[0] - ((const struct warning *)b)->lines[0];
 }
 
-void sheet_close(struct sheet *sheet) {
-  qsort(sheet->complaints, COMPLAINT_KINDS, sizeof *sheet->complaints, by_line);
-  for (int kind = 0; kind < COMPLAINT_KINDS; kind++) {
-    if (sheet->complaints[kind].count > 0) give_warning(sheet, &sheet->complaints[kind]);
+void csv_close(struct csv_reader *reader) {
+  qsort(reader->warnings, WARNING_KINDS, sizeof *reader->warnings, by_line);
+  for (int kind = 0; kind < WARNING_KINDS; kind++) {
+    if (reader->warnings[kind].count > 0) give_warning(reader, &reader->warnings[kind]);
   }
-  free(sheet->text);
+  free(reader->text);
 }

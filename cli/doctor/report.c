@@ -1,0 +1,38 @@
+#include "cli/doctor/report.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+void doctor_section(const struct doctor_report *report, const char *title) {
+  if (report->rank == 0) printf("\n%s\n", title);
+}
+
+void doctor_row(const struct doctor_report *report, const char *label, const char *format, ...) {
+  if (report->rank != 0) return;
+  va_list arguments;
+  va_start(arguments, format);
+  printf("  %-28s ", label);
+  vprintf(format, arguments);
+  putchar('\n');
+  va_end(arguments);
+}
+
+void doctor_problem(struct doctor_report *report, const char *format, ...) {
+  char text[2 * MESSAGE_BYTES];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
+  report->problems++;
+  if (report->rank == 0) {
+    printf("  PROBLEM: %s\n", text);
+  } else {
+    printf("  PROBLEM on rank %d: %s\n", report->rank, text);
+  }
+  fflush(stdout);  // a launcher may end this rank as soon as another has failed
+}
+
+bool doctor_passes(struct doctor_report *report, enum status status) {
+  if (status != STATUS_OK) doctor_problem(report, "%s", status_message());
+  return status == STATUS_OK;
+}

@@ -1,0 +1,32 @@
+// The doctor's report: sections of aligned rows, and a count of what is wrong.
+#pragma once
+#include <stdbool.h>
+
+#include "base/interface.h"
+#include "base/launcher.h"
+#include "base/status.h"
+
+struct doctor_report {
+  int rank;  // under a launcher, ranks other than 0 print only their problems
+  int problems;
+};
+
+void doctor_section(const struct doctor_report *report, const char *title);
+void doctor_row(const struct doctor_report *report, const char *label, const char *format, ...) PRINTF_LIKE(3);
+
+// Something that would make a job fail, or not do what was asked.
+void doctor_problem(struct doctor_report *report, const char *format, ...) PRINTF_LIKE(2);
+
+// Makes this thread's message a problem if `status` is a failure. Returns true if it is not.
+bool doctor_passes(struct doctor_report *report, enum status status);
+
+// Each of these prints one or more sections.
+void examine_machine(struct doctor_report *report);
+void examine_plugins(struct doctor_report *report);
+void examine_settings(struct doctor_report *report);
+
+// *chosen is left zeroed if no interface will do.
+void examine_network(struct doctor_report *report, const struct launch *launch, struct interface *chosen);
+
+// Collective: joins the launcher's job, and sends a message between the ranks.
+void examine_reach(struct doctor_report *report, const struct interface *chosen);

@@ -1,0 +1,35 @@
+// A small reader that slides over a text file of any size, which may be a pipe. It shows UTF-8 without a byte-order
+// mark, however the file was saved.
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+
+enum { READER_LOOKAHEAD = 8 << 10 };
+
+struct reader {
+  const char *at, *end;  // a NUL follows the end
+  uint64_t line;         // of `at`, from 1
+  int error;             // the errno that ended the reading, or 0
+
+  FILE *file;
+  enum { READER_UTF8, READER_UTF16_LITTLE, READER_UTF16_BIG } encoding;
+  bool is_drained;
+  unsigned high_surrogate;
+  char text[2 * READER_LOOKAHEAD + 8];
+};
+
+// NULL on failure, with errno set. "-" is standard input. Closing accepts NULL.
+struct reader *reader_open(const char *path);
+void reader_close(struct reader *reader);
+
+// After these, the reader shows at least READER_LOOKAHEAD bytes, or all that is left.
+void reader_advance(struct reader *reader, size_t bytes);
+void reader_skip_blanks(struct reader *reader);
+
+// Skips blanks, and `text` if that comes next.
+bool reader_take(struct reader *reader, const char *text);
+
+// False at the end of the file. The line lacks its ending, has blanks for NULs, and is cut to fit.
+bool reader_take_line(struct reader *reader, char line[READER_LOOKAHEAD]);
