@@ -1,4 +1,5 @@
-// What the subcommands share.
+// This header declares the subcommands, and what main.c gives them for their options and messages.
+// Threads: the command has one, and so do all the modules under cli/ that say nothing else.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

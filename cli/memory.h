@@ -1,4 +1,5 @@
-// Allocation for commands that can do nothing useful without it. These print an error and exit instead of failing.
+// These functions allocate for commands that can do nothing useful without memory: they print an error and exit instead
+// of failing. The caller frees what they return.
 #pragma once
 #include <stddef.h>
 

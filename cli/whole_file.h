@@ -1,4 +1,5 @@
-// Writes a file whole or not at all: under another name beside it, which is renamed once everything is on disk.
+// This module writes a file whole or not at all. It writes under another name beside the file, and renames that once
+// everything is on disk.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,4 +1,4 @@
-// From a library's result to a status.
+// This file turns a library's result code into the loader's status.
 #include <stdio.h>
 
 #include "tutti/loader.h"

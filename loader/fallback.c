@@ -1,5 +1,5 @@
-// Communicators of one rank, on host memory. A collective copies at once, even in a group, and a transfer copies once
-// its other half has been posted.
+// This file implements communicators of one rank, on host memory. A collective copies at once, even in a group, and a
+// transfer copies once its other half has been posted.
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-// Finding a library and filling its table.
+// This file finds a collective library and fills the caller's table with its functions. include/tutti/loader.h has the
+// contract.
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier): for projects that compile this file themselves
 #endif

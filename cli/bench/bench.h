@@ -1,4 +1,5 @@
-// What the parts of tutti bench share.
+// This header connects the three parts of tutti bench: options.c reads the arguments and starts the ranks, measure.c
+// runs in each rank, and report.c writes rank 0's output.
 #pragma once
 #include <stdio.h>
 

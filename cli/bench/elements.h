@@ -1,4 +1,5 @@
-// An independent account of NCCL's element types, written from their definitions and sharing no code with the library.
+// This module computes with NCCL's element types. It is the reference for checking results, so it is written from the
+// types' definitions and shares no code with the library.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,4 +1,5 @@
-// The library that tutti bench measures: the command's own, or the one that --lib names.
+// This module calls the library that tutti bench measures: the command's own, or the one that --lib names. A rank owns
+// its communicators from library_join to library_leave.
 #pragma once
 #include "cli/bench/pattern.h"
 #include "tutti/loader.h"

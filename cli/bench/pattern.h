@@ -1,5 +1,6 @@
-// Seeded inputs for a collective, and the one output that is right for them. It knows nothing of the library's
-// algorithms, and the tests use it too.
+// This module makes seeded inputs for a collective, and the one output that is right for them. It knows nothing of the
+// library's algorithms, and the tests use it too. The caller owns the buffers.
+// Threads: any.
 #pragma once
 #include "cli/bench/elements.h"
 

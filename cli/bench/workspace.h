@@ -1,5 +1,5 @@
-// A rank's buffers for tutti bench: host memory, or device memory with a stream and a mirror on the host.
-// Functions print an error, and return false, on failure.
+// This module owns a rank's buffers for tutti bench: host memory, or device memory with a stream and a copy on the
+// host. On failure, its functions print an error and return false.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,6 +1,6 @@
-// Writes one self-contained HTML page: text, tables, and charts as inline SVG. It has no scripts, loads nothing, and
-// follows the reader's light or dark setting. Every string is escaped, so any may come from a user's file.
-// Errors of writing are left in the stream, for the caller to check when closing it.
+// This module writes one self-contained HTML page: text, tables, and charts as inline SVG. The page has no scripts,
+// loads nothing, and follows the reader's light or dark setting. Every string is escaped, so any may come from a user's
+// file. The caller owns the stream, and checks it for errors when closing it.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

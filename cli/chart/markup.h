@@ -1,4 +1,4 @@
-// What the page and its charts share.
+// This header is private to cli/chart. It declares the markup that the page and its charts share.
 #pragma once
 #include <stdio.h>
 

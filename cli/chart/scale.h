@@ -1,4 +1,4 @@
-// Places values along an axis, between round ticks.
+// This module places values along a chart's axis, and chooses round numbers for its ticks.
 #pragma once
 #include "cli/chart/chart.h"
 

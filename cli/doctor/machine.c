@@ -1,4 +1,4 @@
-// The processor, the limits and the plugins.
+// These sections show the processor, the limits and the plugins.
 #include "base/machine.h"
 
 #include <dlfcn.h>

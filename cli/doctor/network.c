@@ -1,4 +1,5 @@
-// Where the ranks would meet, and the interface that this one would use.
+// These sections show where the ranks would connect and which interface this one would use, and test that the ranks of
+// a job reach each other.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

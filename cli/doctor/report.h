@@ -1,4 +1,4 @@
-// The doctor's report: sections of aligned rows, and a count of what is wrong.
+// This module prints the report of tutti doctor, as sections of aligned rows, and counts the problems in it.
 #pragma once
 #include <stdbool.h>
 

@@ -1,4 +1,4 @@
-// The settings, and the variables that only look like settings.
+// These sections show the settings, and the variables that only look like settings.
 #include "base/settings.h"
 
 #include <ctype.h>

@@ -1,5 +1,5 @@
-// The launcher's side of bootstrap/broker.h: it decides which of the ranks in init belong to one communicator, and
-// starts a root for them.
+// This module is the launcher's side of bootstrap/broker.h. It decides which of the ranks in init belong to one
+// communicator, and starts a root for them.
 //
 // Ranks that show the same id belong together. The process that made an id is held back until another shows it too,
 // since its program may instead have every rank make its own. That is taken to be so when those held back form exactly

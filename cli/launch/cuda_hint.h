@@ -1,4 +1,5 @@
-// Suggests --fake-gpus after a job has failed, if the job needs the CUDA runtime and the machine has no driver.
+// This module suggests --fake-gpus after a job has failed, if the job needs the CUDA runtime and the machine has no
+// driver.
 #pragma once
 #include <stdbool.h>
 

@@ -1,5 +1,5 @@
-// The variables through which a job's processes find their libraries and each other. They are set in this process, so
-// that its children inherit them. Each function prints an error if it fails.
+// This module sets the variables through which a job's processes find their libraries and each other. It sets them in
+// this process, so that its children inherit them. Each function prints an error if it fails.
 #pragma once
 #include <stdbool.h>
 

@@ -1,5 +1,5 @@
-// Starts the ranks of a job on this machine and looks after them until they have all ended. When it ends a job, or is
-// killed, every process that the ranks started ends too.
+// This module starts the ranks of a job on this machine and supervises them until they have all ended. When it ends a
+// job, or is killed, every process that the ranks started ends too.
 // Threads: call it from a process that has only one.
 #pragma once
 #include <stdbool.h>

@@ -1,4 +1,5 @@
-// Runs a plugin's code in a child process, so that whatever it does, the command lives to tell.
+// This module runs a plugin's code in a child process, so that the command can report a crash, a hang or an exit. It
+// runs one child at a time, and owns the memory that it shares with them.
 #pragma once
 #include "cli/plugin/plugin.h"
 

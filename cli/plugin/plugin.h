@@ -1,4 +1,4 @@
-// What the parts of tutti plugin share.
+// This header connects the parts of tutti plugin: command.c reads the options, and check.c or explain.c acts on them.
 #pragma once
 #include "cli/plugin/release.h"
 

@@ -1,4 +1,5 @@
-// Puts one question to a plugin, and judges the answer.
+// This module asks a tuner plugin about one call, which is a probe, and lists the faults in the answer. It runs the
+// plugin's code, so only a child process calls it.
 #pragma once
 #include "cli/plugin/release.h"
 

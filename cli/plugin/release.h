@@ -1,4 +1,5 @@
-// The libraries that load tuners, and the cost tables that each would show one.
+// This module describes the releases of NCCL, RCCL and Tutti that load tuners, and builds the cost table that each
+// would show one.
 #pragma once
 #include "tune/choice.h"
 

@@ -1,5 +1,5 @@
-// Reads measurements from files and folders, in every form that docs/tuning.md lists. Whatever is skipped, guessed or
-// amiss is said on standard error.
+// This module reads measurements from files and folders, in every form that docs/tuning.md lists. It says on standard
+// error what it skips, guesses or finds wrong. The caller owns the measurements.
 #pragma once
 #include "cli/results/labels.h"
 

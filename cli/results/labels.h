@@ -1,4 +1,5 @@
-// What is said about a run from outside its rows: by flags, by a file's name, or by NAME=VALUE lines.
+// This module reads a run's labels: what flags, a file's name or NAME=VALUE lines say about the run from outside its
+// rows.
 #pragma once
 #include <getopt.h>
 

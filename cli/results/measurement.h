@@ -1,4 +1,5 @@
-// One timing of one collective, the words for its parts, and the CSV form that docs/tuning.md describes.
+// A measurement is one timing of one collective. This module names its parts, and writes the CSV form that
+// docs/tuning.md describes. Here a setting is an algorithm, a protocol and a channel count.
 #pragma once
 #include <stdbool.h>
 #include <stdio.h>

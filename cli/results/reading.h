@@ -1,4 +1,5 @@
-// What the readers of the three kinds of file share. They add rows, and end each run with what its file says of it.
+// This module holds the state of reading one file, for the readers of JSON, CSV and tables. They add rows, and end each
+// run of a benchmark with what the file says of it. input.c owns the state.
 #pragma once
 #include <jansson.h>
 

@@ -1,4 +1,4 @@
-// One row of nccl-tests' table, which may arrive in pieces over several lines.
+// This module reads one row of nccl-tests' table, which may arrive in pieces over several lines.
 #pragma once
 #include "cli/results/measurement.h"
 

@@ -1,4 +1,5 @@
-// A sweep's folder. A run counts as done once its file in results/ exists, and that file is written whole.
+// This module owns a sweep's folder, and locks it while it is open. A run counts as done once its file in results/
+// exists, and that file is written whole.
 //   sweep.json             the format's version, the command, and whether it runs on Tutti
 //   results/NAME.N.csv     the measurements of repeat N of a setting
 //   logs/NAME.N.out, .err  what the command printed

@@ -1,4 +1,4 @@
-// Runs a benchmark under the default and under each setting, in rounds of shuffled order.
+// This module runs a benchmark under the default and under each setting, in rounds of shuffled order.
 #pragma once
 #include "cli/sweep/trial.h"
 

@@ -1,4 +1,5 @@
-// Runs a benchmark command once, as it is or under a rule file, and reads what it printed.
+// This module runs a trial: one run of a benchmark command, as it is or under a rule file. It then reads what the
+// command printed. The caller owns the measurements in the result.
 #pragma once
 #include <stdint.h>
 

@@ -1,4 +1,4 @@
-// The charts of tutti trace's page.
+// This module draws the charts on the page of tutti trace.
 #pragma once
 #include <stdio.h>
 

@@ -1,4 +1,5 @@
-// One communicator's traces, and the ranks' records of one of its collectives.
+// These types group the traces of one communicator's ranks, and their records of one collective. They borrow the files
+// from `struct trace_inputs`.
 #pragma once
 #include "cli/trace/findings.h"
 #include "cli/trace/rank_file.h"

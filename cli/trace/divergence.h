@@ -1,4 +1,5 @@
-// Finds the first collective on which one communicator's ranks do not agree, or which they do not all finish.
+// This module finds the first collective on which one communicator's ranks do not agree, or which they do not all
+// finish. It owns that incident until divergence_end hands it to the findings.
 #pragma once
 #include "cli/trace/comm_traces.h"
 

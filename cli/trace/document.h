@@ -1,4 +1,4 @@
-// Headings, paragraphs and tables that come out as plain text or as HTML.
+// This module writes headings, paragraphs and tables as plain text or as HTML. The caller owns the stream.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,4 +1,4 @@
-// The events of a trace, read from their JSON. docs/tracing.md has the format.
+// This module reads one event of a trace from its JSON, with Jansson. docs/tracing.md has the format.
 #pragma once
 #include <stddef.h>
 

@@ -1,4 +1,5 @@
-// All that tutti trace learns from its input. Its size does not depend on the number of calls.
+// The findings are all that tutti trace learns from its input. Their size does not depend on the number of calls. The
+// command owns them, the analysis fills them, and summary.c prints them.
 #pragma once
 #include "base/status.h"
 #include "cli/trace/tally.h"

@@ -1,4 +1,4 @@
-// Finds the traces and logs among files and folders.
+// This module finds the traces and logs among files and folders. It owns the list of traces and their paths.
 #pragma once
 #include "cli/trace/findings.h"
 #include "cli/trace/rank_file.h"

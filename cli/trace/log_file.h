@@ -1,4 +1,4 @@
-// A log of NCCL, RCCL or Tutti, of which the TUNING lines count.
+// This module reads a log of NCCL, RCCL or Tutti, and adds the calls in its TUNING lines to the findings.
 #pragma once
 #include "cli/trace/findings.h"
 #include "cli/trace/reader.h"

@@ -1,4 +1,5 @@
-// Names from the input, each kept once, so that equal ones are equal pointers. They are safe to print on a terminal.
+// This module interns the names in the input: it keeps each once, so that equal names are equal pointers. It owns them
+// for the life of the process, and they are safe to print on a terminal.
 #pragma once
 #include <stddef.h>
 

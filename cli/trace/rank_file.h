@@ -1,4 +1,5 @@
-// One rank's trace, read call by call.
+// This module reads one rank's trace call by call, so a trace may be larger than memory, or cut off. Jansson has no
+// streaming interface, so this module steps over the brackets and commas of the list, and gives it one event at a time.
 #pragma once
 #include "cli/trace/event.h"
 #include "cli/trace/findings.h"

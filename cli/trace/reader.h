@@ -1,5 +1,5 @@
-// A small reader that slides over a text file of any size, which may be a pipe. It shows UTF-8 without a byte-order
-// mark, however the file was saved.
+// This module reads a text file of any size, which may be a pipe, through a small buffer. The buffer holds UTF-8
+// without a byte-order mark, however the file was saved. The reader owns the file, unless that is standard input.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,4 +1,4 @@
-// The findings, for a person to read.
+// This module writes the findings for a person to read, as text or as an HTML page.
 #pragma once
 #include <stdio.h>
 

@@ -1,4 +1,5 @@
-// Calls added up by kind. Sizes that round up to one power of two are one kind, which bounds the rows.
+// This module adds up calls by kind, in rows that it owns. Sizes that round up to the same power of two are one kind,
+// which bounds the number of rows.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

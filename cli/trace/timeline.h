@@ -1,5 +1,5 @@
-// All ranks' calls in one file of trace events, on one time axis. Each trace becomes a process.
-// Errors of writing are left in the stream.
+// This module writes all ranks' calls as one file of trace events, on one time axis. Each trace becomes a process. The
+// caller owns the stream, and checks it for errors.
 #pragma once
 #include "cli/trace/rank_file.h"
 

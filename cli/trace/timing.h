@@ -1,4 +1,5 @@
-// Where the time of one communicator's calls goes: to moving data, or to waiting for the rank that arrives last.
+// This module splits the time of one communicator's calls into moving data and waiting for the rank that arrives last.
+// timing_end hands the result to the findings.
 #pragma once
 #include "cli/trace/comm_traces.h"
 

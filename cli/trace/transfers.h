@@ -1,4 +1,5 @@
-// Matches one communicator's sends with its receives, to find the first transfer on which two ranks diverge.
+// This module matches one communicator's sends with its receives, to find the first transfer on which two ranks
+// diverge. A transfer's halves are its send and its receive.
 #pragma once
 #include "cli/trace/divergence.h"
 

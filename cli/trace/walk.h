@@ -1,4 +1,5 @@
-// Reads the traces of each communicator side by side, holding one call of each rank at a time.
+// This module reads the traces of each communicator side by side, holding one call of each rank at a time, and passes
+// the calls to the analyses.
 #pragma once
 #include "cli/trace/inputs.h"
 

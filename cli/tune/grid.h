@@ -1,4 +1,5 @@
-// Measurements of one collective on one cluster, arranged as each setting's gain over the default at each size.
+// This module arranges the measurements of one collective on one cluster as a grid: each setting's gain over the
+// default at each size. The caller owns the grids.
 #pragma once
 #include "cli/results/measurement.h"
 

@@ -1,4 +1,5 @@
-// Fits the model tuner's terms to each setting, piece by piece along the sizes, and tries the result on sizes left out.
+// This module fits the model tuner's terms to each setting, piece by piece along the sizes, and tests the result on
+// sizes that it left out.
 #pragma once
 #include "cli/tune/grid.h"
 

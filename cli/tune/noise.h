@@ -1,4 +1,4 @@
-// Estimates how far the timings of one type and operator can be trusted.
+// This module estimates how far the timings of one type and operator can be trusted.
 #pragma once
 #include "cli/results/measurement.h"
 

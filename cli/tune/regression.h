@@ -1,4 +1,5 @@
-// Least squares on the model's terms, with no coefficient below 0, so that a fit can be extended safely.
+// This module fits the model's terms by least squares. It keeps every coefficient at 0 or more, so that a fit can be
+// extended safely.
 #pragma once
 #include "plugins/readers/model_file.h"
 

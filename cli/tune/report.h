@@ -1,4 +1,5 @@
-// What tutti tune writes: the rule file, the text for the terminal, and the page.
+// This module writes the results of tutti tune: the rule file, the text for the terminal, and the page. The caller owns
+// the streams.
 #pragma once
 #include "cli/tune/model.h"
 #include "cli/tune/search.h"

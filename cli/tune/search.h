@@ -1,4 +1,4 @@
-// Finds the few ranges of sizes in which a setting is worth a rule.
+// This module finds the few ranges of sizes in which a setting is worth a rule. The caller owns the ranges.
 #pragma once
 #include "cli/tune/grid.h"
 

@@ -1,4 +1,4 @@
-// Measures the default and the rules again, in alternating runs, and drops the rules that do not hold up.
+// This module measures the default and the rules again, in alternating runs, and drops the rules that do not hold up.
 #pragma once
 #include "cli/sweep/trial.h"
 #include "cli/tune/report.h"

@@ -1,6 +1,6 @@
-// One communicator's calls, from their events to its trace. A call is announced when it is queued; its channels report
-// later, with a clock of their own, and not always all of them.
-// Threads: one at a time.
+// This module turns the profiler events of one communicator into its trace, which it owns. The host announces a call
+// when it is queued. The call's channels report later, with a clock of their own, and not always all of them.
+// Threads: one at a time for each communicator.
 #pragma once
 #include "trace/trace.h"
 #include "tutti/profiler_abi.h"

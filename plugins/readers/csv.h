@@ -1,4 +1,6 @@
-// Reads a file as rows of fields, and gathers warnings so that many alike give one warning.
+// This module reads a file as rows of fields, and collects warnings so that many of one kind become one message. The
+// reader owns the text, and a row's fields point into it until csv_close.
+// Threads: one at a time for each reader.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

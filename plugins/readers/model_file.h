@@ -1,4 +1,5 @@
-// The model tuner's files: a version line, a header that names the columns, and one fit per row.
+// This module reads the model tuner's files: a version line, a header that names the columns, and one fit per row. A
+// fit is a formula for the time of one algorithm, protocol and channel count. The caller owns the fits.
 #pragma once
 #include "plugins/readers/csv.h"
 

@@ -1,4 +1,4 @@
-// The rule files of NCCL's example tuner and of RCCL:
+// This module reads the rule files of NCCL's example tuner and of RCCL. The caller owns the rules. A row is:
 //   collective,min_bytes,max_bytes,algorithm,protocol,channels,nNodes,nRanks[,numPipeOps[,regBuff]]
 #pragma once
 #include "plugins/readers/csv.h"

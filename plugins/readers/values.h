@@ -1,4 +1,5 @@
-// Reads the names and numbers in a field. Nothing here depends on the program's locale.
+// This module reads the names and numbers in a field as people and spreadsheets write them. It keeps no state, and
+// nothing in it depends on the program's locale.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

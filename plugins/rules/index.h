@@ -1,4 +1,5 @@
-// Finds the first rule that matches a call, without a scan and without allocating.
+// This module finds the first rule that matches a call, without a scan and without allocating. The index owns a copy of
+// what it needs from the rules.
 // Threads: once built, an index is only read.
 #pragma once
 #include <stdint.h>

@@ -1,4 +1,5 @@
-// Turns a model into rules for one cluster, so that no arithmetic is left for the calls.
+// This module turns a model into rules for one cluster, so that no arithmetic is left for the calls. The caller owns
+// both the fits and the rules.
 #pragma once
 #include "plugins/readers/model_file.h"
 #include "plugins/readers/rule_file.h"

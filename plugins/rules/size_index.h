@@ -1,4 +1,6 @@
-// Finds a value's place among sorted bounds. A table on a logarithmic scale narrows the search to a few of them.
+// This module finds which of several sorted bounds is the last at or below a value. A table of buckets on a logarithmic
+// scale narrows the search to a few bounds. The index owns its arrays.
+// Threads: once built, an index is only read.
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>

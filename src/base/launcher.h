@@ -1,4 +1,6 @@
-// What launchers tell a process about its job: tutti run, torchrun, mpirun, srun, or plain RANK and WORLD_SIZE.
+// This module reads what a launcher tells a process about its job, from the environment. It knows tutti run, torchrun,
+// mpirun, srun, and plain RANK and WORLD_SIZE. The strings that it returns are static.
+// Threads: any, while no thread changes the environment.
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>

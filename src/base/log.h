@@ -1,4 +1,6 @@
-// The log, in NCCL's line format and under NCCL's settings. Safe from any thread.
+// This module writes the log, in NCCL's line format and under NCCL's settings. It owns the file that NCCL_DEBUG_FILE
+// names, and keeps the latest warning for ncclGetLastError.
+// Threads: any.
 #pragma once
 #include <stdbool.h>
 

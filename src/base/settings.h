@@ -1,4 +1,6 @@
-// Every setting that the library reads, declared once. Safe from any thread.
+// This module declares every setting once, and reads the library's from the environment and the configuration files. A
+// text that it returns belongs to the environment.
+// Threads: any.
 #pragma once
 #include <limits.h>
 #include <stdbool.h>

@@ -1,4 +1,5 @@
-// The nouns of collective communication and their names. Where NCCL numbers them, the numbers are NCCL's.
+// This module lists the collectives, data types, operators, algorithms and protocols, with the names that they have in
+// logs, files and options. Where NCCL numbers them, the numbers are NCCL's. Its tables are constant.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,4 +1,6 @@
-// Finds a plugin's library as NCCL does, and also beside Tutti's own.
+// This module finds a plugin's shared library where NCCL would look, and also beside Tutti's own. It also provides the
+// logging function that plugins are given.
+// Threads: any.
 #pragma once
 #include <stdbool.h>
 

@@ -1,5 +1,6 @@
-// Tells a profiler plugin of version 4, 5 or 6 about one communicator's calls. As in NCCL, a call's event starts and
-// stops when the call is queued, and its channels report afterwards.
+// This module tells a profiler plugin of version 4, 5 or 6 about one communicator's calls. As in NCCL, a call's event
+// starts and stops when the call is queued, and its channels report afterwards. The caller owns the structs here, and
+// the plugin owns the handles in them.
 // Threads: one at a time for each profiler.
 #pragma once
 #include "base/status.h"

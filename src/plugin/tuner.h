@@ -1,4 +1,6 @@
-// One interface to the six versions of NCCL's tuner plugins.
+// This module puts one interface over the six versions of NCCL's tuner plugins. The caller owns a `struct tuner`, and
+// the plugin owns its name and context.
+// Threads: one at a time for each tuner. Version 1 has no context, so all its tuners share the plugin's state.
 #pragma once
 #include <stdint.h>
 

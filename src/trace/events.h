@@ -1,4 +1,6 @@
-// Records as text in Chrome's trace-event format: an array, with an event on each line.
+// This module formats records in Chrome's trace-event format: a JSON array, with an event on each line. The caller owns
+// the buffer and the `struct event_writer`.
+// Threads: one at a time for each writer.
 #pragma once
 #include "trace/record.h"
 

@@ -1,5 +1,5 @@
-// What a trace knows of a rank and of its calls. docs/tracing.md describes the file that they become.
-// A call's strings must last as long as the trace, and never change. Times are clock_now_ns's.
+// These types hold what a trace knows of a rank and of its calls. docs/tracing.md describes the file that they become.
+// A call's strings are borrowed: they must last as long as the trace, and never change. Times come from clock_now_ns.
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>

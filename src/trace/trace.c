@@ -9,12 +9,12 @@
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "base/thread.h"
-#include "trace/pairing.h"
+#include "trace/file.h"
 
 // How much of its past a killed rank can lose.
 #define FLUSH_NS (50 * MILLISECOND_NS)
 
-enum { ENTRIES_PER_WAKE = TRACE_RING_ENTRIES / 4 };
+enum { ENTRIES_PER_WAKE = TRACE_RING_ENTRIES / 4, ENTRIES_PER_SWEEP = 512, MOST_WAITING = 1 << 14 };
 
 struct entry {
   uint64_t ticket;  // of the call that ends here, or 0 if one starts
@@ -41,8 +41,9 @@ struct trace {  // NOLINT(clang-analyzer-optin.performance.Padding): each side h
   atomic_bool is_closing;
   sem_t wake;
   pthread_t writer;
-  struct trace_file *file;  // owned
-  struct pairing pairing;
+  struct trace_file *file;       // owned
+  struct waiting_call *waiting;  // owned; by ticket
+  size_t waiting_count;
   struct trace *next;  // among those whose writers run
 };
 
@@ -85,22 +86,73 @@ void trace_end(struct trace *trace, uint64_t ticket, const struct trace_outcome 
   publish(trace, head + 1);
 }
 
+// A call that has started, and is not yet in the file for good.
+struct waiting_call {
+  uint64_t ticket;
+  bool is_over;
+  struct trace_record record;
+};
+
+static void note_start(struct trace *trace, uint64_t ticket, const struct entry *entry) {
+  struct waiting_call *waiting = &trace->waiting[trace->waiting_count++];
+  waiting->ticket = ticket;
+  waiting->is_over = false;
+  waiting->record.call = entry->start.call;
+  waiting->record.number = entry->start.number;
+  waiting->record.outcome =
+      (struct trace_outcome){"unknown", "unknown", entry->start.ns, entry->start.ns, TRACE_UNFINISHED};
+}
+
+static int compare_ticket(const void *ticket, const void *call) {
+  uint64_t wanted = *(const uint64_t *)ticket, found = ((const struct waiting_call *)call)->ticket;
+  return (wanted > found) - (wanted < found);
+}
+
+static void note_end(struct trace *trace, uint64_t ticket, const struct trace_outcome *outcome) {
+  if (trace->waiting_count == 0) return;
+  struct waiting_call *call = &trace->waiting[trace->waiting_count - 1];
+  if (call->ticket != ticket)
+    call = bsearch(&ticket, trace->waiting, trace->waiting_count, sizeof *call, compare_ticket);
+  if (call == NULL) return;
+  call->is_over = true;
+  call->record.outcome = *outcome;
+}
+
+// Moves the calls that are ready to the file, and the oldest too if more than `most` wait. Collectives go in the order
+// of their starts, so that a reader can walk many ranks' files side by side. Transfers go once they are over.
+static void keep_at_most(struct trace *trace, size_t most) {
+  size_t kept = 0;
+  bool holds_collective = false;
+  for (size_t i = 0; i < trace->waiting_count; i++) {
+    const struct waiting_call *call = &trace->waiting[i];
+    bool is_transfer = call->record.call.is_transfer;
+    if ((call->is_over && (is_transfer || !holds_collective)) || trace->waiting_count - i > most) {
+      trace_file_add(trace->file, &call->record);
+    } else {
+      holds_collective |= !is_transfer;
+      trace->waiting[kept++] = *call;
+    }
+  }
+  trace->waiting_count = kept;
+}
+
 // False if the ring was empty.
 static bool drain(struct trace *trace) {
   uint64_t tail = atomic_load_explicit(&trace->tail, memory_order_relaxed);
   uint64_t head = atomic_load_explicit(&trace->head, memory_order_acquire);
   if (tail == head) return false;
   while (tail < head) {
-    for (uint64_t end = tail + min_size(head - tail, STARTS_PER_SWEEP); tail < end; tail++) {
+    for (uint64_t end = tail + min_size(head - tail, ENTRIES_PER_SWEEP); tail < end; tail++) {
       const struct entry *entry = &trace->ring[tail % TRACE_RING_ENTRIES];
       if (entry->ticket == 0) {
-        pairing_start(&trace->pairing, tail + 1, &entry->start.call, entry->start.number, entry->start.ns);
+        note_start(trace, tail + 1, entry);
       } else {
-        pairing_end(&trace->pairing, entry->ticket, &entry->outcome);
+        note_end(trace, entry->ticket, &entry->outcome);
       }
     }
     atomic_store_explicit(&trace->tail, tail, memory_order_release);
-    pairing_sweep(&trace->pairing, trace->file);
+    keep_at_most(trace, SIZE_MAX);
+    if (trace->waiting_count > MOST_WAITING) keep_at_most(trace, MOST_WAITING);
   }
   return true;
 }
@@ -119,7 +171,10 @@ static void *write_until_closed(void *argument) {
     is_last = atomic_load_explicit(&trace->is_closing, memory_order_acquire);
     if (!drain(trace) && !is_last) continue;
     trace_file_set_dropped(trace->file, atomic_load_explicit(&trace->dropped, memory_order_relaxed));
-    pairing_save(&trace->pairing, trace->file, is_last);
+    if (is_last) keep_at_most(trace, 0);
+    for (size_t i = 0; i < trace->waiting_count && trace_file_add_provisional(trace->file, &trace->waiting[i].record);)
+      i++;
+    trace_file_save(trace->file, is_last);
   }
   return NULL;
 }
@@ -149,7 +204,7 @@ __attribute__((destructor)) static void finish_all(void) {
 }
 
 static void destroy(struct trace *trace) {
-  pairing_destroy(&trace->pairing);
+  free(trace->waiting);
   trace_file_destroy(trace->file);
   sem_destroy(&trace->wake);
   munmap(trace, sizeof *trace);
@@ -158,7 +213,8 @@ static void destroy(struct trace *trace) {
 static enum status start_writer(struct trace *trace, const struct trace_owner *owner) {
   trace->room = TRACE_RING_ENTRIES;
   sem_init(&trace->wake, 0, 0);
-  TRY(pairing_create(&trace->pairing));
+  trace->waiting = malloc((MOST_WAITING + ENTRIES_PER_SWEEP) * sizeof *trace->waiting);
+  if (trace->waiting == NULL) return FAIL_NO_MEMORY("a trace");
   TRY(trace_file_create(owner, &trace->file));
   return thread_start("tutti-trace", write_until_closed, trace, &trace->writer);
 }
