@@ -1,7 +1,7 @@
 # What the csv and model tuners share. The command and the tests may link it too.
 file(GLOB shared_sources CONFIGURE_DEPENDS readers/*.c rules/*.c)
-add_library(tuner_files STATIC ${shared_sources})
-target_include_directories(tuner_files PUBLIC .. ../include)
+add_library(tuner_files STATIC ${shared_sources} ../src/base/text.c)
+target_include_directories(tuner_files PUBLIC .. ../include PRIVATE ../src)
 target_compile_options(tuner_files PRIVATE -fvisibility=hidden)
 
 # These load into other libraries, so they link libc alone and export only the tuner's symbols.

@@ -8,7 +8,7 @@
 #include "cli/command.h"
 #include "cli/memory.h"
 #include "cli/results/reading.h"
-#include "plugins/readers/text.h"
+#include "plugins/readers/ascii.h"
 
 struct walk {
   const struct input_options *options;
@@ -52,7 +52,7 @@ enum input_outcome input_read_text(const char *path, char *text, const struct in
 static enum input_outcome read_file(struct walk *walk, const char *path, bool is_named) {
   char cause[CAUSE_BYTES];
   bool is_standard = strcmp(path, "-") == 0, is_tutti = false;
-  char *text = text_load(is_standard ? "/dev/stdin" : path, MAX_INPUT_BYTES, cause, sizeof cause);
+  char *text = ascii_load(is_standard ? "/dev/stdin" : path, MAX_INPUT_BYTES, cause, sizeof cause);
   if (text != NULL)
     return input_read_text(is_standard ? "standard input" : path, text, walk->options, walk->out, &is_tutti);
   command_warn("cannot read %s: %s", path, cause);

@@ -13,7 +13,7 @@
 #include "cli/memory.h"
 #include "cli/results/input.h"
 #include "cli/whole_file.h"
-#include "plugins/readers/text.h"
+#include "plugins/readers/ascii.h"
 
 enum { SWEEP_VERSION = 1, MAX_CAUSE_BYTES = 1 << 20 };
 
@@ -195,7 +195,7 @@ bool folder_write_failure(const struct folder *folder, struct setting setting, c
 
 char *folder_read_failure(const struct folder *folder, struct setting setting) {
   char *path = failure_path(folder, setting), ignored[80];
-  char *cause = text_load(path, MAX_CAUSE_BYTES, ignored, sizeof ignored);
+  char *cause = ascii_load(path, MAX_CAUSE_BYTES, ignored, sizeof ignored);
   if (cause != NULL) cause[strcspn(cause, "\n")] = '\0';
   free(path);
   return cause;

@@ -13,7 +13,7 @@
 #include "cli/command.h"
 #include "cli/memory.h"
 #include "cli/results/input.h"
-#include "plugins/readers/text.h"
+#include "plugins/readers/ascii.h"
 
 // The one form of name that every release of NCCL and RCCL accepts.
 #define PLUGIN "libnccl-tuner-csv.so"
@@ -173,8 +173,8 @@ struct trial_result trial_run(const struct trial *trial, bool speaks) {
   result.seconds = clock_seconds(clock_now_ns() - start_ns);
   if (result.end != TRIAL_INTERRUPTED) {
     struct input_options options = {trial->flags, trial->setting, !speaks || result.end != TRIAL_PASSED};
-    char *text = text_load(out, MAX_INPUT_BYTES, cause, sizeof cause),
-         *errors = text_load(err, MAX_INPUT_BYTES, cause, sizeof cause);
+    char *text = ascii_load(out, MAX_INPUT_BYTES, cause, sizeof cause),
+         *errors = ascii_load(err, MAX_INPUT_BYTES, cause, sizeof cause);
     if (text != NULL) look_for_plugin(text, &result);
     if (text != NULL) input_read_text(out, text, &options, &result.measurements, &result.is_tutti);
     if (!trial->logs_tuning) judge(&result);

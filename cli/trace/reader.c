@@ -6,30 +6,13 @@
 
 #include "base/arithmetic.h"
 
-static char *put_unit(struct reader *reader, char *out, int first, int second) {
-  unsigned code = (unsigned)(reader->encoding == READER_UTF16_BIG ? first << 8 | second : second << 8 | first);
-  unsigned high = reader->high_surrogate;
-  reader->high_surrogate = code >> 10 == 0x36 ? code : 0;
-  if (reader->high_surrogate != 0) return out;
-  if (code >> 10 == 0x37) code = high != 0 ? 0x10000 + ((high & 0x3ff) << 10) + (code & 0x3ff) : 0xfffd;
-  int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-  *out++ = (char)(more > 0 ? 0xff80U >> more | code >> 6 * more : code);
-  while (more-- > 0) *out++ = (char)(0x80 | (code >> 6 * more & 0x3f));
-  return out;
-}
-
 static void refill(struct reader *reader) {
   size_t kept = (size_t)(reader->end - reader->at);
   if (kept >= READER_LOOKAHEAD || reader->is_drained) return;
   char *end = (char *)memmove(reader->text, reader->at, kept) + kept, *limit = reader->text + 2 * READER_LOOKAHEAD;
-  if (reader->encoding == READER_UTF8) {
-    end += fread(end, 1, (size_t)(limit - end), reader->file);
-  } else {
-    for (int first, second; end < limit && (first = getc(reader->file)) != EOF && (second = getc(reader->file)) != EOF;)
-      end = put_unit(reader, end, first, second);
-  }
-  if (ferror(reader->file)) reader->error = errno;
-  reader->is_drained = end < limit;
+  end += text_read(&reader->decoder, end, (size_t)(limit - end));
+  if (ferror(reader->decoder.file)) reader->error = errno;
+  reader->is_drained = limit - end >= TEXT_CHARACTER_BYTES;
   *end = '\0';
   reader->at = reader->text;
   reader->end = end;
@@ -38,20 +21,12 @@ static void refill(struct reader *reader) {
 struct reader *reader_open(const char *path) {
   FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
   struct reader *reader = file != NULL ? calloc(1, sizeof *reader) : NULL;
-  if (reader == NULL) {
+  if (reader == NULL || !text_open(file, &reader->decoder)) {
     if (file != NULL) fclose(file);
+    free(reader);
     return NULL;
   }
-  unsigned char first[2];
-  size_t bytes = fread(first, 1, 2, file);
-  if (bytes == 2 && ((first[0] == 0xff && first[1] == 0xfe) || (first[0] != 0 && first[1] == 0)))
-    reader->encoding = READER_UTF16_LITTLE;
-  if (bytes == 2 && ((first[0] == 0xfe && first[1] == 0xff) || (first[0] == 0 && first[1] != 0)))
-    reader->encoding = READER_UTF16_BIG;
-  reader->at = reader->text;
-  reader->end = reader->encoding == READER_UTF8 ? mempcpy(reader->text, first, bytes)
-                                                : put_unit(reader, reader->text, first[0], first[1]);
-  reader->file = file;
+  reader->at = reader->end = reader->text;
   reader->line = 1;
   refill(reader);
   while (strncmp(reader->at, "\xef\xbb\xbf", 3) == 0) reader_advance(reader, 3);
@@ -59,7 +34,9 @@ struct reader *reader_open(const char *path) {
 }
 
 void reader_close(struct reader *reader) {
-  if (reader != NULL && reader->file != stdin) fclose(reader->file);
+  if (reader == NULL) return;
+  text_close(&reader->decoder);
+  if (reader->decoder.file != stdin) fclose(reader->decoder.file);
   free(reader);
 }
 

@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#include "base/text.h"
+
 enum { READER_LOOKAHEAD = 8 << 10 };
 
 struct reader {
@@ -13,11 +15,9 @@ struct reader {
   uint64_t line;         // of `at`, from 1
   int error;             // the errno that ended the reading, or 0
 
-  FILE *file;
-  enum { READER_UTF8, READER_UTF16_LITTLE, READER_UTF16_BIG } encoding;
+  struct text_decoder decoder;
   bool is_drained;
-  unsigned high_surrogate;
-  char text[2 * READER_LOOKAHEAD + 8];
+  char text[2 * READER_LOOKAHEAD + 1];
 };
 
 // NULL on failure, with errno set. "-" is standard input. Closing accepts NULL.

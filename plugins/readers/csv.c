@@ -5,14 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "plugins/readers/text.h"
+#include "plugins/readers/ascii.h"
 #include "plugins/readers/values.h"
 
 enum { WARNING_BYTES = 1000, MAX_FILE_BYTES = 16 << 20 };
 
 bool csv_open(const char *path, struct warner warner, struct csv_reader *out) {
   char cause[CAUSE_BYTES], message[WARNING_BYTES];
-  char *text = text_load(path, MAX_FILE_BYTES, cause, sizeof cause);
+  char *text = ascii_load(path, MAX_FILE_BYTES, cause, sizeof cause);
   *out = (struct csv_reader){path, warner, text, text, .line = 0};
   if (text != NULL) return true;
   snprintf(message, sizeof message, "cannot read %.600s: %s", path, cause);

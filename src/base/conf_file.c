@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/status.h"
+#include "base/text.h"
 
 #define BLANKS " \t"
 enum { MAX_FILE_BYTES = 1 << 20 };
@@ -93,48 +94,21 @@ static void read_line(char *line, const char *source) {
   }
 }
 
-// Settings are ASCII, so dropping zero bytes and byte-order marks decodes UTF-16 too. Line ends become \n.
-static void normalise(char *text, size_t bytes) {
-  const char *end = text + bytes, *in = text;
-  if (bytes >= 2 && (memcmp(in, "\xff\xfe", 2) == 0 || memcmp(in, "\xfe\xff", 2) == 0)) in += 2;
-  for (char previous = '\0'; in < end; in++) {
-    if (end - in >= 3 && memcmp(in, "\xef\xbb\xbf", 3) == 0) {
-      in += 2;
-    } else if (end - in >= 2 && memcmp(in, "\xc2\xa0", 2) == 0) {  // a no-break space, pasted from a web page
-      in++;
-      *text++ = previous = ' ';
-    } else if (end - in >= 3 && memcmp(in, "\xe2\x80", 2) == 0 && ((unsigned char)in[2] & ~5) == 0x98) {
-      in += 2;  // one of the four curly quotes
-      *text++ = previous = *in & 4 ? '"' : '\'';
-    } else if (*in != '\0') {
-      bool is_second_half = *in == '\n' && previous == '\r';
-      previous = *in;
-      if (!is_second_half) *text++ = (char)(previous == '\r' ? '\n' : previous);
-    }
-  }
-  *text = '\0';
-}
-
 static void read_file(const char *path, bool must_exist) {
   char buffer[128], source[PATH_MAX + 16];
-  FILE *file = fopen(path, "re");
-  char *text = file != NULL ? malloc(MAX_FILE_BYTES + 1) : NULL;
-  size_t bytes = text != NULL ? fread(text, 1, MAX_FILE_BYTES + 1, file) : 0;
-  if (text == NULL || ferror(file)) {
-    const char *cause = strerror_r(errno, buffer, sizeof buffer);
+  size_t bytes;
+  char *text = text_load(path, MAX_FILE_BYTES, &bytes), *rest = text;
+  if (text == NULL) {
+    const char *cause = errno == EFBIG ? "not read, since it is over 1 MiB" : strerror_r(errno, buffer, sizeof buffer);
     if (must_exist || access(path, F_OK) == 0) add_warning(path, cause);
-  } else if (bytes > MAX_FILE_BYTES) {
-    add_warning(path, "not read, since it is over 1 MiB");
-  } else {
-    normalise(text, bytes);
-    char *rest = text;
-    for (int number = 1; rest != NULL; number++) {
-      snprintf(source, sizeof source, "%s:%d", path, number);
-      read_line(strsep(&rest, "\n"), source);
-    }
+    return;
+  }
+  text_simplify(text, bytes);
+  for (int number = 1; rest != NULL; number++) {
+    snprintf(source, sizeof source, "%s:%d", path, number);
+    read_line(strsep(&rest, "\n"), source);
   }
   free(text);
-  if (file != NULL) fclose(file);
 }
 
 static void read_home_file(void) {
