@@ -10,6 +10,7 @@
 #include "base/arithmetic.h"
 #include "base/settings.h"
 #include "cli/command.h"
+#include "plugins/readers/values.h"
 #include "tutti/tutti.h"
 
 static const struct {
@@ -67,13 +68,11 @@ bool parse_number_option(const char *option, const char *text, int least, int mo
 }
 
 bool parse_size_option(const char *option, const char *text, size_t *out) {
-  static const char units[] = "kKmMgG";
   char *end;
   double value = strtod(text, &end);
-  const char *unit = *end != '\0' ? strchr(units, *end) : NULL, *rest = end + (unit != NULL);
-  if (unit != NULL) value *= (double)(1L << 10 * ((unit - units) / 2 + 1));
-  bool ends_well = *rest == '\0' || strcasecmp(rest, "B") == 0 || (unit != NULL && strcasecmp(rest, "iB") == 0);
-  if (end == text || !ends_well || !(value >= 0 && value < 0x1p48)) {
+  size_t unit = value_size_unit(end);
+  value *= (double)unit;
+  if (end == text || unit == 0 || !(value >= 0 && value < 0x1p48)) {
     usage_error("%s takes a size such as 8, 64K, 128M or 1G, not '%s'", option, text);
     return false;
   }

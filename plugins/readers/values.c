@@ -1,6 +1,10 @@
 #include "plugins/readers/values.h"
 
+#include <float.h>
+#include <limits.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 const char *const tuner_collective_names[] = {"broadcast", "reduce", "allgather", "reducescatter", "allreduce"};
@@ -9,6 +13,7 @@ const char *const tuner_algorithm_names[] = {"tree",      "ring", "collnet_direc
 const char *const tuner_protocol_names[] = {"ll", "ll128", "simple"};
 
 static const char DIGITS[] = "0123456789";
+enum { MOST_DIGITS = 112 };
 
 static bool is_same_letter(char written, char lower) {
   return written == lower || (written >= 'A' && written <= 'Z' && written - 'A' + 'a' == lower);
@@ -58,24 +63,25 @@ const char *value_protocol(const char *text, int *out) {
   return "is none of ll, ll128, simple and -1";
 }
 
-// digits * 10^exponent, exactly.
+// A number as digits * 10^exponent. Written so, it has no decimal point, and libc reads it alike in every locale.
 struct decimal {
-  unsigned __int128 digits;
-  int exponent;
+  char text[MOST_DIGITS + 16];
+  int digits, exponent;
   bool has_exponent;
   const char *rest;
 };
 
-// Past 30 digits, further ones only keep the magnitude.
 static int take_digits(struct decimal *number, bool is_fraction) {
-  const unsigned __int128 full = (unsigned __int128)1000000000000000 * 1000000000000000;
-  int count = (int)strspn(number->rest, DIGITS);
-  for (int i = 0; i < count; i++, number->rest++) {
-    bool fits = number->digits < full;
-    if (fits) number->digits = number->digits * 10 + (unsigned)(*number->rest - '0');
-    number->exponent += !fits - is_fraction;
-  }
+  int count = 0;
+  for (; *number->rest >= '0' && *number->rest <= '9' && number->digits < MOST_DIGITS; count++)
+    number->text[number->digits++] = *number->rest++;
+  if (is_fraction) number->exponent -= count;
   return count;
+}
+
+static const char *decimal_text(struct decimal *number) {
+  snprintf(number->text + number->digits, sizeof number->text - MOST_DIGITS, "e%d", number->exponent);
+  return number->text;
 }
 
 static bool is_group(const char *at, char mark) { return *at == mark && strspn(at + 1, DIGITS) == 3; }
@@ -85,7 +91,7 @@ static bool read_decimal(const char *text, bool groups, struct decimal *out) {
   *out = (struct decimal){.rest = text + (*text == '+')};
   int count = take_digits(out, false);
   char mark = *out->rest;
-  bool is_grouped = groups && count >= 1 && count <= 3 && out->digits > 0 && mark != '\0' &&
+  bool is_grouped = groups && count >= 1 && count <= 3 && out->text[strspn(out->text, "0")] != '\0' && mark != '\0' &&
                     strchr(",.' _", mark) != NULL && is_group(out->rest, mark);
   while (is_grouped && is_group(out->rest, mark)) out->rest++, take_digits(out, false);
   if ((*out->rest == '.' || *out->rest == ',') && !(is_grouped && *out->rest == mark)) {
@@ -93,33 +99,36 @@ static bool read_decimal(const char *text, bool groups, struct decimal *out) {
     count += take_digits(out, true);
   }
   if (count == 0 || (*out->rest != 'e' && *out->rest != 'E')) return count > 0;
-  bool is_negative = out->rest[1] == '-';
-  out->rest += 1 + (is_negative || out->rest[1] == '+');
-  struct decimal power = {.rest = out->rest};
-  if (take_digits(&power, false) == 0 || power.digits > 999) return false;
-  out->exponent += is_negative ? -(int)power.digits : (int)power.digits;
+  const char *power = out->rest + 1;
+  char *end;
+  long exponent = strtol(power, &end, 10);
+  if (strspn(power + (*power == '-' || *power == '+'), DIGITS) == 0 || exponent > 999 || exponent < -999) return false;
+  out->exponent += (int)exponent;
   out->has_exponent = true;
-  out->rest = power.rest;
+  out->rest = end;
   return true;
 }
 
-static const char *read_whole(const char *text, bool groups, bool takes_unit, size_t *out) {
+size_t value_size_unit(const char *suffix) {
   static const char *const units[] = {"b byte bytes", "k kb kib", "m mb mib", "g gb gib", "t tb tib"};
+  int unit = 0;
+  suffix += strspn(suffix, " ");
+  return *suffix == '\0' || find_name(suffix, units, sizeof units / sizeof *units, &unit) ? (size_t)1 << 10 * unit : 0;
+}
+
+_Static_assert(LDBL_MANT_DIG >= sizeof(size_t) * CHAR_BIT, "a long double holds every size exactly");
+
+static const char *read_whole(const char *text, bool groups, bool takes_unit, size_t *out) {
   const char *malformed = takes_unit ? "is not a size such as 4096 or 64K" : "is not a whole number";
   struct decimal number;
   if (!read_decimal(text, groups, &number)) return malformed;
-  const char *suffix = number.rest + strspn(number.rest, " ");
-  int unit = 0;
-  if (*suffix != '\0' && !(takes_unit && find_name(suffix, units, sizeof units / sizeof *units, &unit)))
-    return malformed;
+  size_t unit = takes_unit ? value_size_unit(number.rest) : number.rest[strspn(number.rest, " ")] == '\0';
+  if (unit == 0) return malformed;
   if (number.has_exponent && number.exponent > 0) return "may have been rounded by a spreadsheet; write every digit";
-  for (; number.exponent < 0 && number.digits % 10 == 0; number.exponent++) number.digits /= 10;
-  if (number.exponent > 0 || number.digits > SIZE_MAX) return "is too large";
-  number.digits <<= 10 * unit;
-  for (; number.exponent < 0 && number.digits % 10 == 0; number.exponent++) number.digits /= 10;
-  if (number.exponent < 0) return "is not a whole number";
-  *out = (size_t)number.digits;
-  return number.digits > SIZE_MAX ? "is too large" : NULL;
+  long double value = strtold(decimal_text(&number), NULL) * unit;
+  if (value > SIZE_MAX) return "is too large";
+  *out = (size_t)value;
+  return *out == value ? NULL : "is not a whole number";
 }
 
 // 65,536 can only be grouped and 1.5K only a fraction, but 64.000 could be either.
@@ -153,10 +162,8 @@ static const char *read_real(const char *text, bool groups, double *out) {
   if (!read_decimal(text + (*text == '-'), groups, &number)) return "is not a number";
   bool is_percentage = value_is(number.rest + strspn(number.rest, " "), "%");
   if (*number.rest != '\0' && !is_percentage) return "is not a number";
-  int exponent = number.exponent - (is_percentage ? 2 : 0);
-  double scale = 1;
-  for (int i = 0; i < abs(exponent) && i < 300; i++) scale *= 10;
-  *out = exponent < 0 ? (double)number.digits / scale : (double)number.digits * scale;
+  if (is_percentage) number.exponent -= 2;
+  *out = strtod(decimal_text(&number), NULL);
   if (*out > 1e15) return "is too large";
   if (*text == '-') *out = -*out;
   return NULL;

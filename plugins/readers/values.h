@@ -24,3 +24,7 @@ const char *value_protocol(const char *text, int *out);
 const char *value_count(const char *text, int least, int most, int *out);
 const char *value_size(const char *text, size_t *out);
 const char *value_real(const char *text, double *out);
+
+// The bytes in the unit that follows a size, such as K, MB or GiB, all of which count in 1024s. Returns 1 if there is
+// no unit, and 0 if it is unknown.
+size_t value_size_unit(const char *suffix);

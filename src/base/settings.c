@@ -1,5 +1,6 @@
 #include "base/settings.h"
 
+#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -73,20 +74,16 @@ int setting_nccl_integer(enum setting setting) {
   return value;
 }
 
-// Not strtod, which follows the program's locale.
+// Takes plain decimals only, with a point whatever the program's locale is.
 static bool parse_seconds(const char *text, int64_t *out_ns) {
-  int64_t ns = 0;
-  int digits = 0;
-  for (text += strspn(text, " \t"); *text >= '0' && *text <= '9'; text++) {
-    if (++digits > 9) return false;
-    ns = ns * 10 + (*text - '0') * SECOND_NS;
-  }
-  if (*text == '.') {
-    for (int64_t place = SECOND_NS / 10; *++text >= '0' && *text <= '9'; place /= 10, digits++)
-      ns += (*text - '0') * place;
-  }
-  *out_ns = ns;
-  return digits > 0 && text[strspn(text, " \t\r\n")] == '\0';
+  locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+  if (plain == (locale_t)0) return false;
+  char *end;
+  double seconds = strtod_l(text, &end, plain);
+  freelocale(plain);
+  if (end == text || end > text + strspn(text, " \t0123456789.") || seconds >= 1e9) return false;
+  *out_ns = (int64_t)(seconds * (double)SECOND_NS + 0.5);
+  return end[strspn(end, " \t\r\n")] == '\0';
 }
 
 enum status setting_duration(enum setting setting, int64_t *out_ns) {
