@@ -1,6 +1,6 @@
 # What the csv and model tuners share. The command and the tests may link it too.
 file(GLOB shared_sources CONFIGURE_DEPENDS readers/*.c rules/*.c)
-add_library(tuner_files STATIC ${shared_sources} ../src/base/text.c)
+add_library(tuner_files STATIC ${shared_sources} ../src/base/text.c ../src/base/types.c)
 target_include_directories(tuner_files PUBLIC .. ../include PRIVATE ../src)
 target_compile_options(tuner_files PRIVATE -fvisibility=hidden)
 

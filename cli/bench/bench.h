@@ -4,13 +4,14 @@
 #include <stdio.h>
 
 #include "cli/bench/library.h"
+#include "plugins/readers/names.h"
 
 enum { EVERY = -1, AUTOMATIC = -1 };
 enum { DEVICE_HOST, DEVICE_CUDA, DEVICES };
 extern const char *const device_names[DEVICES];
 
-// nccl-tests' names.
-extern const char *const kind_names[SEND_RECV + 1], *const type_names[ncclNumTypes], *const op_names[PATTERN_OPS];
+// As in the names of nccl-tests' programs.
+extern const char *const kind_names[SEND_RECV + 1];
 
 struct bench_options {
   enum pattern_kind kind;

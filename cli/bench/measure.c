@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "cli/bench/bench.h"
 #include "cli/bench/workspace.h"
+#include "cli/collectives.h"
 #include "cli/command.h"
 
 struct session {
@@ -26,11 +27,12 @@ struct session {
     if (!(step)) return false; \
   } while (0)
 
-// nccl-tests' factors, which make the figures of different rank counts comparable.
-static double bus_factor(enum pattern_kind kind, int ranks) {
-  return (kind == ALL_REDUCE ? 2 : 1) *
-         (kind == ALL_REDUCE || pattern_has_parts(kind) ? (double)(ranks - 1) / ranks : 1);
-}
+static const enum collective collectives[] = {
+    [BROADCAST] = COLLECTIVE_BROADCAST,   [REDUCE] = COLLECTIVE_REDUCE,
+    [ALL_GATHER] = COLLECTIVE_ALL_GATHER, [REDUCE_SCATTER] = COLLECTIVE_REDUCE_SCATTER,
+    [ALL_REDUCE] = COLLECTIVE_ALL_REDUCE, [ALL_TO_ALL] = COLLECTIVE_ALL_TO_ALL,
+    [GATHER] = COLLECTIVE_GATHER,         [SCATTER] = COLLECTIVE_SCATTER,
+    [SEND_RECV] = COLLECTIVE_SEND};
 
 static int iterations_for(const struct session *session, size_t bytes) {
   if (session->options->iterations != AUTOMATIC) return session->options->iterations;
@@ -88,8 +90,9 @@ static bool measure(struct session *session, struct row *row, tuttiCclRedOp_t op
   OR_RETURN(combine(session, &time_us, ncclDouble, ncclMax) && combine(session, &wrong, ncclInt64, ncclSum));
   session->saw_wrong |= wrong > 0;
   double gbps = (double)row->bytes / time_us / 1000;
-  row->timings[in_place] = (struct timing){true, time_us, gbps, gbps * bus_factor(pattern->kind, pattern->ranks),
-                                           options->checks > 0 ? wrong : -1};
+  row->timings[in_place] =
+      (struct timing){true, time_us, gbps, gbps * collective_bus_factor(collectives[pattern->kind], pattern->ranks),
+                      options->checks > 0 ? wrong : -1};
   return true;
 }
 

@@ -14,9 +14,6 @@
 
 const char *const kind_names[] = {"broadcast", "reduce", "all_gather", "reduce_scatter", "all_reduce",
                                   "alltoall",  "gather", "scatter",    "sendrecv"};
-const char *const type_names[] = {"int8", "uint8", "int32",  "uint32",   "int64",  "uint64",
-                                  "half", "float", "double", "bfloat16", "f8e4m3", "f8e5m2"};
-const char *const op_names[] = {"sum", "prod", "max", "min", "avg", "mulsum"};
 const char *const device_names[] = {"host", "cuda"};
 
 static const char help[] =
@@ -53,24 +50,13 @@ static const char help[] =
     "  tutti bench -n 8 --device cuda --lib libnccl.so.2\n"
     "  srun -N 2 --ntasks-per-node 4 tutti bench\n";
 
-static bool find_name(const char *text, const char *const *names, size_t count, int *out) {
-  for (*out = 0; *out < (int)count; ++*out) {
-    if (name_matches(text, strlen(text), names[*out])) return true;
-  }
+static bool parse_name(const char *what, const char *text, const char *const *names, int count, int *out) {
+  const char *usual = name_is(text, "premulsum") ? file_op_names[PRE_MUL_SUM] : name_of_type(text);
+  if (name_find(usual, names, count, out)) return true;
   *out = EVERY;
-  return strcmp(text, "all") == 0;
-}
-
-static bool parse_name(const char *what, const char *text, const char *const *names, size_t count, int *out) {
-  static const char *const aliases[][2] = {
-      {"float16", "half"}, {"float32", "float"}, {"float64", "double"}, {"bf16", "bfloat16"}, {"premulsum", "mulsum"}};
-  if (find_name(text, names, count, out) && (*out != EVERY || (names != kind_names && names != device_names)))
-    return true;
-  for (size_t i = 0; i < COUNT_OF(aliases); i++) {
-    if (name_matches(text, strlen(text), aliases[i][0]) && find_name(aliases[i][1], names, count, out)) return true;
-  }
+  if (strcmp(text, "all") == 0 && (names == file_type_names || names == file_op_names)) return true;
   char list[256] = "";
-  for (size_t i = 0; i < count; i++)
+  for (int i = 0; i < count; i++)
     snprintf(list + strlen(list), sizeof list - strlen(list), "%s%s", i > 0 ? ", " : "", names[i]);
   usage_error("unknown %s '%s'; choose from %s", what, text, list);
   return false;
@@ -83,8 +69,8 @@ static bool parse_option(int code, struct bench_options *options, int *ranks) {
     case 'e': return parse_size_option("-e", optarg, &options->max_bytes);
     case 'i': return parse_size_option("-i", optarg, &options->step_bytes);
     case 'f': return parse_number_option("-f", optarg, 1, 1 << 15, &options->step_factor);
-    case 'd': return parse_name("type", optarg, type_names, ncclNumTypes, &options->type);
-    case 'o': return parse_name("operator", optarg, op_names, PATTERN_OPS, &options->op);
+    case 'd': return parse_name("type", optarg, file_type_names, ncclNumTypes, &options->type);
+    case 'o': return parse_name("operator", optarg, file_op_names, PATTERN_OPS, &options->op);
     case 'r':
       options->root = EVERY;
       return strcmp(optarg, "all") == 0 || parse_number_option("-r", optarg, 0, MAX_RANKS - 1, &options->root);
@@ -154,8 +140,7 @@ int command_bench(int argc, char **argv) {
   }
   if (argc - optind > 1)
     return usage_error("name one collective, not both '%s' and '%s'", argv[optind], argv[optind + 1]);
-  if (optind < argc && !parse_name("collective", argv[optind], kind_names, COUNT_OF(kind_names), &kind))
-    return EXIT_USAGE;
+  if (optind < argc && !parse_name("collective", argv[optind], kind_names, SEND_RECV + 1, &kind)) return EXIT_USAGE;
   options.kind = (enum pattern_kind)kind;
   if (options.min_bytes == SIZE_MAX) options.min_bytes = min_size(8, options.max_bytes);
   if (options.max_bytes == SIZE_MAX) options.max_bytes = max_size((size_t)32 << 20, options.min_bytes);

@@ -86,7 +86,7 @@ void report_begin(struct report *report, const struct rank_identity *ranks, int 
 }
 
 static const char *op_name(const struct row *row) {
-  return pattern_reduces(row->pattern.kind) ? op_names[row->pattern.op] : "none";
+  return pattern_reduces(row->pattern.kind) ? file_op_names[row->pattern.op] : "none";
 }
 
 static bool is_forced(const tuttiCallInfo_t *ran) {
@@ -94,7 +94,7 @@ static bool is_forced(const tuttiCallInfo_t *ran) {
 }
 
 static void print_row(const struct row *row) {
-  printf("%12zu %13zu %9s %7s %7d", row->bytes, row->pattern.count, type_names[row->pattern.type], op_name(row),
+  printf("%12zu %13zu %9s %7s %7d", row->bytes, row->pattern.count, file_type_names[row->pattern.type], op_name(row),
          row->pattern.root);
   for (const struct timing *timing = row->timings; timing < row->timings + 2; timing++) {
     if (timing->is_measured) {
@@ -154,7 +154,7 @@ static void write_csv(const struct report *report, const struct row *row, int in
   fprintf(report->csv, "%s,%zu,%d,%d,", lower_case(kind_names[row->pattern.kind], false).text, row->bytes,
           report->ranks, report->nodes);
   write_setting(report->csv, &row->ran);
-  fprintf(report->csv, "%d,%.3f,%s,%s,%d,%zu,%.4f,%.4f,", in_place, timing->time_us, type_names[row->pattern.type],
+  fprintf(report->csv, "%d,%.3f,%s,%s,%d,%zu,%.4f,%.4f,", in_place, timing->time_us, file_type_names[row->pattern.type],
           op_name(row), row->pattern.root, row->pattern.count, timing->algorithm_gbps, timing->bus_gbps);
   if (timing->wrong >= 0) fprintf(report->csv, "%lld", timing->wrong);
   write_what_ran(report->csv, &row->ran);
@@ -165,8 +165,8 @@ static void write_csv(const struct report *report, const struct row *row, int in
 static json_t *to_json(const struct row *row, int in_place) {
   const struct timing *timing = &row->timings[in_place];
   return json_pack("{sI sI ss ss si sb sf sf sf so ss? ss? so? ss? so?}", "bytes", (json_int_t)row->bytes, "count",
-                   (json_int_t)row->pattern.count, "type", type_names[row->pattern.type], "op", op_name(row), "root",
-                   row->pattern.root, "in_place", in_place, "time_us", timing->time_us, "algbw_gbps",
+                   (json_int_t)row->pattern.count, "type", file_type_names[row->pattern.type], "op", op_name(row),
+                   "root", row->pattern.root, "in_place", in_place, "time_us", timing->time_us, "algbw_gbps",
                    timing->algorithm_gbps, "busbw_gbps", timing->bus_gbps, "wrong",
                    timing->wrong >= 0 ? json_integer(timing->wrong) : json_null(), "algorithm", row->ran.algorithm,
                    "protocol", row->ran.protocol, "channels",

@@ -91,7 +91,7 @@ static bool is_named(const char *field, enum column column) {
     if (strchr("()[]?/ ", *field) == NULL) letters[used++] = *field;
   }
   letters[used] = '\0';
-  return value_is(letters, spellings[column]);
+  return name_is(letters, spellings[column]);
 }
 
 static int find_column(const struct row *row, enum column column, int from) {
@@ -118,7 +118,10 @@ static void take_header(struct csv *csv, const struct row *row) {
   csv->reading->is_tutti |= csv->fields[CHOOSER] != NO_FIELD;
 }
 
-static bool is_missing(const char *text) { return *text == '\0' || value_is(text, "n/a #n/a na nan null -"); }
+static bool is_missing(const char *text) {
+  bool is_dashes = *text == '-' && text[strspn(text, "-_ ")] == '\0';
+  return *text == '\0' || is_dashes || name_is(text, "n/a #n/a na nan null");
+}
 
 static const char *read_count(const char *text, int least, int most, bool takes_any, int *out) {
   const char *cause = value_count(text, least, most, out);
@@ -127,8 +130,8 @@ static const char *read_count(const char *text, int least, int most, bool takes_
 }
 
 static const char *read_flag(const char *text, int *out) {
-  *out = value_is(text, "true yes in_place");
-  return *out || value_is(text, "false no out_of_place") ? NULL : read_count(text, 0, 1, false, out);
+  *out = name_is(text, "true yes in_place");
+  return *out || name_is(text, "false no out_of_place") ? NULL : read_count(text, 0, 1, false, out);
 }
 
 static const char *multiply_ranks(const char *text, int *ranks) {
@@ -150,7 +153,7 @@ static const char *read_field(enum column column, const char *text, struct measu
     case NODES: return read_count(text, 1, MAX_MEASURED_RANKS, false, &one->nodes);
     case GPUS: return one->ranks == UNKNOWN ? read_count(text, 1, MAX_MEASURED_RANKS, false, &one->ranks) : NULL;
     case GPUS_PER_RANK: return multiply_ranks(text, &one->ranks);
-    case ALGORITHM: return value_is(text, "direct") ? NULL : value_algorithm(text, &one->setting.algorithm);
+    case ALGORITHM: return name_is(text, "direct") ? NULL : value_algorithm(text, &one->setting.algorithm);
     case PROTOCOL: return value_protocol(text, &one->setting.protocol);
     case CHANNELS: return read_count(text, 1, MAX_SWEPT_CHANNELS, true, &one->setting.channels);
     case IN_PLACE: return read_flag(text, &one->in_place);
@@ -159,8 +162,8 @@ static const char *read_field(enum column column, const char *text, struct measu
     case PIPE_OPS: return read_count(text, 1, INT_MAX, false, &one->pipe_ops);
     case REG_BUFF: return read_flag(text, &one->reg_buff);
     default:
-      one->check = value_is(text, "ok") ? CHECK_OK : CHECK_WRONG;
-      return value_is(text, "ok wrong") ? NULL : "is neither ok nor wrong";
+      one->check = name_is(text, "ok") ? CHECK_OK : CHECK_WRONG;
+      return name_is(text, "ok wrong") ? NULL : "is neither ok nor wrong";
   }
 }
 
@@ -177,7 +180,7 @@ static bool read_fields(struct csv *csv, const struct row *row, struct measureme
   one->op = word_from(row_field(row, fields[OP]));
   one->ran = reading_what_ran(csv->reading, row_field(row, fields[RAN_ALGORITHM]), row_field(row, fields[RAN_PROTOCOL]),
                               one->ran.channels);
-  if (value_is(row_field(row, fields[ALGORITHM]), "direct")) reading_what_ran(csv->reading, "Direct", "", 0);
+  if (name_is(row_field(row, fields[ALGORITHM]), "direct")) reading_what_ran(csv->reading, "Direct", "", 0);
   // rccl-tests without MPI counts gpus, and cannot leave its node.
   if (fields[GPUS] != NO_FIELD && fields[NODES] == NO_FIELD && fields[BUSBW] != NO_FIELD &&
       fields[IN_PLACE] != NO_FIELD)

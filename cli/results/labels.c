@@ -46,7 +46,7 @@ static struct match match_channels(const char *at) {
 static struct match match_word(const char *at) {
   static const char *const unforced[] = {"default", "baseline", "ref", "reference", "auto", "unforced"};
   struct match best = match_channels(at);
-  for (int i = 0; i < MEASURED_COLLECTIVES; i++) try_word(at, collective_word(i), COLLECTIVE, i, &best);
+  for (int i = 0; i < FILE_COLLECTIVES; i++) try_word(at, collective_word(i), COLLECTIVE, i, &best);
   try_word(at, "all2all", COLLECTIVE, collective_named("alltoall"), &best);
   try_word(at, "bcast", COLLECTIVE, TUTTI_BROADCAST, &best);
   for (int i = 0; i < TUTTI_ALGOS; i++) try_word(at, algorithm_word(i), ALGORITHM, i, &best);
@@ -139,12 +139,12 @@ bool assignments_read(struct assignments *assignments, const char *text) {
   struct setting *setting = &assignments->setting;
   bool is_found = false;
   if (find_value(text, "ALGO", value, sizeof value)) {
-    setting->algorithm = *value == '\0' || value_is(value, "auto") ? TUTTI_ANY : algorithm_named(value, false);
+    setting->algorithm = *value == '\0' || name_is(value, "auto") ? TUTTI_ANY : algorithm_named(value, false);
     assignments->is_unclear |= setting->algorithm == UNKNOWN;
     is_found = true;
   }
   if (find_value(text, "PROTO", value, sizeof value)) {
-    setting->protocol = *value == '\0' || value_is(value, "auto") ? TUTTI_ANY : protocol_named(value);
+    setting->protocol = *value == '\0' || name_is(value, "auto") ? TUTTI_ANY : protocol_named(value);
     assignments->is_unclear |= setting->protocol == UNKNOWN;
     is_found = true;
   }

@@ -2,12 +2,8 @@
 
 #include <ctype.h>
 
-#include "base/arithmetic.h"
 #include "cli/memory.h"
 #include "plugins/readers/values.h"
-
-static const char *const untuned_names[MEASURED_COLLECTIVES - TUTTI_COLLECTIVES] = {
-    "alltoall", "alltoallv", "gather", "scatter", "sendrecv", "hypercube"};
 
 struct measurement measurement_unknown(void) {
   return (struct measurement){.collective = UNKNOWN,
@@ -82,13 +78,10 @@ static const char *word_of(int number, const char *const *names) {
   return number >= 0 ? names[number] : number == TUTTI_ANY ? "default" : "";
 }
 
-const char *collective_word(int collective) {
-  if (collective >= TUTTI_COLLECTIVES) return untuned_names[collective - TUTTI_COLLECTIVES];
-  return word_of(collective, tuner_collective_names);
-}
+const char *collective_word(int collective) { return word_of(collective, file_collective_names); }
 
-const char *algorithm_word(int algorithm) { return word_of(algorithm, tuner_algorithm_names); }
-const char *protocol_word(int protocol) { return word_of(protocol, tuner_protocol_names); }
+const char *algorithm_word(int algorithm) { return word_of(algorithm, file_algorithm_names); }
+const char *protocol_word(int protocol) { return word_of(protocol, file_protocol_names); }
 
 int collective_named(const char *name) {
   char bare[32];
@@ -96,18 +89,16 @@ int collective_named(const char *name) {
   snprintf(bare, sizeof bare, "%s", slash != NULL ? slash + 1 : name);
   char *suffix = strstr(bare, "_perf");
   if (suffix != NULL) *suffix = '\0';
-  for (int collective = 0; collective < MEASURED_COLLECTIVES; collective++) {
-    if (value_is(bare, collective_word(collective))) return collective;
-  }
-  return UNKNOWN;
+  int collective;
+  return name_find(bare, file_collective_names, FILE_COLLECTIVES, &collective) ? collective : UNKNOWN;
 }
 
 int algorithm_named(const char *name, bool is_tutti) {
   int algorithm;
   if (value_algorithm(name, &algorithm) == NULL) return algorithm;
-  if (value_is(name, "halving")) return TUTTI_ALGO_PAT;
-  if (is_tutti && value_is(name, "hier")) return TUTTI_ALGO_NVLS_TREE;
-  return is_tutti && value_is(name, "direct") ? TUTTI_ALGO_NVLS : UNKNOWN;
+  if (name_is(name, "halving")) return TUTTI_ALGO_PAT;
+  if (is_tutti && name_is(name, "hier")) return TUTTI_ALGO_NVLS_TREE;
+  return is_tutti && name_is(name, "direct") ? TUTTI_ALGO_NVLS : UNKNOWN;
 }
 
 int protocol_named(const char *name) {
@@ -116,14 +107,11 @@ int protocol_named(const char *name) {
 }
 
 struct word word_from(const char *text) {
-  static const char *const aliases[][2] = {{"float32", "float"}, {"fp32", "float"},     {"float16", "half"},
-                                           {"fp16", "half"},     {"float64", "double"}, {"bf16", "bfloat16"}};
   struct word word = {""};
   for (size_t used = 0; *text != '\0' && used + 1 < sizeof word.text; text++) {
     if (isalnum((unsigned char)*text) || *text == '_') word.text[used++] = (char)tolower((unsigned char)*text);
   }
-  for (size_t i = 0; i < COUNT_OF(aliases); i++) {
-    if (strcmp(word.text, aliases[i][0]) == 0) snprintf(word.text, sizeof word.text, "%s", aliases[i][1]);
-  }
-  return word;
+  struct word usual;
+  snprintf(usual.text, sizeof usual.text, "%s", name_of_type(word.text));
+  return usual;
 }

@@ -4,13 +4,12 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "tutti/plugin.h"
+#include "plugins/readers/names.h"
 
 // Beside TUTTI_ANY, which stands for a choice that was left to the library.
 enum { UNKNOWN = -2 };
 
-// The collectives that no tuner is asked about follow the five of tutti/plugin.h.
-enum { MEASURED_COLLECTIVES = TUTTI_COLLECTIVES + 6, MAX_SWEPT_CHANNELS = 4096, MAX_MEASURED_RANKS = 1 << 24 };
+enum { MAX_SWEPT_CHANNELS = 4096, MAX_MEASURED_RANKS = 1 << 24 };
 
 struct setting {
   int algorithm, protocol, channels;

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <math.h>
 
+#include "cli/collectives.h"
 #include "cli/results/log_line.h"
 #include "cli/results/reading.h"
 #include "cli/results/table_row.h"
@@ -94,7 +95,7 @@ static void settle_cluster(struct table *table) {
   struct table_run *now = &table->now;
   struct labels *labels = &now->run.labels;
   int ranks = now->devices.ranks;
-  double factor = ranks > 0 ? 2.0 * (ranks - 1) / ranks : 0;
+  double factor = ranks > 0 ? collective_bus_factor(COLLECTIVE_ALL_REDUCE, ranks) : 0;
   bool is_all_reduce = labels->collective == TUTTI_ALL_REDUCE || now->least_bus_factor >= 1.1;
   if (now->is_idle && !now->is_busy) {
     labels->ranks = labels->nodes = 1;

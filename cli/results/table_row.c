@@ -28,7 +28,7 @@ static enum table_column column_named(const char *name) {
   static const char *const names[] = {"time cputime", "algbw", "busbw", "#wrong wrong",
                                       "error",        "algo",  "proto", "nchannels"};
   for (enum table_column column = 0; column < COUNT_OF(names); column++) {
-    if (value_is(name, names[column])) return column;
+    if (name_is(name, names[column])) return column;
   }
   return strncmp(name, "i_", 2) == 0 ? TABLE_NUMBER : TABLE_OTHER;
 }
@@ -37,15 +37,15 @@ bool table_layout_read(const char *line, struct table_layout *out) {
   const char *rest = strstr(line, "busbw") != NULL ? strstr(line, "size") : NULL;
   if (rest == NULL) return false;
   struct table_layout layout = {.count = 0};
-  if (!value_is(take_token(&rest).text, "size") || !value_is(take_token(&rest).text, "count") ||
-      !value_is(take_token(&rest).text, "type"))
+  if (!name_is(take_token(&rest).text, "size") || !name_is(take_token(&rest).text, "count") ||
+      !name_is(take_token(&rest).text, "type"))
     return false;
   for (struct token name; *(name = take_token(&rest)).text != '\0' && layout.count < MAX_TABLE_COLUMNS;) {
-    layout.has_op |= value_is(name.text, "redop");
-    layout.has_root |= value_is(name.text, "root");
-    layout.has_cpu_time |= value_is(name.text, "cputime");
-    if (!value_is(name.text, "redop root")) layout.columns[layout.count++] = column_named(name.text);
-    if (value_is(name.text, "timestamp") && layout.count < MAX_TABLE_COLUMNS)
+    layout.has_op |= name_is(name.text, "redop");
+    layout.has_root |= name_is(name.text, "root");
+    layout.has_cpu_time |= name_is(name.text, "cputime");
+    if (!name_is(name.text, "redop root")) layout.columns[layout.count++] = column_named(name.text);
+    if (name_is(name.text, "timestamp") && layout.count < MAX_TABLE_COLUMNS)
       layout.columns[layout.count++] = TABLE_OTHER;
   }
   while (layout.count > 0 && layout.columns[layout.count - 1] == TABLE_OTHER) layout.count--;

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include "base/hash.h"
+#include "cli/collectives.h"
 #include "cli/memory.h"
-#include "cli/trace/collectives.h"
 #include "cli/trace/names.h"
 #include "cli/tuning_line.h"
 
@@ -62,7 +62,7 @@ static void read_coll_line(const char *message, struct logger *logger) {
   char name[32];
   snprintf(name, sizeof name, "%.*s", (int)strcspn(message, ":"), message);
   uint64_t type = number_after(message, " datatype ", DATATYPES), ranks = number_after(message, "[nranks=", 0);
-  logger->collective = collective_named(name);
+  logger->collective = collective_from_log_name(name);
   logger->ranks = logger->collective < COLLECTIVES && type < DATATYPES && ranks <= MAX_RANKS ? (int)ranks : 0;
   if (logger->ranks > 0) logger->bytes = number_after(message, " count ", 0) * datatype_traits[type].bytes;
 }
@@ -71,7 +71,7 @@ static bool describes(const struct logger *logger, const struct tuning_line *lin
   if (logger->ranks == 0) return false;
   uint64_t parts = line->counts_all_ranks && collective_has_parts(logger->collective) ? (uint64_t)logger->ranks : 1;
   return line->bytes == logger->bytes * parts &&
-         (*line->collective == '\0' || collective_named(line->collective) == logger->collective);
+         (*line->collective == '\0' || collective_from_log_name(line->collective) == logger->collective);
 }
 
 static void add_call(const struct logger *logger, const struct tuning_line *line, struct tally *tally) {

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include "base/arithmetic.h"
+#include "cli/collectives.h"
 #include "cli/memory.h"
-#include "cli/trace/collectives.h"
 
 enum { MOST_ROWS = 20000 };
 
@@ -65,15 +65,13 @@ void tally_destroy(struct tally *tally) {
 }
 
 double tally_algorithm_bandwidth(const struct tally_row *row) {
-  enum collective collective = collective_named(row->collective);
+  enum collective collective = collective_from_log_name(row->collective);
   if (collective == COLLECTIVES || row->moving_ns <= 0) return 0;
   return row->bytes * (collective_has_parts(collective) ? row->ranks : 1) / row->moving_ns;
 }
 
 double tally_bus_bandwidth(const struct tally_row *row) {
-  enum collective collective = collective_named(row->collective);
+  enum collective collective = collective_from_log_name(row->collective);
   if (collective == COLLECTIVES || row->ranks == 0) return 0;
-  double others = (double)(row->ranks - 1) / row->ranks;
-  double factor = collective == COLLECTIVE_ALL_REDUCE ? 2 * others : collective_has_parts(collective) ? others : 1;
-  return tally_algorithm_bandwidth(row) * factor;
+  return tally_algorithm_bandwidth(row) * collective_bus_factor(collective, row->ranks);
 }

@@ -70,9 +70,9 @@ static void stop(tuttiTuner *tuner) {
     unused += hits == 0;
     if (hits == 0) continue;
     TUTTI_TUNER_INFO(tuner, "TUNER/csv: %s:%d: %" PRIu64 " hits (%s %s/%s)", state->path, rule->line, hits,
-                     tuner_collective_names[rule->collective],
-                     rule->algorithm == TUTTI_ANY ? "any" : tuner_algorithm_names[rule->algorithm],
-                     rule->protocol == TUTTI_ANY ? "any" : tuner_protocol_names[rule->protocol]);
+                     file_collective_names[rule->collective],
+                     rule->algorithm == TUTTI_ANY ? "any" : file_algorithm_names[rule->algorithm],
+                     rule->protocol == TUTTI_ANY ? "any" : file_protocol_names[rule->protocol]);
   }
   TUTTI_TUNER_INFO(tuner, "TUNER/csv: %zu rules had no hits, and %" PRIu64 " calls matched no rule", unused,
                    (uint64_t)state->hits[0]);

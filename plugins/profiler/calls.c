@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "plugin/profiler_names.h"
+#include "plugin/profiler.h"
 
 enum {
   MOST_OPEN = 8192,
@@ -90,7 +90,7 @@ static void set_size(struct trace_call *call, size_t count, const char *type_nam
   call->type = TRACE_UNSTATED;
   call->bytes = count;
   for (uint8_t type = 0; type_name != NULL && type < DATATYPES; type++) {
-    if (strcmp(type_name, profiler_type_names[type]) != 0) continue;
+    if (strcmp(type_name, datatype_traits[type].nccl_name) != 0) continue;
     call->type = type;
     call->bytes *= datatype_traits[type].bytes;
     return;

@@ -84,7 +84,7 @@ bool csv_next(struct csv_reader *reader, struct row *out) {
 
 int row_find(const struct row *row, const char *names) {
   for (int index = 0; index < row->count; index++) {
-    if (value_is(row->fields[index], names)) return index;
+    if (name_is(row->fields[index], names)) return index;
   }
   return NO_FIELD;
 }

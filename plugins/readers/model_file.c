@@ -72,7 +72,7 @@ static bool read_header(struct csv_reader *reader, struct row *header, int field
   }
   for (int field = 0; field < header->count; field++) {
     const char *name = header->fields[field];
-    if (!is_known[field] && *name != '\0' && !value_is(name, "note notes comment comments"))
+    if (!is_known[field] && *name != '\0' && !name_is(name, "note notes comment comments"))
       return csv_warn(reader, WHOLE_FILE, "the column '%.40s' is unknown or repeated", name);
   }
   return has_term || csv_warn(reader, WHOLE_FILE, "the header names no term, such as us or ns_per_byte");

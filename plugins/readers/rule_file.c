@@ -98,8 +98,8 @@ static const char *read_field(enum column column, const char *text, struct rule 
     case RANKS: return value_count(text, 1, INT_MAX, &rule->ranks);
     case PIPE_OPS: return value_count(text, 1, INT_MAX, &rule->pipe_ops);
     default:
-      rule->reg_buff = value_is(text, "true");
-      return value_is(text, "true false") ? NULL : value_count(text, 0, 1, &rule->reg_buff);
+      rule->reg_buff = name_is(text, "true");
+      return name_is(text, "true false") ? NULL : value_count(text, 0, 1, &rule->reg_buff);
   }
 }
 
@@ -107,7 +107,7 @@ static bool read_rule(struct csv_reader *reader, const struct row *row, const st
                       struct rule *rule) {
   *rule = (struct rule){.pipe_ops = TUTTI_ANY, .reg_buff = TUTTI_ANY, .line = row->line};
   const char *collective = row_field(row, layout->fields[COLLECTIVE]);
-  if (value_is(collective, "alltoall alltoallv gather scatter send recv sendrecv"))
+  if (name_is(collective, "alltoall alltoallv gather scatter send recv sendrecv"))
     return csv_warn(reader, NEVER_ASKED, "row skipped: a tuner is never asked about %s", collective);
   if (row->count < REQUIRED_COLUMNS)
     return csv_warn(reader, TOO_SHORT, "row skipped: it has %d of the 8 fields that a rule needs", row->count);

@@ -7,59 +7,26 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *const tuner_collective_names[] = {"broadcast", "reduce", "allgather", "reducescatter", "allreduce"};
-const char *const tuner_algorithm_names[] = {"tree",      "ring", "collnet_direct", "collnet_chain", "nvls",
-                                             "nvls_tree", "pat"};
-const char *const tuner_protocol_names[] = {"ll", "ll128", "simple"};
-
 static const char DIGITS[] = "0123456789";
 enum { MOST_DIGITS = 112 };
 
-static bool is_same_letter(char written, char lower) {
-  return written == lower || (written >= 'A' && written <= 'Z' && written - 'A' + 'a' == lower);
-}
-
-static bool is_spelling(const char *text, const char *name) {
-  for (;; name++) {
-    name += *name == '_';
-    if (*name == ' ' || *name == '\0') return *text == '\0';
-    if (!is_same_letter(*text, *name)) return false;
-    text += 1 + strspn(text + 1, " _-");
-  }
-}
-
-bool value_is(const char *text, const char *names) {
-  for (; *names != '\0'; names += strcspn(names, " "), names += *names == ' ') {
-    if (is_spelling(text, names)) return true;
-  }
-  return false;
-}
-
 bool value_is_any(const char *text) {
-  if (strncmp(text, "-1", 2) != 0) return value_is(text, "* any default");
+  if (strncmp(text, "-1", 2) != 0) return name_is(text, "* any default");
   return text[2] == '\0' || ((text[2] == '.' || text[2] == ',') && text[3 + strspn(text + 3, "0")] == '\0');
 }
 
-static bool find_name(const char *text, const char *const *names, int count, int *out) {
-  for (*out = 0; *out < count; ++*out) {
-    if (value_is(text, names[*out])) return true;
-  }
-  *out = TUTTI_ANY;
-  return false;
-}
-
 const char *value_collective(const char *text, int *out) {
-  if (find_name(text, tuner_collective_names, TUTTI_COLLECTIVES, out)) return NULL;
+  if (name_find(text, file_collective_names, TUTTI_COLLECTIVES, out)) return NULL;
   return "is none of broadcast, reduce, allgather, reducescatter and allreduce";
 }
 
 const char *value_algorithm(const char *text, int *out) {
-  if (find_name(text, tuner_algorithm_names, TUTTI_ALGOS, out) || value_is_any(text)) return NULL;
+  if (name_find(text, file_algorithm_names, TUTTI_ALGOS, out) || value_is_any(text)) return NULL;
   return "is none of tree, ring, collnet_direct, collnet_chain, nvls, nvls_tree, pat and -1";
 }
 
 const char *value_protocol(const char *text, int *out) {
-  if (find_name(text, tuner_protocol_names, TUTTI_PROTOS, out) || value_is_any(text)) return NULL;
+  if (name_find(text, file_protocol_names, TUTTI_PROTOS, out) || value_is_any(text)) return NULL;
   return "is none of ll, ll128, simple and -1";
 }
 
@@ -113,7 +80,7 @@ size_t value_size_unit(const char *suffix) {
   static const char *const units[] = {"b byte bytes", "k kb kib", "m mb mib", "g gb gib", "t tb tib"};
   int unit = 0;
   suffix += strspn(suffix, " ");
-  return *suffix == '\0' || find_name(suffix, units, sizeof units / sizeof *units, &unit) ? (size_t)1 << 10 * unit : 0;
+  return *suffix == '\0' || name_find(suffix, units, sizeof units / sizeof *units, &unit) ? (size_t)1 << 10 * unit : 0;
 }
 
 _Static_assert(LDBL_MANT_DIG >= sizeof(size_t) * CHAR_BIT, "a long double holds every size exactly");
@@ -154,13 +121,13 @@ const char *value_count(const char *text, int least, int most, int *out) {
 
 const char *value_size(const char *text, size_t *out) {
   *out = SIZE_MAX;
-  return value_is_any(text) || value_is(text, "inf max") ? NULL : read_unambiguous(text, true, out);
+  return value_is_any(text) || name_is(text, "inf max") ? NULL : read_unambiguous(text, true, out);
 }
 
 static const char *read_real(const char *text, bool groups, double *out) {
   struct decimal number;
   if (!read_decimal(text + (*text == '-'), groups, &number)) return "is not a number";
-  bool is_percentage = value_is(number.rest + strspn(number.rest, " "), "%");
+  bool is_percentage = name_is(number.rest + strspn(number.rest, " "), "%");
   if (*number.rest != '\0' && !is_percentage) return "is not a number";
   if (is_percentage) number.exponent -= 2;
   *out = strtod(decimal_text(&number), NULL);

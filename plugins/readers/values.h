@@ -4,14 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "tutti/plugin.h"
-
-extern const char *const tuner_collective_names[TUTTI_COLLECTIVES];
-extern const char *const tuner_algorithm_names[TUTTI_ALGOS];
-extern const char *const tuner_protocol_names[TUTTI_PROTOS];
-
-// `names` are spellings separated by spaces. Letter case, spaces, underscores and hyphens within the text do not count.
-bool value_is(const char *text, const char *names);
+#include "plugins/readers/names.h"
 
 // -1, *, any or default.
 bool value_is_any(const char *text);

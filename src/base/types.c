@@ -14,8 +14,10 @@ const struct collective_traits collective_traits[COLLECTIVES] = {
 };
 
 const struct datatype_traits datatype_traits[DATATYPES] = {
-    {"i8", 1},  {"u8", 1},  {"i32", 4}, {"u32", 4},  {"i64", 8},    {"u64", 8},
-    {"f16", 2}, {"f32", 4}, {"f64", 8}, {"bf16", 2}, {"f8e4m3", 1}, {"f8e5m2", 1},
+    {"i8", 1, "ncclInt8"},       {"u8", 1, "ncclUint8"},          {"i32", 4, "ncclInt32"},
+    {"u32", 4, "ncclUint32"},    {"i64", 8, "ncclInt64"},         {"u64", 8, "ncclUint64"},
+    {"f16", 2, "ncclFloat16"},   {"f32", 4, "ncclFloat32"},       {"f64", 8, "ncclFloat64"},
+    {"bf16", 2, "ncclBfloat16"}, {"f8e4m3", 1, "ncclFloat8e4m3"}, {"f8e5m2", 1, "ncclFloat8e5m2"},
 };
 
 const char *const redop_names[REDOPS] = {"Sum", "Prod", "Max", "Min", "Avg", "PreMulSum"};
@@ -38,7 +40,7 @@ bool name_matches(const char *text, size_t length, const char *name) {
   for (;; text++, name++) {
     while (text < end && is_separator(*text)) text++;
     while (is_separator(*name)) name++;
-    if (text == end || *name == '\0') return text == end && *name == '\0';
-    if (lower(*text) != lower(*name)) return false;
+    if (*name == '\0' || *name == ' ') return text == end;
+    if (text == end || lower(*text) != lower(*name)) return false;
   }
 }

@@ -61,6 +61,7 @@ enum datatype {
 struct datatype_traits {
   const char *name;
   size_t bytes;
+  const char *nccl_name;  // as in profiler events
 };
 extern const struct datatype_traits datatype_traits[DATATYPES];
 
@@ -100,5 +101,5 @@ enum {
   LANES,
 };
 
-// Compares names as people write them: any case, with or without underscores and hyphens.
+// Compares names as people write them: any case, with or without underscores and hyphens. `name` ends at a space.
 bool name_matches(const char *text, size_t length, const char *name);

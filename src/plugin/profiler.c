@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "plugin/library.h"
-#include "plugin/profiler_names.h"
 
 enum { OLDEST_PROFILER = 4, NEWEST_PROFILER = 6 };
 
@@ -105,7 +104,7 @@ static void *report_api_call(const struct profiler *profiler, uint64_t type, tut
 }
 
 static void *start_collective(struct profiler *profiler, const struct profiler_call *call) {
-  const char *name = collective_traits[call->collective].name, *type = profiler_type_names[call->type];
+  const char *name = collective_traits[call->collective].name, *type = datatype_traits[call->type].nccl_name;
   uint64_t number = profiler->calls[call->collective]++;
   if (!(profiler->mask & NEEDS_COLL_API)) return NULL;
   void *parent = report_api_call(profiler, tuttiProfileCollApi,
@@ -116,13 +115,13 @@ static void *start_collective(struct profiler *profiler, const struct profiler_c
                                        .proto = call->protocol, .parentGroup = profiler->group}};
   if (profiler_counts_bytes(call->collective)) {
     event.coll.count *= datatype_traits[call->type].bytes;
-    event.coll.datatype = profiler_type_names[TYPE_I8];
+    event.coll.datatype = datatype_traits[TYPE_I8].nccl_name;
   }
   return start(profiler, tuttiProfileColl, parent, &event);
 }
 
 static void *start_transfer(const struct profiler *profiler, const struct profiler_call *call) {
-  const char *name = collective_traits[call->collective].name, *type = profiler_type_names[call->type];
+  const char *name = collective_traits[call->collective].name, *type = datatype_traits[call->type].nccl_name;
   if (!(profiler->mask & NEEDS_P2P_API)) return NULL;
   void *parent = report_api_call(profiler, tuttiProfileP2pApi,
                                  &(tuttiProfilerEvent){.p2pApi = {name, call->count, .datatype = type}});

@@ -45,6 +45,11 @@ struct profiler_handles {
   bool wants_channels;
 };
 
+// The Coll events of these count bytes, whatever the caller's type was.
+static inline bool profiler_counts_bytes(enum collective collective) {
+  return collective == COLLECTIVE_ALL_GATHER || collective == COLLECTIVE_BROADCAST;
+}
+
 // Takes the newest version that the library exports, and runs its init. On failure, *out is zeroed.
 MUST_USE enum status profiler_start(void *library, const struct profiler_comm *comm, struct profiler *out);
 
