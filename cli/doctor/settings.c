@@ -19,15 +19,16 @@
 enum name_kind {
   NAME_FOREIGN,    // nothing to do with Tutti or NCCL
   NAME_SETTING,    // in the library's table
-  NAME_PLUGIN,     // read by Tutti's plugins
+  NAME_EXTERNAL,   // read by another part of Tutti
   NAME_NO_EFFECT,  // NCCL's, and without meaning here
   NAME_MISSPELT,
   NAME_UNKNOWN,  // has the prefix, but is like no name that is known
 };
 
-// clang-format off
-static const char *const plugin_names[] = {"NCCL_TUNER_CONFIG_FILE", "TUTTI_TUNER_MODEL", "TUTTI_FAKE_GPUS", "TUTTI_FAKE_GPUS_STRICT", LAUNCH_SOLE_RANK};
+#define NAME_OF(setting) #setting,
+static const char *const external_names[] = {EXTERNAL_SETTINGS(NAME_OF) LAUNCH_SOLE_RANK};
 
+// clang-format off
 // Build systems and container images set the first five, and PyTorch reads the others.
 static const char *const foreign_names[] = {
     "NCCL_HOME", "NCCL_ROOT", "NCCL_VERSION", "NCCL_INCLUDE_DIR", "NCCL_LIB_DIR", "NCCL_ASYNC_ERROR_HANDLING",
@@ -47,7 +48,7 @@ static const char *const ignored_names[] = {
     "NCCL_MAX_P2P_NCHANNELS", "NCCL_MIN_NRINGS", "NCCL_MIN_P2P_NCHANNELS", "NCCL_NCHANNELS_PER_NET_PEER", "NCCL_NET",
     "NCCL_NETDEVS_POLICY", "NCCL_NET_GDR_LEVEL", "NCCL_NET_GDR_READ", "NCCL_NET_PLUGIN", "NCCL_NSOCKS_PERTHREAD",
     "NCCL_NTHREADS", "NCCL_NVB_DISABLE", "NCCL_NVLSTREE_MAX_CHUNKSIZE", "NCCL_NVLS_ENABLE", "NCCL_NVTX_DISABLE",
-    "NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_PROFILER_PLUGIN", "NCCL_PXN_DISABLE", "NCCL_RUNTIME_CONNECT",
+    "NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_PXN_DISABLE", "NCCL_RUNTIME_CONNECT",
     "NCCL_SET_STACK_SIZE", "NCCL_SET_THREAD_NAME", "NCCL_SHM_LOCALITY", "NCCL_SOCKET_NTHREADS", "NCCL_SOCKET_RCVBUF",
     "NCCL_SOCKET_RETRY_CNT", "NCCL_SOCKET_RETRY_SLEEP_MSEC", "NCCL_SOCKET_SNDBUF", "NCCL_THREAD_THRESHOLDS",
     "NCCL_TOPO_DUMP_FILE", "NCCL_TOPO_FILE", "NCCL_WORK_FIFO_BYTES",
@@ -114,13 +115,13 @@ static enum name_kind name_classify(const char *name, const char **meant) {
     if (strcmp(name, setting_traits[setting].name) == 0) return NAME_SETTING;
     consider(&best, name, setting_traits[setting].name);
   }
-  if (IS_LISTED(name, plugin_names)) return NAME_PLUGIN;
+  if (IS_LISTED(name, external_names)) return NAME_EXTERNAL;
   if (IS_LISTED(name, foreign_names)) return NAME_FOREIGN;
   if (IS_LISTED(name, ignored_names)) return NAME_NO_EFFECT;
   for (size_t i = 0; i < COUNT_OF(ignored_families); i++) {
     if (strncmp(name, ignored_families[i], strlen(ignored_families[i])) == 0) return NAME_NO_EFFECT;
   }
-  for (size_t i = 0; i < COUNT_OF(plugin_names); i++) consider(&best, name, plugin_names[i]);
+  for (size_t i = 0; i < COUNT_OF(external_names); i++) consider(&best, name, external_names[i]);
   for (size_t i = 0; i < COUNT_OF(ignored_names); i++) consider(&best, name, ignored_names[i]);
   *meant = best.name;
   return best.name != NULL ? NAME_MISSPELT : has_prefix(name) ? NAME_UNKNOWN : NAME_FOREIGN;
@@ -188,7 +189,7 @@ static void check_log_settings(void) {
 void examine_settings(struct doctor_report *report) {
   doctor_section(report, "Settings");
   for (enum setting setting = 0; setting < SETTING_COUNT; setting++) show_setting(report, setting);
-  show_variables(report, NAME_PLUGIN, NULL);
+  show_variables(report, NAME_EXTERNAL, NULL);
   if (conf_warnings()[0] != '\0') doctor_problem(report, "%s", conf_warnings());
   check_log_settings();
   show_variables(report, NAME_NO_EFFECT, "NCCL settings that have no effect here");

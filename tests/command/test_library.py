@@ -103,6 +103,14 @@ class Documents(unittest.TestCase):
         self.assertGreater(len(settings), 20)
         self.assertEqual([name for name in settings if f"`{name}`" not in page], [])
 
+    def test_every_variable_read_outside_the_library_is_declared(self):
+        declared = re.findall(r"TEXT\((\w+)\)", (ROOT / "src/base/settings.h").read_text())
+        folders = ["plugins", "loader", "python", "fake_gpus", "include"]
+        sources = [path for name in folders for path in (ROOT / name).rglob("*") if path.suffix in (".c", ".h", ".py")]
+        read = {name for path in sources for name in re.findall(r'\("((?:NCCL|TUTTI)_\w+)"', path.read_text())}
+        self.assertGreater(len(read), 5)
+        self.assertEqual(read.difference(declared), set())
+
     def test_links_lead_somewhere(self):
         for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
             for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
