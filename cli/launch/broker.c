@@ -13,7 +13,7 @@
 #include "base/thread.h"
 #include "bootstrap/broker.h"
 #include "cli/command.h"
-#include "cli/launch/processes.h"
+#include "cli/process.h"
 
 // Somebody may still come with an id that was shared: another thread or a child of a process that is held back, or in a
 // job that forks its ranks some other program. Threads that have had their time once get little the next time.

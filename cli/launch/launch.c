@@ -17,12 +17,11 @@
 #include "cli/launch/broker.h"
 #include "cli/launch/cuda_hint.h"
 #include "cli/launch/environment.h"
-#include "cli/launch/processes.h"
+#include "cli/process.h"
 
 // After a failure, the others get time to report what they saw, then a request to stop, then no choice.
 #define REPORT_NS SECOND_NS
 #define STOP_NS (5 * SECOND_NS)
-enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, EXIT_SIGNALLED = 128 };
 
 static const int passed_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
@@ -52,10 +51,7 @@ static void bind_to_share(int rank, int ranks) {
 }
 
 // Writes errno to `report` if the program cannot be run.
-static _Noreturn void become_rank(const struct local_job *job, int rank, pid_t parent, const sigset_t *mask,
-                                  int report) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) _exit(EXIT_FAILURE);
+static _Noreturn void become_rank(const struct local_job *job, int rank, const sigset_t *mask, int report) {
   if (job->ranks > 0) {
     environment_set_number("RANK", rank);
     environment_set_number("LOCAL_RANK", rank);
@@ -112,12 +108,11 @@ static void note_failure(struct supervisor *supervisor, int status, int64_t grac
 
 static void start_ranks(struct supervisor *supervisor, const sigset_t *mask) {
   const struct local_job *job = supervisor->job;
-  pid_t parent = getpid();
   int report[2], error = pipe2(report, O_CLOEXEC) == 0 ? 0 : errno;
   bool has_pipe = error == 0;
   for (int rank = 0; rank < process_count(job) && error == 0; rank++) {
-    pid_t pid = fork();
-    if (pid == 0) become_rank(job, rank, parent, mask, report[1]);
+    pid_t pid = process_fork(SIGKILL);
+    if (pid == 0) become_rank(job, rank, mask, report[1]);
     if (pid < 0) error = errno;
     supervisor->pids[rank] = max_int(pid, 0);
     supervisor->running += pid > 0;
@@ -137,16 +132,13 @@ static void note_end(struct supervisor *supervisor, pid_t pid, int how) {
   if (rank < 0) return;
   supervisor->pids[rank] = 0;
   supervisor->running--;
-  if (WIFEXITED(how) && WEXITSTATUS(how) == 0) return;
+  if (process_exit_status(how) == 0) return;
   if (supervisor->status == 0 || supervisor->job->keeps_going) {
     char name[32] = "the program";
     if (supervisor->job->ranks > 0) snprintf(name, sizeof name, "rank %d", rank);
-    if (WIFSIGNALED(how))
-      command_warn("%s (pid %d) was ended by signal %d (%s)", name, pid, WTERMSIG(how), strsignal(WTERMSIG(how)));
-    if (WIFEXITED(how)) command_warn("%s (pid %d) exited with status %d", name, pid, WEXITSTATUS(how));
+    command_warn("%s (pid %d) %s", name, pid, process_describe_ending(how).text);
   }
-  note_failure(supervisor, WIFSIGNALED(how) ? EXIT_SIGNALLED + WTERMSIG(how) : WEXITSTATUS(how),
-               supervisor->job->keeps_going ? NEVER_NS : REPORT_NS);
+  note_failure(supervisor, process_exit_status(how), supervisor->job->keeps_going ? NEVER_NS : REPORT_NS);
 }
 
 // `first` has ended before any others that have.
@@ -214,7 +206,6 @@ static void await_ranks(struct supervisor *supervisor, const sigset_t *watched) 
 // Runs in a child of the launcher, so that somebody is left to end the job when the launcher is killed.
 static _Noreturn void supervise(const struct local_job *job, pid_t launcher, const sigset_t *watched,
                                 const sigset_t *original) {
-  prctl(PR_SET_PDEATHSIG, SIGCHLD);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   struct supervisor supervisor = {job, launcher, calloc((size_t)process_count(job), sizeof(pid_t)),
                                   .deadline_ns = NEVER_NS};
@@ -235,9 +226,8 @@ static int await_supervisor(pid_t supervisor, const sigset_t *watched) {
     if (sigwaitinfo(watched, &info) > 0 && info.si_signo != SIGCHLD && is_for_passing(&info))
       kill(supervisor, info.si_signo);
   }
-  if (WIFEXITED(how)) return WEXITSTATUS(how);
-  processes_kill();
-  return EXIT_SIGNALLED + WTERMSIG(how);
+  if (WIFSIGNALED(how)) processes_kill();
+  return process_exit_status(how);
 }
 
 int launch_local_job(const struct local_job *job) {
@@ -250,11 +240,9 @@ int launch_local_job(const struct local_job *job) {
   sigemptyset(&watched);
   sigaddset(&watched, SIGCHLD);
   for (size_t i = 0; i < COUNT_OF(passed_signals); i++) sigaddset(&watched, passed_signals[i]);
-  signal(SIGCHLD, SIG_DFL);
   sigprocmask(SIG_BLOCK, &watched, &original);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  fflush(NULL);
-  pid_t launcher = getpid(), supervisor = fork();
+  pid_t launcher = getpid(), supervisor = process_fork(SIGCHLD);
   if (supervisor == 0) supervise(job, launcher, &watched, &original);
   if (supervisor < 0) command_warn("cannot run %s: %s", "the ranks", strerror(errno));
   int status = supervisor > 0 ? await_supervisor(supervisor, &watched) : EXIT_CANNOT_RUN;

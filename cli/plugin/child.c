@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -16,6 +15,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/command.h"
+#include "cli/process.h"
 #include "plugin/library.h"
 
 struct child_state *child;
@@ -73,7 +73,6 @@ static void pose_as_rank(int rank) {
   for (size_t i = 0; i < COUNT_OF(variables); i++) setenv(variables[i], number, 1);
   for (size_t i = 0; i < COUNT_OF(crashes); i++) signal(crashes[i], SIG_DFL);
   setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (!is_verbose) dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
   dup2(STDERR_FILENO, STDOUT_FILENO);
 }
@@ -92,18 +91,16 @@ static bool load(const char *name, const struct release *release, struct tuner *
   return true;
 }
 
+static bool pause_briefly(const void *unused) {
+  (void)unused;
+  clock_sleep(MILLISECOND_NS);
+  return true;
+}
+
 static void await(pid_t pid, int seconds) {
-  int how = 0;
-  int64_t deadline_ns = clock_now_ns() + seconds * SECOND_NS;
-  while (waitpid(pid, &how, WNOHANG) == 0) {
-    if (clock_now_ns() > deadline_ns) {
-      kill(pid, SIGKILL);
-      waitpid(pid, &how, 0);
-      snprintf(child->ending, sizeof child->ending, "hangs (stopped after %d s)", seconds);
-      return;
-    }
-    clock_sleep(MILLISECOND_NS);
-  }
+  bool has_ended = process_await(pid, seconds * SECOND_NS, pause_briefly, NULL);
+  int how = process_finish(pid, false);
+  if (!has_ended) snprintf(child->ending, sizeof child->ending, "hangs (stopped after %d s)", seconds);
   if (child->is_finished || child->ending[0] != '\0') return;
   if (WIFSIGNALED(how)) {
     snprintf(child->ending, sizeof child->ending, "crashes (%s)", strsignal(WTERMSIG(how)));
@@ -119,9 +116,7 @@ bool child_run(const struct plugin_options *options, const struct release *relea
   child->is_opened = child->is_deciding = child->is_finished = false;
   child->ending[0] = child->load_error[0] = '\0';
   is_verbose = options->is_verbose;
-  signal(SIGCHLD, SIG_DFL);  // if inherited as ignored, the status would be lost
-  fflush(NULL);
-  pid_t pid = fork();
+  pid_t pid = process_fork(SIGKILL);
   if (pid < 0) {
     command_warn("cannot start a process: %s", strerror(errno));
     exit(EXIT_FAILURE);

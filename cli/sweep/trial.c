@@ -3,15 +3,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "cli/command.h"
 #include "cli/memory.h"
+#include "cli/process.h"
 #include "cli/results/input.h"
 #include "plugins/readers/ascii.h"
 
@@ -21,7 +20,6 @@
 // A launcher needs time to end the ranks on other nodes.
 #define STOP_NS (10 * SECOND_NS)
 #define POLL_NS (200 * MILLISECOND_NS)
-enum { EXIT_NOT_FOUND = 127, EXIT_SIGNALLED = 128 };
 
 static sigset_t watched;
 static int interruption;
@@ -42,7 +40,6 @@ bool trials_begin(void) {
       sigaddset(&watched, signals[i]);  // as under nohup
   }
   sigaddset(&watched, SIGCHLD);
-  signal(SIGCHLD, SIG_DFL);
   sigprocmask(SIG_BLOCK, &watched, NULL);
 
   char *plugin = format_text("%s/" PLUGIN, library_folder());
@@ -54,11 +51,9 @@ bool trials_begin(void) {
 
 int trials_interrupted_status(void) { return EXIT_SIGNALLED + interruption; }
 
-static _Noreturn void become_command(const struct trial *trial, const int files[3], pid_t parent) {
+static _Noreturn void become_command(const struct trial *trial, const int files[3]) {
   const char *path = getenv("LD_LIBRARY_PATH");
   setpgid(0, 0);
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
-  if (getppid() != parent) _exit(EXIT_FAILURE);
   for (int fd = 0; fd < 3; fd++) dup2(files[fd], fd);
   setenv("LD_LIBRARY_PATH",
          path != NULL && *path != '\0' ? format_text("%s:%s", path, library_folder()) : library_folder(), 1);
@@ -83,39 +78,36 @@ static void await_signal(int64_t ns) {
   if (signal > 0 && signal != SIGCHLD) interruption = signal;
 }
 
-static bool has_ended(pid_t pid) {
-  siginfo_t info = {0};
-  return waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
-}
-
 static bool is_flooded(const int files[3]) {
   struct stat out, err;
   return fstat(files[1], &out) == 0 && fstat(files[2], &err) == 0 && out.st_size + err.st_size > MAX_INPUT_BYTES;
 }
 
-// The leader is reaped last, so that its id cannot pass to another process while its group is being ended.
+static bool pause_while_running(const void *files) {
+  await_signal(POLL_NS);
+  return interruption == 0 && !is_flooded(files);
+}
+
+static bool pause_while_stopping(const void *unused) {
+  (void)unused;
+  await_signal(POLL_NS);
+  return true;
+}
+
 static void supervise(const struct trial *trial, pid_t pid, const int files[3], struct trial_result *result) {
-  int64_t deadline_ns = clock_now_ns() + trial->timeout_s * SECOND_NS;
-  while (!has_ended(pid) && interruption == 0 && clock_now_ns() < deadline_ns && !is_flooded(files))
-    await_signal(POLL_NS);
-  bool is_stopped = !has_ended(pid);
+  bool is_stopped = !process_await(pid, trial->timeout_s * SECOND_NS, pause_while_running, files);
   if (is_stopped) kill(-pid, SIGTERM);
-  for (deadline_ns = clock_now_ns() + STOP_NS; !has_ended(pid) && clock_now_ns() < deadline_ns;) await_signal(POLL_NS);
-  kill(-pid, SIGKILL);
-  int how = 0;
-  waitpid(pid, &how, 0);
+  process_await(pid, STOP_NS, pause_while_stopping, NULL);
+  int how = process_finish(pid, true);
   await_signal(0);  // a batch system signals the command too, which is then no failure of the setting
-  if (!is_stopped && WIFEXITED(how) && WEXITSTATUS(how) == 0) return;
+  if (!is_stopped && process_exit_status(how) == 0) return;
   result->end = interruption != 0 ? TRIAL_INTERRUPTED : TRIAL_FAILED;
   if (is_flooded(files))
     snprintf(result->cause, sizeof result->cause, "printed more than %d MiB", MAX_INPUT_BYTES >> 20);
   else if (is_stopped)
     snprintf(result->cause, sizeof result->cause, "timed out after %d s", trial->timeout_s);
-  else if (WIFEXITED(how))
-    snprintf(result->cause, sizeof result->cause, "exited with status %d", WEXITSTATUS(how));
   else
-    snprintf(result->cause, sizeof result->cause, "was ended by signal %d (%s)", WTERMSIG(how),
-             strsignal(WTERMSIG(how)));
+    snprintf(result->cause, sizeof result->cause, "%s", process_describe_ending(how).text);
 }
 
 static void execute(const struct trial *trial, const char *out, const char *err, struct trial_result *result) {
@@ -124,8 +116,8 @@ static void execute(const struct trial *trial, const char *out, const char *err,
   unlink(err);
   int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC;
   int files[3] = {open("/dev/null", O_RDONLY | O_CLOEXEC), open(out, flags, 0666), open(err, flags, 0666)};
-  pid_t parent = getpid(), pid = files[0] >= 0 && files[1] >= 0 && files[2] >= 0 ? fork() : -1;
-  if (pid == 0) become_command(trial, files, parent);
+  pid_t pid = files[0] >= 0 && files[1] >= 0 && files[2] >= 0 ? process_fork(SIGTERM) : -1;
+  if (pid == 0) become_command(trial, files);
   if (pid > 0) {
     setpgid(pid, pid);
     supervise(trial, pid, files, result);
@@ -168,7 +160,6 @@ struct trial_result trial_run(const struct trial *trial, bool speaks) {
   if (interruption != 0) return (struct trial_result){.end = TRIAL_INTERRUPTED};
   char *out = format_text("%s.out", trial->log), *err = format_text("%s.err", trial->log), cause[80];
   int64_t start_ns = clock_now_ns();
-  fflush(NULL);
   execute(trial, out, err, &result);
   result.seconds = clock_seconds(clock_now_ns() - start_ns);
   if (result.end != TRIAL_INTERRUPTED) {

@@ -1,4 +1,4 @@
-#include "cli/launch/processes.h"
+#include "cli/process.h"
 
 #include <ctype.h>
 #include <glob.h>
@@ -6,12 +6,59 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/hash.h"
 
 enum { MOST_KILL_ROUNDS = 200 };
+
+pid_t process_fork(int orphan_signal) {
+  // While SIGCHLD is ignored, a child's status is lost. Setting the default again would drop a signal that is pending.
+  struct sigaction action;
+  if (sigaction(SIGCHLD, NULL, &action) == 0 && action.sa_handler == SIG_IGN) signal(SIGCHLD, SIG_DFL);
+  fflush(NULL);
+  pid_t parent = getpid(), pid = fork();
+  if (pid != 0) return pid;
+  prctl(PR_SET_PDEATHSIG, orphan_signal);
+  if (getppid() != parent) _exit(EXIT_FAILURE);
+  return 0;
+}
+
+static bool has_ended(pid_t pid) {
+  siginfo_t info = {0};
+  return waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
+}
+
+bool process_await(pid_t pid, int64_t limit_ns, bool (*pause)(const void *context), const void *context) {
+  int64_t deadline_ns = clock_now_ns() + limit_ns;
+  while (!has_ended(pid)) {
+    if (clock_now_ns() >= deadline_ns || !pause(context)) return has_ended(pid);
+  }
+  return true;
+}
+
+// The leader is reaped last, so that its id cannot pass to another process while its group is being ended.
+int process_finish(pid_t pid, bool is_group) {
+  int how = 0;
+  kill(is_group ? -pid : pid, SIGKILL);
+  waitpid(pid, &how, 0);
+  return how;
+}
+
+int process_exit_status(int how) { return WIFSIGNALED(how) ? EXIT_SIGNALLED + WTERMSIG(how) : WEXITSTATUS(how); }
+
+struct process_ending process_describe_ending(int how) {
+  struct process_ending out;
+  if (WIFSIGNALED(how)) {
+    snprintf(out.text, sizeof out.text, "was ended by signal %d (%s)", WTERMSIG(how), strsignal(WTERMSIG(how)));
+  } else {
+    snprintf(out.text, sizeof out.text, "exited with status %d", WEXITSTATUS(how));
+  }
+  return out;
+}
 
 // The command's name, in parentheses, may hold any character. A zombie counts while it has other threads.
 static bool read_process(const char *path, struct process *out) {
