@@ -1,11 +1,11 @@
 #include "cli/results/input.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/directory.h"
 #include "cli/memory.h"
 #include "cli/results/reading.h"
 #include "plugins/readers/ascii.h"
@@ -13,7 +13,7 @@
 struct walk {
   const struct input_options *options;
   struct measurements *out;
-  json_t *seen;  // as a set, of devices and inodes
+  struct file_set seen;
 };
 
 static void pass_note(void *reading, const char *message) {
@@ -59,8 +59,6 @@ static enum input_outcome read_file(struct walk *walk, const char *path, bool is
   return is_named ? INPUT_UNREADABLE : INPUT_WITHOUT_ROWS;
 }
 
-static int is_visible(const struct dirent *entry) { return entry->d_name[0] != '.'; }
-
 static enum input_outcome read_path(struct walk *walk, const char *path, int depth);
 
 // NOLINTNEXTLINE(misc-no-recursion): as deep as MAX_FOLDER_DEPTH
@@ -69,22 +67,19 @@ static enum input_outcome read_folder(struct walk *walk, const char *path, int d
   char *manifest = format_text("%s%s" SWEEP_MANIFEST, path, slash),
        *results = format_text("%s%s" SWEEP_RESULTS "/", path, slash);
   bool is_sweep = access(manifest, F_OK) == 0 && access(results, F_OK) == 0, has_rows = false;
-  struct dirent **entries = NULL;
-  int count = scandir(is_sweep ? results : path, &entries, is_visible, versionsort);
-  if (count < 0) command_warn("cannot read %s: %s", path, strerror(errno));
-  enum input_outcome worst = count < 0 && depth == 0 ? INPUT_UNREADABLE : INPUT_READ;
-  for (int i = 0; i < count; i++) {
-    const char *name = entries[i]->d_name, *extension = strrchr(name, '.');
-    char *inner = is_sweep ? format_text("%s%s", results, name) : format_text("%s%s%s", path, slash, name);
+  struct listing listing;
+  bool is_listed = directory_list(is_sweep ? results : path, versionsort, &listing);
+  if (!is_listed) command_warn("cannot read %s: %s", path, strerror(errno));
+  enum input_outcome worst = !is_listed && depth == 0 ? INPUT_UNREADABLE : INPUT_READ;
+  for (size_t i = 0; i < listing.count; i++) {
+    const char *inner = listing.paths[i], *extension = strrchr(inner, '.');
     // A sweep that was killed may have left a draft.
     bool is_wanted = worst == INPUT_READ && (!is_sweep || (extension != NULL && strcmp(extension, ".csv") == 0));
     enum input_outcome outcome = is_wanted ? read_path(walk, inner, depth + 1) : INPUT_WITHOUT_ROWS;
     has_rows |= outcome == INPUT_READ;
     if (outcome == INPUT_UNREADABLE) worst = outcome;
-    free(inner);
-    free(entries[i]);
   }
-  free(entries);
+  listing_destroy(&listing);
   free(results);
   free(manifest);
   if (worst != INPUT_READ || has_rows) return worst;
@@ -98,13 +93,10 @@ static enum input_outcome read_path(struct walk *walk, const char *path, int dep
   if (strcmp(path, "-") == 0 || stat(path, &file) != 0) return read_file(walk, path, depth == 0);
   if (depth > 0 && !S_ISREG(file.st_mode) && !S_ISDIR(file.st_mode)) return INPUT_WITHOUT_ROWS;
   // Counting a file twice would pass for a repeat without noise.
-  char key[48];
-  snprintf(key, sizeof key, "%jx:%jx", (uintmax_t)file.st_dev, (uintmax_t)file.st_ino);
-  if (json_object_get(walk->seen, key) != NULL) {
+  if (!file_set_add(&walk->seen, &file)) {
     command_warn("%s: skipped, since it has been read already", path);
     return INPUT_READ;
   }
-  json_object_set_new(walk->seen, key, json_true());
   if (!S_ISDIR(file.st_mode)) return read_file(walk, path, depth == 0);
   if (depth < MAX_FOLDER_DEPTH) return read_folder(walk, path, depth);
   command_warn("%s: skipped, since it lies more than %d folders deep", path, MAX_FOLDER_DEPTH);
@@ -113,13 +105,13 @@ static enum input_outcome read_path(struct walk *walk, const char *path, int dep
 
 enum input_outcome input_read(char *const *paths, int count, const struct input_options *options,
                               struct measurements *out) {
-  struct walk walk = {options, out, json_object()};
+  struct walk walk = {options, out, .seen = {0}};
   enum input_outcome worst = INPUT_READ;
   for (int i = 0; i < count; i++) {
     enum input_outcome outcome = read_path(&walk, paths[i], 0);
     if (outcome > worst) worst = outcome;
   }
-  json_decref(walk.seen);
+  file_set_destroy(&walk.seen);
   return worst;
 }
 

@@ -1,6 +1,5 @@
 #include "cli/sweep/folder.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -10,6 +9,7 @@
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/directory.h"
 #include "cli/memory.h"
 #include "cli/results/input.h"
 #include "cli/whole_file.h"
@@ -34,11 +34,12 @@ static bool write_line(const char *path, const char *text) {
 }
 
 static bool has_entries(const char *path, const char *prefix_to_ignore) {
-  DIR *folder = opendir(path);
+  struct listing listing;
   bool is_found = false;
-  for (struct dirent *entry; folder != NULL && !is_found && (entry = readdir(folder)) != NULL;)
-    is_found = entry->d_name[0] != '.' && strncmp(entry->d_name, prefix_to_ignore, strlen(prefix_to_ignore)) != 0;
-  if (folder != NULL) closedir(folder);
+  directory_list(path, alphasort, &listing);
+  for (size_t i = 0; i < listing.count; i++)
+    is_found |= strncmp(strrchr(listing.paths[i], '/') + 1, prefix_to_ignore, strlen(prefix_to_ignore)) != 0;
+  listing_destroy(&listing);
   return is_found;
 }
 

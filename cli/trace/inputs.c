@@ -1,8 +1,6 @@
 #include "cli/trace/inputs.h"
 
 #include <errno.h>
-#include <fts.h>
-#include <search.h>
 #include <sys/stat.h>
 
 #include <stdlib.h>
@@ -12,20 +10,6 @@
 
 #define ORDER_BY(a, b) \
   if ((a) != (b)) return (a) < (b) ? -1 : 1
-
-struct visit {
-  dev_t device;
-  ino_t inode;
-  char *path;  // owned
-  bool is_input;
-};
-
-static int compare_visits(const void *left, const void *right) {
-  const struct visit *a = left, *b = right;
-  ORDER_BY(a->device, b->device);
-  ORDER_BY(a->inode, b->inode);
-  return 0;
-}
 
 // STATUS_ARGUMENT means that it is some other kind of file.
 static enum status read_file(struct trace_inputs *inputs, const char *path, bool can_reopen,
@@ -40,9 +24,10 @@ static enum status read_file(struct trace_inputs *inputs, const char *path, bool
   } else if (!rank_file_is_likely(reader)) {
     status = log_file_read(reader, path, findings);
   } else {
-    struct rank_file file = {path, .reader = can_reopen ? NULL : reader};
+    struct rank_file file = {.reader = can_reopen ? NULL : reader};
     status = rank_file_begin(reader, &file.heading);
     if (status == STATUS_OK) {
+      file.path = or_exit(strdup(path));
       inputs->files = make_room(inputs->files, inputs->count, sizeof file);
       inputs->files[inputs->count++] = file;
       if (!can_reopen) return STATUS_OK;
@@ -56,13 +41,9 @@ static enum status read_file(struct trace_inputs *inputs, const char *path, bool
 
 static void visit_file(struct trace_inputs *inputs, const char *path, const struct stat *file, bool is_named,
                        struct findings *findings) {
-  struct visit key = {file->st_dev, file->st_ino, .path = NULL};
-  if (tfind(&key, &inputs->seen, compare_visits) != NULL) return;
-  struct visit *visit = copy_or_exit(&key, sizeof key);
-  visit->path = or_exit(strdup(path));
-  or_exit(tsearch(visit, &inputs->seen, compare_visits));
-  enum status status = read_file(inputs, visit->path, S_ISREG(file->st_mode) && strcmp(path, "-") != 0, findings);
-  visit->is_input = status != STATUS_ARGUMENT;
+  if (!file_set_add(&inputs->seen, file)) return;
+  enum status status = read_file(inputs, path, S_ISREG(file->st_mode) && strcmp(path, "-") != 0, findings);
+  if (status != STATUS_ARGUMENT) file_set_add(&inputs->used, file);
   if (status == STATUS_IN_PROGRESS) {
     warnings_add(&findings->warnings, "%s is cut off before its first call", path);
   } else if (status == STATUS_ARGUMENT && !is_named) {
@@ -72,7 +53,27 @@ static void visit_file(struct trace_inputs *inputs, const char *path, const stru
   }
 }
 
-static int by_name(const FTSENT **a, const FTSENT **b) { return strcmp((*a)->fts_name, (*b)->fts_name); }
+// NOLINTNEXTLINE(misc-no-recursion): each folder is entered once, and a path's length is limited
+static void visit_folder(struct trace_inputs *inputs, const char *path, const struct stat *folder,
+                         struct findings *findings) {
+  if (!file_set_add(&inputs->seen, folder)) return;
+  struct listing listing;
+  if (!directory_list(path, alphasort, &listing))
+    warnings_add_error(&findings->warnings, "%s: %s", path, strerror(errno));
+  for (size_t i = 0; i < listing.count; i++) {
+    const char *inner = listing.paths[i];
+    struct stat file;
+    // A symbolic link that leads nowhere is passed over, like anything else that is no file or folder.
+    if (stat(inner, &file) != 0 && lstat(inner, &file) != 0) {
+      warnings_add_error(&findings->warnings, "%s: %s", inner, strerror(errno));
+    } else if (S_ISDIR(file.st_mode)) {
+      visit_folder(inputs, inner, &file, findings);
+    } else if (S_ISREG(file.st_mode)) {
+      visit_file(inputs, inner, &file, false, findings);
+    }
+  }
+  listing_destroy(&listing);
+}
 
 static void visit_path(struct trace_inputs *inputs, char *path, struct findings *findings) {
   struct stat file;
@@ -85,17 +86,7 @@ static void visit_path(struct trace_inputs *inputs, char *path, struct findings 
     return;
   }
   size_t before = inputs->count + findings->logs;
-  FTS *tree = or_exit(fts_open((char *[]){path, NULL}, FTS_LOGICAL | FTS_NOCHDIR, by_name));
-  for (FTSENT *entry; (entry = fts_read(tree)) != NULL;) {
-    if (entry->fts_level > 0 && entry->fts_name[0] == '.') {
-      fts_set(tree, entry, FTS_SKIP);
-    } else if (entry->fts_info == FTS_F) {
-      visit_file(inputs, entry->fts_path, entry->fts_statp, false, findings);
-    } else if (entry->fts_errno != 0) {
-      warnings_add_error(&findings->warnings, "%s: %s", entry->fts_path, strerror(entry->fts_errno));
-    }
-  }
-  fts_close(tree);
+  visit_folder(inputs, path, &file, findings);
   if (before == 0 && inputs->count + findings->logs == 0)
     warnings_add(&findings->warnings, "%s holds no trace and no log", path);
 }
@@ -116,6 +107,11 @@ static int compare_files(const void *left, const void *right) {
   return strcmp(a->path, b->path);
 }
 
+static void close_file(struct rank_file *file) {
+  reader_close(file->reader);
+  free(file->path);
+}
+
 // Under Tutti, the library and the plugin both follow TUTTI_TRACE, and the library's trace says more.
 static void drop_repeats(struct trace_inputs *inputs, struct warnings *warnings) {
   size_t kept = 0, doubled = 0;
@@ -133,7 +129,7 @@ static void drop_repeats(struct trace_inputs *inputs, struct warnings *warnings)
       inputs->files[kept++] = *file;
       continue;
     }
-    reader_close(file->reader);
+    close_file(file);
   }
   inputs->count = kept;
   if (doubled > 0) warnings_add(warnings, "skipped the plugin's traces of calls that the library has traced too");
@@ -173,9 +169,7 @@ void inputs_gather(struct trace_inputs *inputs, char **paths, int count, struct 
 
 bool inputs_include(const struct trace_inputs *inputs, const char *path) {
   struct stat file;
-  if (stat(path, &file) != 0 || !S_ISREG(file.st_mode)) return false;
-  struct visit **found = tfind(&(struct visit){file.st_dev, file.st_ino, .path = NULL}, &inputs->seen, compare_visits);
-  return found != NULL && (*found)->is_input;
+  return stat(path, &file) == 0 && S_ISREG(file.st_mode) && file_set_has(&inputs->used, &file);
 }
 
 size_t inputs_span(const struct trace_inputs *inputs, size_t first) {
@@ -184,13 +178,9 @@ size_t inputs_span(const struct trace_inputs *inputs, size_t first) {
   return end - first;
 }
 
-static void free_visit(void *visit) {
-  free(((struct visit *)visit)->path);
-  free(visit);
-}
-
 void inputs_destroy(struct trace_inputs *inputs) {
-  for (size_t i = 0; i < inputs->count; i++) reader_close(inputs->files[i].reader);
+  for (size_t i = 0; i < inputs->count; i++) close_file(&inputs->files[i]);
   free(inputs->files);
-  tdestroy(inputs->seen, free_visit);
+  file_set_destroy(&inputs->seen);
+  file_set_destroy(&inputs->used);
 }

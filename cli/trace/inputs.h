@@ -1,12 +1,13 @@
 // This module finds the traces and logs among files and folders. It owns the list of traces and their paths.
 #pragma once
+#include "cli/directory.h"
 #include "cli/trace/findings.h"
 #include "cli/trace/rank_file.h"
 
 struct trace_inputs {
   struct rank_file *files;  // owned; by communicator, and then by rank
   size_t count;
-  void *seen;  // owned; the files that have been visited
+  struct file_set seen, used;  // the files and folders that were visited, and the traces and logs among them
 };
 
 // Reads logs at once, and only the headings of traces.

@@ -6,7 +6,7 @@
 #include "cli/trace/reader.h"
 
 struct rank_file {
-  const char *path;
+  char *path;  // owned
   struct trace_heading heading;
   int run;            // tells apart jobs whose communicators had one id
   int64_t offset_ns;  // from its own clock to the time since the first trace was opened
