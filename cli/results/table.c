@@ -4,10 +4,9 @@
 #include <math.h>
 
 #include "cli/collectives.h"
-#include "cli/results/log_line.h"
+#include "cli/log_line.h"
 #include "cli/results/reading.h"
 #include "cli/results/table_row.h"
-#include "cli/tuning_line.h"
 
 enum { SEVERAL = -3, FAILURE_BYTES = 120 };
 
@@ -240,7 +239,7 @@ static bool take_footer(struct table *table, const char *line) {
 }
 
 // A label or an echoed command describes the run that follows it.
-static void take_remark(struct table *table, const char *line) {
+static void take_comment(struct table *table, const char *line) {
   struct table_run *now = &table->now;
   const char *failure = strstr(line, "Test NCCL failure"), *chooser = strstr(line, "# Chosen by: ");
   if (failure == NULL) failure = strstr(line, "Test CUDA failure");
@@ -282,7 +281,7 @@ static void take_text(struct table *table, const char *line) {
   if (table_layout_read(line, &layout)) {
     take_header(table, &layout);
   } else if (!take_device(table, line) && !take_preamble(table, line) && !take_footer(table, line)) {
-    take_remark(table, line);
+    take_comment(table, line);
   }
 }
 

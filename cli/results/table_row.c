@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/arithmetic.h"
-#include "cli/results/log_line.h"
+#include "cli/log_line.h"
 #include "plugins/readers/values.h"
 
 static const char BLANKS[] = " ", DIGITS[] = "0123456789";

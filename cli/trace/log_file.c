@@ -8,9 +8,9 @@
 #include <string.h>
 #include "base/hash.h"
 #include "cli/collectives.h"
+#include "cli/log_line.h"
 #include "cli/memory.h"
 #include "cli/trace/names.h"
-#include "cli/tuning_line.h"
 
 enum { MOST_LOGGERS = 1 << 16 };
 
@@ -37,14 +37,11 @@ static int compare_loggers(const void *left, const void *right) {
   return (a->key > b->key) - (a->key < b->key);
 }
 
-// Of `host:pid:tid [device] NCCL INFO`, the host's start may be glued to other output, so only its end counts.
 static struct logger *find_logger(struct log_file *file, const char *line, const char *mark) {
-  const char *device = memrchr(line, '[', (size_t)(mark - line));
-  const char *thread = device != NULL ? memrchr(line, ':', (size_t)(device - line)) : NULL;
-  const char *process = thread != NULL ? memrchr(line, ':', (size_t)(thread - line)) : NULL;
-  if (process == NULL) return &file->unknown_rank;
-  struct logger wanted = {.key = strtoull(device + 1, NULL, 10)};
-  for (const char *at = thread; at >= line && at > process - 4 && !isspace((unsigned char)*at); at--)
+  struct log_prefix prefix;
+  if (!log_line_find_prefix(line, mark, &prefix)) return &file->unknown_rank;
+  struct logger wanted = {.key = strtoull(prefix.device + 1, NULL, 10)};
+  for (const char *at = prefix.pid_end; at >= line && at > prefix.host_end - 4 && !isspace((unsigned char)*at); at--)
     wanted.key = hash_mix(wanted.key, (uint64_t)*at);
   struct logger **found = tfind(&wanted, &file->loggers, compare_loggers);
   if (found == NULL && file->logger_count == MOST_LOGGERS) return &file->unknown_rank;
