@@ -35,17 +35,22 @@ bool workspace_load_cuda(const char *advice) {
   return missing == NULL;
 }
 
-// The innermost launcher's, as in base/launcher.c. The rank in the job serves where there is none.
+static bool read_rank(const char *variable, int *out) {
+  const char *text = getenv(variable);
+  long long rank;
+  if (text == NULL || !parse_integer(text, 10, &rank) || rank < 0 || rank > INT_MAX) return false;
+  *out = (int)rank;
+  return true;
+}
+
+// Asks the innermost launcher. People who set RANK themselves often set no LOCAL_RANK, and both may be those of a
+// `tutti run` around the real launcher.
 static int local_rank(void) {
-  static const char *const names[] = {"LOCAL_RANK",      "RANK",          "OMPI_COMM_WORLD_LOCAL_RANK",
-                                      "MPI_LOCALRANKID", "SLURM_LOCALID", "PMI_RANK"};
-  // The first two may be those of a `tutti run` around the launcher.
-  for (size_t i = launch_is_sole_rank() ? 2 : 0; i < COUNT_OF(names); i++) {
-    const char *text = getenv(names[i]);
-    long long rank;
-    if (text != NULL && parse_integer(text, 10, &rank) && rank >= 0 && rank <= INT_MAX) return (int)rank;
-  }
-  return 0;
+  int rank = 0;
+  bool is_found =
+      !launch_is_sole_rank() && (read_rank(launchers->local_rank, &rank) || read_rank(launchers->rank, &rank));
+  for (int i = 1; i < LAUNCHERS && !is_found; i++) is_found = read_rank(launchers[i].local_rank, &rank);
+  return rank;
 }
 
 static bool open_gpu(struct workspace *out) {

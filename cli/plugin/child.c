@@ -13,8 +13,10 @@
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
+#include "base/launcher.h"
 #include "base/log.h"
 #include "cli/command.h"
+#include "cli/launch/environment.h"
 #include "cli/process.h"
 #include "plugin/library.h"
 
@@ -64,13 +66,12 @@ int child_start_tuner(struct tuner *tuner, const struct release *release, int ra
 }
 
 static void pose_as_rank(int rank) {
-  static const char *const variables[] = {
-      "RANK",      "LOCAL_RANK",   "OMPI_COMM_WORLD_RANK", "PMI_RANK",
-      "PMIX_RANK", "SLURM_PROCID", "SLURM_LOCALID",        "OMPI_COMM_WORLD_LOCAL_RANK"};
   static const int crashes[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
-  char number[16];
-  snprintf(number, sizeof number, "%d", rank);
-  for (size_t i = 0; i < COUNT_OF(variables); i++) setenv(variables[i], number, 1);
+  for (int i = 0; i < LAUNCHERS; i++) {
+    environment_set_number(launchers[i].rank, rank);
+    environment_set_number(launchers[i].local_rank, rank);
+  }
+  environment_set_number("PMIX_RANK", rank);  // PMIx gives no size, so it is not among the launchers
   for (size_t i = 0; i < COUNT_OF(crashes); i++) signal(crashes[i], SIG_DFL);
   setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
   if (!is_verbose) dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);

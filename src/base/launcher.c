@@ -17,16 +17,14 @@ enum { FIRST_PORT = 20000, PORTS = 9000, TORCHRUN_PORT = 29500 };
 
 // Innermost first: torchrun and mpirun are often started by srun. PMI's variables alone come last, since srun may set
 // them too and tells more.
-static const struct launcher {
-  const char *name, *rank, *ranks, *local_ranks;
-  bool needs_local_ranks, is_slurm;
-} launchers[] = {
-    {"RANK and WORLD_SIZE", "RANK", "WORLD_SIZE", .local_ranks = "LOCAL_WORLD_SIZE"},
-    {"Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", .local_ranks = "OMPI_COMM_WORLD_LOCAL_SIZE"},
-    {"MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", .needs_local_ranks = true},
-    {"Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", .is_slurm = true},
-    {"Slurm", "SLURM_PROCID", "SLURM_NTASKS", .is_slurm = true},
-    {"PMI", "PMI_RANK", .ranks = "PMI_SIZE"},
+const struct launcher launchers[LAUNCHERS] = {
+    {"RANK and WORLD_SIZE", "RANK", "WORLD_SIZE", "LOCAL_RANK", .local_ranks = "LOCAL_WORLD_SIZE"},
+    {"Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
+     .local_ranks = "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", .needs_local_ranks = true},
+    {"Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", .is_slurm = true},
+    {"Slurm", "SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", .is_slurm = true},
+    {"PMI", "PMI_RANK", "PMI_SIZE", .local_rank = "PMI_RANK"},
 };
 
 static const char *variable(const char *name) {
@@ -56,8 +54,8 @@ static bool has_started_us(const struct launcher *launcher) {
 }
 
 static const struct launcher *find_launcher(const struct launcher *first) {
-  while (first < launchers + COUNT_OF(launchers) && !has_started_us(first)) first++;
-  return first < launchers + COUNT_OF(launchers) ? first : NULL;
+  while (first < launchers + LAUNCHERS && !has_started_us(first)) first++;
+  return first < launchers + LAUNCHERS ? first : NULL;
 }
 
 bool launch_is_sole_rank(void) {

@@ -7,6 +7,13 @@
 
 #include "base/status.h"
 
+// The names of the variables that each launcher sets. Where one has no local rank, the rank in the job stands in.
+enum { LAUNCHERS = 6 };
+extern const struct launcher {
+  const char *name, *rank, *ranks, *local_rank, *local_ranks;
+  bool needs_local_ranks, is_slurm;
+} launchers[LAUNCHERS];
+
 struct launch {
   const char *launcher;  // NULL if the environment names no rank
   int rank, ranks;
