@@ -5,18 +5,12 @@
 #include <stddef.h>
 
 #include "base/status.h"
+#include "cli/options.h"
 
 enum { EXIT_USAGE = 2 };
 
-// Each gets the arguments from its own name on, and returns the exit status.
-int command_run(int argc, char **argv);
-int command_bench(int argc, char **argv);
-int command_sweep(int argc, char **argv);
-int command_results(int argc, char **argv);
-int command_tune(int argc, char **argv);
-int command_trace(int argc, char **argv);
-int command_plugin(int argc, char **argv);
-int command_doctor(int argc, char **argv);
+extern const struct command run_command, bench_command, sweep_command, results_command, tune_command, plugin_command,
+    trace_command, doctor_command;
 
 // Prints `tutti COMMAND: message` on standard error.
 void command_warn(const char *format, ...) PRINTF_LIKE(1);
@@ -24,10 +18,7 @@ void command_warn(const char *format, ...) PRINTF_LIKE(1);
 // The same, with a pointer to --help. Returns EXIT_USAGE.
 int usage_error(const char *format, ...) PRINTF_LIKE(1);
 
-// For getopt_long's '?' and ':', with an option string that starts with ':' or "+:". Returns EXIT_USAGE.
-int option_error(int code, char **argv);
-
-// These print their own errors. A size may end in K, M or G, which count in 1024s.
+// These print their own errors. A size may end in K, M, G or T, which count in 1024s.
 bool parse_number_option(const char *option, const char *text, int least, int most, int *out);
 bool parse_size_option(const char *option, const char *text, size_t *out);
 

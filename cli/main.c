@@ -1,31 +1,20 @@
 // The tutti command.
 #include <dlfcn.h>
-#include <getopt.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/arithmetic.h"
 #include "base/settings.h"
 #include "cli/command.h"
+#include "cli/whole_file.h"
 #include "plugins/readers/values.h"
 #include "tutti/tutti.h"
 
-static const struct {
-  const char *name, *summary;
-  int (*run)(int argc, char **argv);
-} commands[] = {
-    {"run", "start the ranks of a program on this machine", command_run},
-    {"bench", "time a collective and check its results", command_bench},
-    {"sweep", "run a benchmark under each algorithm, protocol and channel count", command_sweep},
-    {"results", "print the measurements in benchmark output as CSV", command_results},
-    {"tune", "turn measurements into tuner rules, or tune Tutti on this machine", command_tune},
-    {"plugin", "check a tuner plugin, or show what it would choose", command_plugin},
-    {"trace", "sum up traces and logs: what ran, who was late, where ranks diverged", command_trace},
-    {"doctor", "show how Tutti sees this machine and its settings", command_doctor},
-};
+static const struct command *const commands[] = {&run_command,     &bench_command,  &sweep_command,
+                                                 &results_command, &tune_command,   &plugin_command,
+                                                 &trace_command,   &doctor_command, NULL};
 
 static char program[32] = "tutti";
 
@@ -49,12 +38,6 @@ int usage_error(const char *format, ...) {
   va_end(arguments);
   fprintf(stderr, "Try '%s --help'.\n", program);
   return EXIT_USAGE;
-}
-
-int option_error(int code, char **argv) {
-  if (code == ':') return usage_error("%s needs a value", argv[optind - 1]);
-  bool is_short = optopt > 0 && optopt <= UCHAR_MAX && strncmp(argv[optind - 1], "--", 2) != 0;
-  return is_short ? usage_error("unknown option -%c", optopt) : usage_error("unknown option %s", argv[optind - 1]);
 }
 
 bool parse_number_option(const char *option, const char *text, int least, int most, int *out) {
@@ -92,26 +75,28 @@ const char *library_folder(void) {
   return folder;
 }
 
-static void print_help(FILE *stream) {
-  fputs("Usage: tutti COMMAND [ARGUMENT]...\n\nCollective communication with NCCL's interface, on CPUs.\n\nCommands:\n",
-        stream);
-  for (size_t i = 0; i < COUNT_OF(commands); i++) fprintf(stream, "  %-9s%s\n", commands[i].name, commands[i].summary);
-  fputs("\nEach command has --help, with examples. --version prints the version.\n", stream);
+static bool fill_manual(FILE *stream, void *unused) {
+  (void)unused;
+  manual_write(stream, commands);
+  return true;
 }
 
 static int dispatch(int argc, char **argv) {
   if (argc < 2 || strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "help") == 0) {
-    print_help(argc < 2 ? stderr : stdout);
+    overview_write(argc < 2 ? stderr : stdout, commands);
     return argc < 2 ? EXIT_USAGE : EXIT_SUCCESS;
   }
   if (strcmp(argv[1], "--version") == 0) {
     printf("tutti %s\n", tuttiGetVersion());
     return EXIT_SUCCESS;
   }
-  for (size_t i = 0; i < COUNT_OF(commands); i++) {
-    if (strcmp(argv[1], commands[i].name) != 0) continue;
-    snprintf(program, sizeof program, "tutti %s", commands[i].name);
-    return commands[i].run(argc - 1, argv + 1);
+  // For the build.
+  if (argc == 3 && strcmp(argv[1], "--write-manual") == 0)
+    return whole_file_write(argv[2], fill_manual, NULL) ? EXIT_SUCCESS : EXIT_FAILURE;
+  for (size_t i = 0; commands[i] != NULL; i++) {
+    if (strcmp(argv[1], commands[i]->name) != 0) continue;
+    snprintf(program, sizeof program, "tutti %s", commands[i]->name);
+    return commands[i]->run(argc - 1, argv + 1);
   }
   return usage_error("unknown command '%s'", argv[1]);
 }

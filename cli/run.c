@@ -8,49 +8,29 @@
 #include "cli/launch/launch.h"
 #include "cuda/driver_api.h"
 
-static const char help[] =
-    "Usage: tutti run -n N [OPTION]... [--] PROGRAM [ARGUMENT]...\n"
-    "       tutti run --fake-gpus N [OPTION]... [--] PROGRAM [ARGUMENT]...\n"
-    "\n"
-    "Starts N ranks of PROGRAM on this machine, over loopback, with Tutti in place of NCCL.\n"
-    "Each gets RANK, LOCAL_RANK, WORLD_SIZE, LOCAL_WORLD_SIZE, NCCL_COMM_ID and TUTTI_SECRET, so it can\n"
-    "call tuttiCommInitFromEnv, or ncclGetUniqueId on every rank and then ncclCommInitRank.\n"
-    "Signals are passed on. When a rank fails the others are stopped, and its status is the exit status.\n"
-    "With --fake-gpus and no -n, PROGRAM runs once and gets none of these, so it can be or join any launcher.\n"
-    "\n"
-    "  -n, --ranks N      how many ranks to start\n"
-    "      --fake-gpus N  give each process N CUDA devices in host memory; they run no kernels\n"
-    "      --bind         give each rank its own share of the processors\n"
-    "      --keep-going   let the others run on when a rank fails, for programs that recover\n"
-    "  -h, --help         show this text\n"
-    "\n"
-    "Examples:\n"
-    "  tutti run -n 4 -- build/examples/launched\n"
-    "  tutti run -n 1 -- ./program_linked_with_nccl\n"
-    "  tutti run --fake-gpus 4 -- ./all_reduce_perf -g 4 -c 0\n"
-    "  tutti run --fake-gpus 4 -- mpirun -n 4 ./program\n"
-    "  NCCL_DEBUG=INFO tutti run -n 2 -- python3 train.py\n";
+static const struct command_option option_table[] = {
+    {"ranks", 'n', WITH_LETTER, "N", "how many ranks to start"},
+    {"fake-gpus", 'G', LONG_ONLY, "N", "give each process N CUDA devices in host memory; they run no kernels"},
+    {"bind", 'B', LONG_ONLY, NULL, "give each rank its own share of the processors"},
+    {"keep-going", 'K', LONG_ONLY, NULL, "let the others run on when a rank fails, for programs that recover"},
+    HELP_OPTION,
+    {0},
+};
 
-int command_run(int argc, char **argv) {
-  static const struct option options[] = {
-      {"ranks", required_argument, NULL, 'n'}, {"fake-gpus", required_argument, NULL, 'G'},
-      {"bind", no_argument, NULL, 'B'},        {"keep-going", no_argument, NULL, 'K'},
-      {"help", no_argument, NULL, 'h'},        {0}};
-  struct local_job job = {.uses_drop_in = true};
-  for (int code; (code = getopt_long(argc, argv, "+:n:h", options, NULL)) != -1;) {
-    switch (code) {
-      case 'n':
-        if (!parse_number_option("-n", optarg, 1, MAX_LOCAL_RANKS, &job.ranks)) return EXIT_USAGE;
-        break;
-      case 'G':
-        if (!parse_number_option("--fake-gpus", optarg, 1, MAX_FAKE_GPUS, &job.fake_gpus)) return EXIT_USAGE;
-        break;
-      case 'B': job.binds = true; break;
-      case 'K': job.keeps_going = true; break;
-      case 'h': fputs(help, stdout); return EXIT_SUCCESS;
-      default: return option_error(code, argv);
-    }
+static bool take_option(int code, void *context) {
+  struct local_job *job = context;
+  switch (code) {
+    case 'n': return parse_number_option("-n", optarg, 1, MAX_LOCAL_RANKS, &job->ranks);
+    case 'G': return parse_number_option("--fake-gpus", optarg, 1, MAX_FAKE_GPUS, &job->fake_gpus);
+    case 'B': job->binds = true; return true;
+    default: job->keeps_going = true; return true;
   }
+}
+
+static int run_main(int argc, char **argv) {
+  struct local_job job = {.uses_drop_in = true};
+  int status = options_read(&run_command, argc, argv, take_option, &job);
+  if (status != KEEP_GOING) return status;
   if (job.ranks == 0 && job.fake_gpus == 0) return usage_error("say how many ranks to start, as in -n 4");
   struct launch outer;
   if (job.ranks == 0 && launch_read(&outer) == STATUS_OK && outer.launcher == NULL)
@@ -59,3 +39,25 @@ int command_run(int argc, char **argv) {
   job.command = argv + optind;
   return launch_local_job(&job);
 }
+
+const struct command run_command = {
+    .name = "run",
+    .summary = "start the ranks of a program on this machine",
+    .run = run_main,
+    .order = OPTIONS_FIRST,
+    .options = option_table,
+    .help_column = 21,
+    .usage = "Usage: tutti run -n N [OPTION]... [--] PROGRAM [ARGUMENT]...\n"
+             "       tutti run --fake-gpus N [OPTION]... [--] PROGRAM [ARGUMENT]...\n",
+    .description =
+        "Starts N ranks of PROGRAM on this machine, over loopback, with Tutti in place of NCCL.\n"
+        "Each gets RANK, LOCAL_RANK, WORLD_SIZE, LOCAL_WORLD_SIZE, NCCL_COMM_ID and TUTTI_SECRET, so it can\n"
+        "call tuttiCommInitFromEnv, or ncclGetUniqueId on every rank and then ncclCommInitRank.\n"
+        "Signals are passed on. When a rank fails the others are stopped, and its status is the exit status.\n"
+        "With --fake-gpus and no -n, PROGRAM runs once and gets none of these, so it can be or join any launcher.\n",
+    .examples = "  tutti run -n 4 -- build/examples/launched\n"
+                "  tutti run -n 1 -- ./program_linked_with_nccl\n"
+                "  tutti run --fake-gpus 4 -- ./all_reduce_perf -g 4 -c 0\n"
+                "  tutti run --fake-gpus 4 -- mpirun -n 4 ./program\n"
+                "  NCCL_DEBUG=INFO tutti run -n 2 -- python3 train.py\n",
+};

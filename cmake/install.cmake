@@ -33,10 +33,9 @@ if(TUTTI_COMMAND)
   install(TARGETS tutti_command)
 endif()
 
-# The manual page is the command's own help, so the command must be able to run here.
+# The command writes its own manual page, so it must be able to run here.
 if(TUTTI_COMMAND AND NOT CMAKE_CROSSCOMPILING)
-  add_custom_command(OUTPUT tutti.1 DEPENDS tutti_command scripts/write-manual VERBATIM
-                     COMMAND sh ${PROJECT_SOURCE_DIR}/scripts/write-manual $<TARGET_FILE:tutti_command> tutti.1)
+  add_custom_command(OUTPUT tutti.1 DEPENDS tutti_command COMMAND tutti_command --write-manual tutti.1 VERBATIM)
   add_custom_target(manual ALL DEPENDS tutti.1)
   install(FILES ${PROJECT_BINARY_DIR}/tutti.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 endif()

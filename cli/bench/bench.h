@@ -20,6 +20,7 @@ struct bench_options {
   int type, op, root;  // or EVERY
   int iterations, warmups;
   int checks;
+  int local_ranks;  // from -n, or 0
   int device;
   const char *csv_path, *json_path, *library_path;
   struct library library;

@@ -16,39 +16,29 @@ const char *const kind_names[] = {"broadcast", "reduce", "all_gather", "reduce_s
                                   "alltoall",  "gather", "scatter",    "sendrecv"};
 const char *const device_names[] = {"host", "cuda"};
 
-static const char help[] =
-    "Usage: tutti bench [COLLECTIVE] [-n N] [OPTION]...\n"
-    "\n"
-    "Times a collective at a range of sizes, checks its results, and prints nccl-tests' table with the\n"
-    "algorithm, protocol and channels that ran. A time is the slowest rank's mean over back-to-back calls.\n"
-    "COLLECTIVE is allreduce (the default), reduce, reducescatter, allgather, broadcast, alltoall, gather,\n"
-    "scatter or sendrecv. The exit status is 1 if any result is wrong.\n"
-    "\n"
-    "  -n, --ranks N          ranks to start here (default 2); under a launcher, leave it out\n"
-    "  -b, --minbytes SIZE    first size, such as 8, 64K or 1G (default 8)\n"
-    "  -e, --maxbytes SIZE    last size (default 32M, or the first if that is larger)\n"
-    "  -f, --stepfactor F     multiply the size by F each time (default 2)\n"
-    "  -i, --stepbytes SIZE   add SIZE each time instead\n"
-    "  -d, --datatype TYPE    int8, uint8, int32, uint32, int64, uint64, half, float (the default), double,\n"
-    "                         bfloat16, f8e4m3, f8e5m2 or all\n"
-    "  -o, --op OP            sum (the default), prod, max, min, avg, mulsum or all\n"
-    "  -r, --root RANK        a rank, or all (default 0)\n"
-    "      --iters N          timed calls per size (default: 5 to 2000, by size)\n"
-    "  -w, --warmup_iters N   untimed calls before them (default: 1 to 220, by size)\n"
-    "  -c, --check N          calls on fresh data to check per size (default 1)\n"
-    "      --lib LIBRARY      measure another library with NCCL's interface: a path or a file name\n"
-    "      --device DEVICE    host memory, or cuda: device memory and a stream, with the GPUs dealt out in turn\n"
-    "                         (default: host for Tutti, cuda for any other library)\n"
-    "      --csv FILE         also write the results as CSV; with -, instead of the table\n"
-    "      --json FILE        the same, as JSON\n"
-    "  -h, --help             show this text\n"
-    "\n"
-    "Examples:\n"
-    "  tutti bench -n 4\n"
-    "  tutti bench allgather -n 2 -b 1K -e 128M -f 4 --csv allgather.csv\n"
-    "  NCCL_ALGO=tree tutti bench -n 8 -d bfloat16 -o avg\n"
-    "  tutti bench -n 8 --device cuda --lib libnccl.so.2\n"
-    "  srun -N 2 --ntasks-per-node 4 tutti bench\n";
+static const struct command_option option_table[] = {
+    {"ranks", 'n', WITH_LETTER, "N", "ranks to start here (default 2); under a launcher, leave it out"},
+    {"minbytes", 'b', WITH_LETTER, "SIZE", "first size, such as 8, 64K or 1G (default 8)"},
+    {"maxbytes", 'e', WITH_LETTER, "SIZE", "last size (default 32M, or the first if that is larger)"},
+    {"stepfactor", 'f', WITH_LETTER, "F", "multiply the size by F each time (default 2)"},
+    {"stepbytes", 'i', WITH_LETTER, "SIZE", "add SIZE each time instead"},
+    {"datatype", 'd', WITH_LETTER, "TYPE",
+     "int8, uint8, int32, uint32, int64, uint64, half, float (the default), double,\n"
+     "bfloat16, f8e4m3, f8e5m2 or all"},
+    {"op", 'o', WITH_LETTER, "OP", "sum (the default), prod, max, min, avg, mulsum or all"},
+    {"root", 'r', WITH_LETTER, "RANK", "a rank, or all (default 0)"},
+    {"iters", 'I', LONG_ONLY, "N", "timed calls per size (default: 5 to 2000, by size)"},
+    {"warmup_iters", 'w', WITH_LETTER, "N", "untimed calls before them (default: 1 to 220, by size)"},
+    {"check", 'c', WITH_LETTER, "N", "calls on fresh data to check per size (default 1)"},
+    {"lib", 'L', LONG_ONLY, "LIBRARY", "measure another library with NCCL's interface: a path or a file name"},
+    {"device", 'D', LONG_ONLY, "DEVICE",
+     "host memory, or cuda: device memory and a stream, with the GPUs dealt out in turn\n"
+     "(default: host for Tutti, cuda for any other library)"},
+    {"csv", 'C', LONG_ONLY, "FILE", "also write the results as CSV; with -, instead of the table"},
+    {"json", 'J', WITH_UNLISTED_LETTER, "FILE", "the same, as JSON"},
+    HELP_OPTION,
+    {0},
+};
 
 static bool parse_name(const char *what, const char *text, const char *const *names, int count, int *out) {
   const char *usual = name_is(text, "premulsum") ? file_op_names[PRE_MUL_SUM] : name_of_type(text);
@@ -62,9 +52,10 @@ static bool parse_name(const char *what, const char *text, const char *const *na
   return false;
 }
 
-static bool parse_option(int code, struct bench_options *options, int *ranks) {
+static bool take_option(int code, void *context) {
+  struct bench_options *options = context;
   switch (code) {
-    case 'n': return parse_number_option("-n", optarg, 1, MAX_LOCAL_RANKS, ranks);
+    case 'n': return parse_number_option("-n", optarg, 1, MAX_LOCAL_RANKS, &options->local_ranks);
     case 'b': return parse_size_option("-b", optarg, &options->min_bytes);
     case 'e': return parse_size_option("-e", optarg, &options->max_bytes);
     case 'i': return parse_size_option("-i", optarg, &options->step_bytes);
@@ -111,33 +102,13 @@ static int start(const struct bench_options *options, int ranks) {
   return launch_local_job(&(struct local_job){ranks, .function = bench_measure, .argument = options, .binds = true});
 }
 
-int command_bench(int argc, char **argv) {
-  static const struct option table[] = {{"ranks", required_argument, NULL, 'n'},
-                                        {"minbytes", required_argument, NULL, 'b'},
-                                        {"maxbytes", required_argument, NULL, 'e'},
-                                        {"stepbytes", required_argument, NULL, 'i'},
-                                        {"stepfactor", required_argument, NULL, 'f'},
-                                        {"datatype", required_argument, NULL, 'd'},
-                                        {"op", required_argument, NULL, 'o'},
-                                        {"root", required_argument, NULL, 'r'},
-                                        {"iters", required_argument, NULL, 'I'},
-                                        {"warmup_iters", required_argument, NULL, 'w'},
-                                        {"check", required_argument, NULL, 'c'},
-                                        {"device", required_argument, NULL, 'D'},
-                                        {"lib", required_argument, NULL, 'L'},
-                                        {"csv", required_argument, NULL, 'C'},
-                                        {"json", required_argument, NULL, 'J'},
-                                        {"help", no_argument, NULL, 'h'},
-                                        {0}};
+static int bench_main(int argc, char **argv) {
   struct bench_options options = {ALL_REDUCE,           SIZE_MAX,      SIZE_MAX,
                                   .type = ncclFloat,    .op = ncclSum, .iterations = AUTOMATIC,
                                   .warmups = AUTOMATIC, .checks = 1,   .device = AUTOMATIC};
-  int ranks = 0, kind = ALL_REDUCE;
-  for (int code; (code = getopt_long(argc, argv, ":n:b:e:i:f:d:o:r:w:c:J:h", table, NULL)) != -1;) {
-    if (code == 'h') return fputs(help, stdout) < 0;
-    if (code == '?' || code == ':') return option_error(code, argv);
-    if (!parse_option(code, &options, &ranks)) return EXIT_USAGE;
-  }
+  int kind = ALL_REDUCE;
+  int status = options_read(&bench_command, argc, argv, take_option, &options);
+  if (status != KEEP_GOING) return status;
   if (argc - optind > 1)
     return usage_error("name one collective, not both '%s' and '%s'", argv[optind], argv[optind + 1]);
   if (optind < argc && !parse_name("collective", argv[optind], kind_names, SEND_RECV + 1, &kind)) return EXIT_USAGE;
@@ -152,5 +123,25 @@ int command_bench(int argc, char **argv) {
     return usage_error("--csv and --json both name %s", options.csv_path);
   }
   if (options.library_path != NULL && options.library_path[0] == '\0') return usage_error("--lib needs a value");
-  return open_libraries(&options) ? start(&options, ranks) : EXIT_FAILURE;
+  return open_libraries(&options) ? start(&options, options.local_ranks) : EXIT_FAILURE;
 }
+
+const struct command bench_command = {
+    .name = "bench",
+    .summary = "time a collective and check its results",
+    .run = bench_main,
+    .order = OPTIONS_ANYWHERE,
+    .options = option_table,
+    .help_column = 25,
+    .usage = "Usage: tutti bench [COLLECTIVE] [-n N] [OPTION]...\n",
+    .description =
+        "Times a collective at a range of sizes, checks its results, and prints nccl-tests' table with the\n"
+        "algorithm, protocol and channels that ran. A time is the slowest rank's mean over back-to-back calls.\n"
+        "COLLECTIVE is allreduce (the default), reduce, reducescatter, allgather, broadcast, alltoall, gather,\n"
+        "scatter or sendrecv. The exit status is 1 if any result is wrong.\n",
+    .examples = "  tutti bench -n 4\n"
+                "  tutti bench allgather -n 2 -b 1K -e 128M -f 4 --csv allgather.csv\n"
+                "  NCCL_ALGO=tree tutti bench -n 8 -d bfloat16 -o avg\n"
+                "  tutti bench -n 8 --device cuda --lib libnccl.so.2\n"
+                "  srun -N 2 --ntasks-per-node 4 tutti bench\n",
+};

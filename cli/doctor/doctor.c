@@ -8,23 +8,11 @@
 #include "cli/doctor/report.h"
 #include "tutti/tutti.h"
 
-static const char help[] =
-    "Usage: tutti doctor [OPTION]...\n"
-    "\n"
-    "Shows how Tutti sees this machine: the vector instructions in use, each setting and its source, NCCL\n"
-    "settings that have no effect here, likely misspellings, the plugins, and which interface is chosen and why.\n"
-    "Under a launcher, rank 0 prints that, and the ranks test that they reach each other. They wait 60 seconds\n"
-    "for that, unless TUTTI_INIT_TIMEOUT and TUTTI_TIMEOUT say otherwise.\n"
-    "The exit status is 1 if it finds a problem.\n"
-    "\n"
-    "      --alone  do not contact the other ranks\n"
-    "  -h, --help   show this text\n"
-    "\n"
-    "Examples:\n"
-    "  tutti doctor\n"
-    "  NCCL_CONF_FILE=cluster.conf tutti doctor\n"
-    "  srun -N 4 tutti doctor\n"
-    "  torchrun --nproc-per-node 2 --no-python tutti doctor\n";
+static const struct command_option option_table[] = {
+    {"alone", 'A', LONG_ONLY, NULL, "do not contact the other ranks"},
+    HELP_OPTION,
+    {0},
+};
 
 static int examine(bool is_alone) {
   struct launch launch;
@@ -50,15 +38,34 @@ static int examine(bool is_alone) {
   return report.problems == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-int command_doctor(int argc, char **argv) {
-  static const struct option options[] = {{"alone", no_argument, NULL, 'A'}, {"help", no_argument, NULL, 'h'}, {0}};
+static bool take_option(int code, void *is_alone) {
+  *(bool *)is_alone |= code == 'A';
+  return true;
+}
+
+static int doctor_main(int argc, char **argv) {
   bool is_alone = false;
-  for (int code; (code = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-    switch (code) {
-      case 'A': is_alone = true; break;
-      case 'h': fputs(help, stdout); return EXIT_SUCCESS;
-      default: return option_error(code, argv);
-    }
-  }
+  int status = options_read(&doctor_command, argc, argv, take_option, &is_alone);
+  if (status != KEEP_GOING) return status;
   return optind < argc ? usage_error("unexpected argument '%s'", argv[optind]) : examine(is_alone);
 }
+
+const struct command doctor_command = {
+    .name = "doctor",
+    .summary = "show how Tutti sees this machine and its settings",
+    .run = doctor_main,
+    .order = OPTIONS_ANYWHERE,
+    .options = option_table,
+    .help_column = 15,
+    .usage = "Usage: tutti doctor [OPTION]...\n",
+    .description =
+        "Shows how Tutti sees this machine: the vector instructions in use, each setting and its source, NCCL\n"
+        "settings that have no effect here, likely misspellings, the plugins, and which interface is chosen and why.\n"
+        "Under a launcher, rank 0 prints that, and the ranks test that they reach each other. They wait 60 seconds\n"
+        "for that, unless TUTTI_INIT_TIMEOUT and TUTTI_TIMEOUT say otherwise.\n"
+        "The exit status is 1 if it finds a problem.\n",
+    .examples = "  tutti doctor\n"
+                "  NCCL_CONF_FILE=cluster.conf tutti doctor\n"
+                "  srun -N 4 tutti doctor\n"
+                "  torchrun --nproc-per-node 2 --no-python tutti doctor\n",
+};

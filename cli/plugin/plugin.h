@@ -9,6 +9,7 @@ struct plugin_options {
   int pipe_ops, seconds;
   bool is_registered, is_verbose;
   unsigned features;
+  const char *only_for_explain;  // the name of the last option given that check does not take
 };
 
 // These return the exit status.

@@ -1,8 +1,6 @@
 // This module reads a run's labels: what flags, a file's name or NAME=VALUE lines say about the run from outside its
 // rows.
 #pragma once
-#include <getopt.h>
-
 #include "cli/results/measurement.h"
 
 // UNKNOWN where nothing is said.
@@ -26,11 +24,6 @@ struct assignments {
 // Takes in NCCL_ALGO=Ring, PROTO=LL, "NCCL_ALGO set by environment to Ring" and the like. False if there is none.
 bool assignments_read(struct assignments *assignments, const char *text);
 
-// For getopt_long.
-#define CLUSTER_OPTIONS                                                                    \
-  {"collective", required_argument, NULL, 'C'}, {"ranks", required_argument, NULL, 'n'}, { \
-    "nodes", required_argument, NULL, 'N'                                                  \
-  }
-
-// Takes those, and 'A', 'P' and 'H' for an algorithm, a protocol and channels. Prints an error for a bad value.
+// Takes the options with the codes 'C', 'n', 'N', 'A', 'P' and 'H': the collective, ranks, nodes, algorithm, protocol
+// and channels. Prints an error for a bad value.
 bool labels_parse_option(struct labels *labels, int code, const char *value);

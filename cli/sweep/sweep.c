@@ -10,7 +10,7 @@
 #include "cli/sweep/folder.h"
 
 // Every setting is compared with the default, so its noise counts the most.
-enum { SETTINGS_PER_DEFAULT_RUN = 10, LEAST_BUDGETED_ROUNDS = 3, KEEP_GOING = -1 };
+enum { SETTINGS_PER_DEFAULT_RUN = 10, LEAST_BUDGETED_ROUNDS = 3 };
 
 #define UNAVAILABLE "is not available here"
 

@@ -10,24 +10,13 @@
 #include "cli/trace/walk.h"
 #include "cli/whole_file.h"
 
-static const char help[] =
-    "Usage: tutti trace PATH... [OPTION]...\n"
-    "\n"
-    "Sums up a job's calls by collective, size, algorithm and protocol, names the rank that arrives last and what\n"
-    "that costs, and finds the first call at which ranks diverge.\n"
-    "\n"
-    "A PATH is a trace, a log, a folder of these, or - for standard input. Traces come from TUTTI_TRACE=DIR, in NCCL\n"
-    "and RCCL with NCCL_PROFILER_PLUGIN=libnccl-profiler-tutti.so. Logs come from NCCL_DEBUG=INFO with\n"
-    "NCCL_DEBUG_SUBSYS=TUNING, and have no times. The exit status is 1 if some input cannot be read.\n"
-    "\n"
-    "      --merge FILE   also write all traces as one timeline, for Perfetto; with -, instead of the text\n"
-    "      --html FILE    also write a self-contained page with charts; with -, instead of the text\n"
-    "  -h, --help         show this text\n"
-    "\n"
-    "Examples:\n"
-    "  TUTTI_TRACE=traces tutti bench -n 4\n"
-    "  tutti trace traces --html report.html --merge timeline.json\n"
-    "  tutti trace nccl.log\n";
+static const struct command_option option_table[] = {
+    {"merge", 'M', LONG_ONLY, "FILE",
+     "also write all traces as one timeline, for Perfetto; with -, instead of the text"},
+    {"html", 'H', LONG_ONLY, "FILE", "also write a self-contained page with charts; with -, instead of the text"},
+    HELP_OPTION,
+    {0},
+};
 
 struct job {
   const char *merge_path, *html_path;
@@ -84,20 +73,17 @@ static bool analyse(struct job *job) {
   return job->html_path == NULL || whole_file_write(job->html_path, fill_page, &job->findings);
 }
 
-int command_trace(int argc, char **argv) {
-  static const struct option options[] = {{"merge", required_argument, NULL, 'M'},
-                                          {"html", required_argument, NULL, 'H'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {0}};
+static bool take_option(int code, void *context) {
+  struct job *job = context;
+  if (code == 'M') job->merge_path = optarg;
+  if (code == 'H') job->html_path = optarg;
+  return true;
+}
+
+static int trace_main(int argc, char **argv) {
   struct job job = {0};
-  for (int code; (code = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-    switch (code) {
-      case 'M': job.merge_path = optarg; break;
-      case 'H': job.html_path = optarg; break;
-      case 'h': fputs(help, stdout); return EXIT_SUCCESS;
-      default: return option_error(code, argv);
-    }
-  }
+  int status = options_read(&trace_command, argc, argv, take_option, &job);
+  if (status != KEEP_GOING) return status;
   if (optind == argc) return usage_error("name the traces or logs, as in: tutti trace DIR --merge FILE");
   if (job.merge_path != NULL && job.html_path != NULL && strcmp(job.merge_path, job.html_path) == 0)
     return usage_error("--merge and --html need different files");
@@ -109,3 +95,24 @@ int command_trace(int argc, char **argv) {
   findings_destroy(&job.findings);
   return is_done ? EXIT_SUCCESS : EXIT_FAILURE;
 }
+
+const struct command trace_command = {
+    .name = "trace",
+    .summary = "sum up traces and logs: what ran, who was late, where ranks diverged",
+    .run = trace_main,
+    .order = OPTIONS_ANYWHERE,
+    .options = option_table,
+    .help_column = 21,
+    .usage = "Usage: tutti trace PATH... [OPTION]...\n",
+    .description =
+        "Sums up a job's calls by collective, size, algorithm and protocol, names the rank that arrives last and what\n"
+        "that costs, and finds the first call at which ranks diverge.\n"
+        "\n"
+        "A PATH is a trace, a log, a folder of these, or - for standard input. Traces come from TUTTI_TRACE=DIR, in "
+        "NCCL\n"
+        "and RCCL with NCCL_PROFILER_PLUGIN=libnccl-profiler-tutti.so. Logs come from NCCL_DEBUG=INFO with\n"
+        "NCCL_DEBUG_SUBSYS=TUNING, and have no times. The exit status is 1 if some input cannot be read.\n",
+    .examples = "  TUTTI_TRACE=traces tutti bench -n 4\n"
+                "  tutti trace traces --html report.html --merge timeline.json\n"
+                "  tutti trace nccl.log\n",
+};

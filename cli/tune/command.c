@@ -2,6 +2,7 @@
 #include "cli/command.h"
 
 #include <errno.h>
+#include <getopt.h>
 #include <limits.h>
 #include <math.h>
 #include <unistd.h>
@@ -15,37 +16,26 @@
 #include "cli/whole_file.h"
 #include "plugins/readers/values.h"
 
-static const char help[] =
-    "Usage: tutti tune INPUT... [-o RULES] [OPTION]... [--verify -- COMMAND [ARGUMENT]...]\n"
-    "       tutti tune -n N [-o RULES] [OPTION]...\n"
-    "\n"
-    "Writes the few rules that beat the default by more than the noise, for the csv plugin or RCCL's built-in\n"
-    "tuner, and prints the gain to expect. An INPUT is a folder from tutti sweep, or any file or folder that\n"
-    "tutti results reads. With no INPUT, it sweeps Tutti with N ranks on this machine and verifies the rules,\n"
-    "in about a minute.\n"
-    "\n"
-    "  -o, --output RULES     the rule file (default: none, but rules.csv with no INPUT)\n"
-    "      --min-gain PERCENT the least that a rule must gain over its range (default 5)\n"
-    "      --model FILE       also fit a model for the model plugin, and try it on sizes left out\n"
-    "      --html FILE        also write a page with charts\n"
-    "      --verify           run COMMAND with and without the rules, and drop those that do not hold up\n"
-    "      --repeats N        pairs of such runs (default 5)\n"
-    "      --timeout S        seconds for one run (default 600)\n"
-    "      --type TYPE, --op OP\n"
-    "                         use only the measurements of this type or operator\n"
-    "      --collective NAME, -n, --ranks N, --nodes N\n"
-    "                         override what the inputs say; with no INPUT, what to measure (default allreduce)\n"
-    "      --seconds S        with no INPUT, how long to sweep (default 45)\n"
-    "  -h, --help             show this text\n"
-    "\n"
-    "Examples:\n"
-    "  tutti tune -n 4\n"
-    "  tutti tune sweep -o rules.csv --html report.html\n"
-    "  tutti tune sweep -o rules.csv --verify -- srun -N 2 --ntasks-per-node 8 all_reduce_perf -b 8 -e 1G -f 2\n"
-    "  tutti tune default.log ring_ll.log tree_ll.log --model model.txt\n";
+static const struct command_option option_table[] = {
+    {"output", 'o', WITH_LETTER, "RULES", "the rule file (default: none, but rules.csv with no INPUT)"},
+    {"min-gain", 'G', LONG_ONLY, "PERCENT", "the least that a rule must gain over its range (default 5)"},
+    {"model", 'M', LONG_ONLY, "FILE", "also fit a model for the model plugin, and try it on sizes left out"},
+    {"html", 'W', LONG_ONLY, "FILE", "also write a page with charts"},
+    {"verify", 'V', LONG_ONLY, NULL, "run COMMAND with and without the rules, and drop those that do not hold up"},
+    {"repeats", 'r', LONG_ONLY, "N", "pairs of such runs (default 5)"},
+    {"timeout", 'T', LONG_ONLY, "S", "seconds for one run (default 600)"},
+    {"type", 'Y', LONG_ONLY, "TYPE", NULL},
+    {"op", 'O', LONG_ONLY, "OP", "use only the measurements of this type or operator"},
+    {"collective", 'C', LONG_ONLY, "NAME", NULL},
+    {"ranks", 'n', WITH_LETTER, "N", NULL},
+    {"nodes", 'N', LONG_ONLY, "N", "override what the inputs say; with no INPUT, what to measure (default allreduce)"},
+    {"seconds", 'S', LONG_ONLY, "S", "with no INPUT, how long to sweep (default 45)"},
+    HELP_OPTION,
+    {0},
+};
 
 enum output { RULES, MODEL, PAGE, OUTPUTS };
-enum { KEEP_GOING = -1, MOST_LOCAL_ROUNDS = 15 };
+enum { MOST_LOCAL_ROUNDS = 15 };
 
 struct options {
   char **inputs;
@@ -66,9 +56,10 @@ static bool parse_gain(const char *text, double *out) {
   return false;
 }
 
-static bool parse_option(int code, struct options *options) {
+static bool take_option(int code, void *context) {
+  struct options *options = context;
   switch (code) {
-    case 1: options->inputs[options->input_count++] = optarg; return true;
+    case ARGUMENT: options->inputs[options->input_count++] = optarg; return true;
     case 'o': options->outputs[RULES] = optarg; return true;
     case 'M': options->outputs[MODEL] = optarg; return true;
     case 'W': options->outputs[PAGE] = optarg; return true;
@@ -84,24 +75,8 @@ static bool parse_option(int code, struct options *options) {
 }
 
 static int read_options(int argc, char **argv, struct options *options) {
-  static const struct option table[] = {CLUSTER_OPTIONS,
-                                        {"output", required_argument, NULL, 'o'},
-                                        {"min-gain", required_argument, NULL, 'G'},
-                                        {"model", required_argument, NULL, 'M'},
-                                        {"html", required_argument, NULL, 'W'},
-                                        {"verify", no_argument, NULL, 'V'},
-                                        {"repeats", required_argument, NULL, 'r'},
-                                        {"timeout", required_argument, NULL, 'T'},
-                                        {"type", required_argument, NULL, 'Y'},
-                                        {"op", required_argument, NULL, 'O'},
-                                        {"seconds", required_argument, NULL, 'S'},
-                                        {"help", no_argument, NULL, 'h'},
-                                        {0}};
-  for (int code; (code = getopt_long(argc, argv, "-:o:n:h", table, NULL)) != -1;) {
-    if (code == 'h') return fputs(help, stdout) < 0;
-    if (code == '?' || code == ':') return option_error(code, argv);
-    if (!parse_option(code, options)) return EXIT_USAGE;
-  }
+  int status = options_read(&tune_command, argc, argv, take_option, options);
+  if (status != KEEP_GOING) return status;
   if (options->verifies && optind < argc) options->verification.command = argv + optind;
   while (!options->verifies && optind < argc) options->inputs[options->input_count++] = argv[optind++];
   const struct labels *flags = &options->verification.flags;
@@ -272,7 +247,7 @@ static int tune_this_machine(struct options options) {
   return status;
 }
 
-int command_tune(int argc, char **argv) {
+static int tune_main(int argc, char **argv) {
   struct options options = {allocate((size_t)argc, sizeof *options.inputs), .seconds = 45, .least_gain = log(1.05),
                             .verification = {.flags = NO_LABELS, .repeats = 5, .timeout_s = DEFAULT_TIMEOUT_S}};
   int status = read_options(argc, argv, &options);
@@ -284,3 +259,24 @@ int command_tune(int argc, char **argv) {
   free(options.inputs);
   return status;
 }
+
+const struct command tune_command = {
+    .name = "tune",
+    .summary = "turn measurements into tuner rules, or tune Tutti on this machine",
+    .run = tune_main,
+    .order = ARGUMENTS_IN_TURN,
+    .options = option_table,
+    .help_column = 25,
+    .usage = "Usage: tutti tune INPUT... [-o RULES] [OPTION]... [--verify -- COMMAND [ARGUMENT]...]\n"
+             "       tutti tune -n N [-o RULES] [OPTION]...\n",
+    .description =
+        "Writes the few rules that beat the default by more than the noise, for the csv plugin or RCCL's built-in\n"
+        "tuner, and prints the gain to expect. An INPUT is a folder from tutti sweep, or any file or folder that\n"
+        "tutti results reads. With no INPUT, it sweeps Tutti with N ranks on this machine and verifies the rules,\n"
+        "in about a minute.\n",
+    .examples =
+        "  tutti tune -n 4\n"
+        "  tutti tune sweep -o rules.csv --html report.html\n"
+        "  tutti tune sweep -o rules.csv --verify -- srun -N 2 --ntasks-per-node 8 all_reduce_perf -b 8 -e 1G -f 2\n"
+        "  tutti tune default.log ring_ll.log tree_ll.log --model model.txt\n",
+};
