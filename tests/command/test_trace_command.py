@@ -211,6 +211,20 @@ class Input(CommandTest):
             self.assertEqual(run("sh", "-c", 'cat "$1" | "$0" trace -', TUTTI, self.file(text)).stdout, expected)
         self.assertIn("é𝄞", trace(self.file(self.TEXT.encode("utf-16")), "--merge", "-").stdout)
 
+    def test_wide_characters_across_buffers_and_halves_of_them(self):
+        expected = trace(self.file(self.LOG)).stdout
+        for filler in ["𝄞" * 9000, "x" + "𝄞" * 9000, "\ud834 \udd1e" * 3000]:
+            done = trace(self.file(f"{filler}\n{self.LOG}".encode("utf-16", "surrogatepass") + b"x"))
+            self.assertEqual((done.stdout, done.stderr), (expected, ""))
+
+    def test_links_in_a_folder_may_loop_or_lead_nowhere(self):
+        folder = self.job([call(1, 1, 2)])
+        expected = trace(folder).stdout
+        (folder / "loop").symlink_to(folder)
+        (folder / "nowhere").symlink_to("absent")
+        done = trace(folder)
+        self.assertEqual((done.stdout, done.stderr), (expected, ""))
+
     def test_a_trace_that_is_cut_anywhere_is_read_that_far(self):
         whole = self.TEXT.encode()
         for length in [*range(len(whole) - 330, len(whole) - 2, 7), 400, 9000]:
