@@ -1,7 +1,6 @@
 #include "plugins/readers/values.h"
 
-#include <float.h>
-#include <limits.h>
+#include <errno.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -46,11 +45,6 @@ static int take_digits(struct decimal *number, bool is_fraction) {
   return count;
 }
 
-static const char *decimal_text(struct decimal *number) {
-  snprintf(number->text + number->digits, sizeof number->text - MOST_DIGITS, "e%d", number->exponent);
-  return number->text;
-}
-
 static bool is_group(const char *at, char mark) { return *at == mark && strspn(at + 1, DIGITS) == 3; }
 
 // A point or a comma starts the fraction, unless `groups` allows it to set off thousands.
@@ -83,8 +77,6 @@ size_t value_size_unit(const char *suffix) {
   return *suffix == '\0' || name_find(suffix, units, sizeof units / sizeof *units, &unit) ? (size_t)1 << 10 * unit : 0;
 }
 
-_Static_assert(LDBL_MANT_DIG >= sizeof(size_t) * CHAR_BIT, "a long double holds every size exactly");
-
 static const char *read_whole(const char *text, bool groups, bool takes_unit, size_t *out) {
   const char *malformed = takes_unit ? "is not a size such as 4096 or 64K" : "is not a whole number";
   struct decimal number;
@@ -92,10 +84,15 @@ static const char *read_whole(const char *text, bool groups, bool takes_unit, si
   size_t unit = takes_unit ? value_size_unit(number.rest) : number.rest[strspn(number.rest, " ")] == '\0';
   if (unit == 0) return malformed;
   if (number.has_exponent && number.exponent > 0) return "may have been rounded by a spreadsheet; write every digit";
-  long double value = strtold(decimal_text(&number), NULL) * unit;
-  if (value > SIZE_MAX) return "is too large";
+  for (; number.exponent < 0 && number.digits > 0 && number.text[number.digits - 1] == '0'; number.exponent++)
+    number.text[--number.digits] = '\0';
+  errno = 0;
+  unsigned __int128 value = (unsigned __int128)strtoull(number.text, NULL, 10) * unit;
+  if (errno != 0) return "is too large";
+  for (; number.exponent < 0 && value % 10 == 0; number.exponent++) value /= 10;
+  if (number.exponent < 0) return "is not a whole number";
   *out = (size_t)value;
-  return *out == value ? NULL : "is not a whole number";
+  return value > SIZE_MAX ? "is too large" : NULL;
 }
 
 // 65,536 can only be grouped and 1.5K only a fraction, but 64.000 could be either.
@@ -130,7 +127,8 @@ static const char *read_real(const char *text, bool groups, double *out) {
   bool is_percentage = name_is(number.rest + strspn(number.rest, " "), "%");
   if (*number.rest != '\0' && !is_percentage) return "is not a number";
   if (is_percentage) number.exponent -= 2;
-  *out = strtod(decimal_text(&number), NULL);
+  snprintf(number.text + number.digits, sizeof number.text - MOST_DIGITS, "e%d", number.exponent);
+  *out = strtod(number.text, NULL);
   if (*out > 1e15) return "is too large";
   if (*text == '-') *out = -*out;
   return NULL;

@@ -99,6 +99,7 @@ TEST(a_bad_row_is_skipped_with_its_line_and_cause) {
       {"allreduce,0,9X,ring,ll,1,1,8", "max_bytes '9X' is not a size"},
       {"allreduce,0,0x10,ring,ll,1,1,8", "is not a size"},
       {"allreduce,0,18446744073709551616,ring,ll,1,1,8", "is too large"},
+      {"allreduce,0,9223372036854775807.25,ring,ll,1,1,8", "is too large"},
       {"allreduce,0,16777216T,ring,ll,1,1,8", "is too large"},
       {"allreduce,0,4.29497E+09,ring,ll,1,1,8", "rounded by a spreadsheet"},
       {"allreduce,0,64.000,ring,ll,1,1,8", "two ways"},
