@@ -1,6 +1,6 @@
-// This module owns a trace's file. Every write ends with a closing bracket, which the next one overwrites, so the file
-// is whole JSON whenever no write is under way. When a write fails, the file keeps what it had, and later records count
-// as dropped.
+// This module owns a trace's file, which is in Chrome's trace-event format: a JSON array, with an event on each line.
+// Every write ends with a closing bracket, which the next one overwrites, so the file is whole JSON whenever no write
+// is under way. When a write fails, the file keeps what it had, and later records count as dropped.
 // Threads: one at a time for each file. While a trace is open, that is its writer thread.
 #pragma once
 #include "base/status.h"
