@@ -1,4 +1,5 @@
-// Writes a file whole or not at all: under another name beside it, which is renamed once everything is on disk.
+// This module writes a file whole or not at all. It writes under another name beside the file, and renames that once
+// everything is on disk.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -12,7 +13,7 @@ struct whole_file {
   size_t bytes;
 };
 
-// These complain themselves. A path of "-" is standard output, and a device or pipe is written directly.
+// These print their own errors. A path of "-" is standard output, and a device or pipe is written directly.
 bool whole_file_can_write(const char *path);
 bool whole_file_open(const char *path, struct whole_file *out);
 bool whole_file_close(struct whole_file *file);

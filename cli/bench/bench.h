@@ -1,15 +1,17 @@
-// What the parts of tutti bench share.
+// This header connects the three parts of tutti bench: options.c reads the arguments and starts the ranks, measure.c
+// runs in each rank, and report.c writes rank 0's output.
 #pragma once
 #include <stdio.h>
 
-#include "cli/bench/subject.h"
+#include "cli/bench/library.h"
+#include "plugins/readers/names.h"
 
 enum { EVERY = -1, AUTOMATIC = -1 };
 enum { DEVICE_HOST, DEVICE_CUDA, DEVICES };
 extern const char *const device_names[DEVICES];
 
-// nccl-tests' names.
-extern const char *const kind_names[SEND_RECV + 1], *const type_names[ncclNumTypes], *const op_names[PATTERN_OPS];
+// As in the names of nccl-tests' programs.
+extern const char *const kind_names[SEND_RECV + 1];
 
 struct bench_options {
   enum pattern_kind kind;
@@ -18,9 +20,10 @@ struct bench_options {
   int type, op, root;  // or EVERY
   int iterations, warmups;
   int checks;
+  int local_ranks;  // from -n, or 0
   int device;
   const char *csv_path, *json_path, *library_path;
-  struct subject subject;
+  struct library library;
 };
 
 struct timing {
@@ -44,7 +47,7 @@ struct rank_identity {
 // Takes the options, joins the launcher's job as one rank, and returns the exit status.
 int bench_measure(const void *argument);
 
-// Rank 0's output. Opening and closing complain, and return false, if a file cannot be written.
+// Rank 0's output. Opening and closing print an error, and return false, if a file cannot be written.
 struct report;
 bool report_open(const struct bench_options *options, struct report **out);
 void report_begin(struct report *report, const struct rank_identity *ranks, int count);

@@ -14,77 +14,54 @@
 
 const char *const kind_names[] = {"broadcast", "reduce", "all_gather", "reduce_scatter", "all_reduce",
                                   "alltoall",  "gather", "scatter",    "sendrecv"};
-const char *const type_names[] = {"int8", "uint8", "int32",  "uint32",   "int64",  "uint64",
-                                  "half", "float", "double", "bfloat16", "f8e4m3", "f8e5m2"};
-const char *const op_names[] = {"sum", "prod", "max", "min", "avg", "mulsum"};
 const char *const device_names[] = {"host", "cuda"};
 
-static const char help[] =
-    "Usage: tutti bench [COLLECTIVE] [-n N] [OPTION]...\n"
-    "\n"
-    "Times a collective at a range of sizes, checks its results, and prints nccl-tests' table with the\n"
-    "algorithm, protocol and channels that ran. A time is the slowest rank's mean over back-to-back calls.\n"
-    "COLLECTIVE is allreduce (the default), reduce, reducescatter, allgather, broadcast, alltoall, gather,\n"
-    "scatter or sendrecv. The exit status is 1 if any result is wrong.\n"
-    "\n"
-    "  -n, --ranks N          ranks to start here (default 2); under a launcher, leave it out\n"
-    "  -b, --minbytes SIZE    first size, such as 8, 64K or 1G (default 8)\n"
-    "  -e, --maxbytes SIZE    last size (default 32M, or the first if that is larger)\n"
-    "  -f, --stepfactor F     multiply the size by F each time (default 2)\n"
-    "  -i, --stepbytes SIZE   add SIZE each time instead\n"
-    "  -d, --datatype TYPE    int8, uint8, int32, uint32, int64, uint64, half, float (the default), double,\n"
-    "                         bfloat16, f8e4m3, f8e5m2 or all\n"
-    "  -o, --op OP            sum (the default), prod, max, min, avg, mulsum or all\n"
-    "  -r, --root RANK        a rank, or all (default 0)\n"
-    "      --iters N          timed calls per size (default: 5 to 2000, by size)\n"
-    "  -w, --warmup_iters N   untimed calls before them (default: 1 to 220, by size)\n"
-    "  -c, --check N          calls on fresh data to check per size (default 1)\n"
-    "      --lib LIBRARY      measure another library with NCCL's interface: a path or a file name\n"
-    "      --device DEVICE    host memory, or cuda: device memory and a stream, with the GPUs dealt out in turn\n"
-    "                         (default: host for Tutti, cuda for any other library)\n"
-    "      --csv FILE         also write the results as CSV; with -, instead of the table\n"
-    "      --json FILE        the same, as JSON\n"
-    "  -h, --help             show this text\n"
-    "\n"
-    "Examples:\n"
-    "  tutti bench -n 4\n"
-    "  tutti bench allgather -n 2 -b 1K -e 128M -f 4 --csv allgather.csv\n"
-    "  NCCL_ALGO=tree tutti bench -n 8 -d bfloat16 -o avg\n"
-    "  tutti bench -n 8 --device cuda --lib libnccl.so.2\n"
-    "  srun -N 2 --ntasks-per-node 4 tutti bench\n";
+static const struct command_option option_table[] = {
+    {"ranks", 'n', WITH_LETTER, "N", "ranks to start here (default 2); under a launcher, leave it out"},
+    {"minbytes", 'b', WITH_LETTER, "SIZE", "first size, such as 8, 64K or 1G (default 8)"},
+    {"maxbytes", 'e', WITH_LETTER, "SIZE", "last size (default 32M, or the first if that is larger)"},
+    {"stepfactor", 'f', WITH_LETTER, "F", "multiply the size by F each time (default 2)"},
+    {"stepbytes", 'i', WITH_LETTER, "SIZE", "add SIZE each time instead"},
+    {"datatype", 'd', WITH_LETTER, "TYPE",
+     "int8, uint8, int32, uint32, int64, uint64, half, float (the default), double,\n"
+     "bfloat16, f8e4m3, f8e5m2 or all"},
+    {"op", 'o', WITH_LETTER, "OP", "sum (the default), prod, max, min, avg, mulsum or all"},
+    {"root", 'r', WITH_LETTER, "RANK", "a rank, or all (default 0)"},
+    {"iters", 'I', LONG_ONLY, "N", "timed calls per size (default: 5 to 2000, by size)"},
+    {"warmup_iters", 'w', WITH_LETTER, "N", "untimed calls before them (default: 1 to 220, by size)"},
+    {"check", 'c', WITH_LETTER, "N", "calls on fresh data to check per size (default 1)"},
+    {"lib", 'L', LONG_ONLY, "LIBRARY", "measure another library with NCCL's interface: a path or a file name"},
+    {"device", 'D', LONG_ONLY, "DEVICE",
+     "host memory, or cuda: device memory and a stream, with the GPUs dealt out in turn\n"
+     "(default: host for Tutti, cuda for any other library)"},
+    {"csv", 'C', LONG_ONLY, "FILE", "also write the results as CSV; with -, instead of the table"},
+    {"json", 'J', WITH_UNLISTED_LETTER, "FILE", "the same, as JSON"},
+    HELP_OPTION,
+    {0},
+};
 
-static bool find_name(const char *text, const char *const *names, size_t count, int *out) {
-  for (*out = 0; *out < (int)count; ++*out) {
-    if (name_matches(text, strlen(text), names[*out])) return true;
-  }
+static bool parse_name(const char *what, const char *text, const char *const *names, int count, int *out) {
+  const char *usual = name_is(text, "premulsum") ? file_op_names[PRE_MUL_SUM] : name_of_type(text);
+  if (name_find(usual, names, count, out)) return true;
   *out = EVERY;
-  return strcmp(text, "all") == 0;
-}
-
-static bool parse_name(const char *what, const char *text, const char *const *names, size_t count, int *out) {
-  static const char *const aliases[][2] = {
-      {"float16", "half"}, {"float32", "float"}, {"float64", "double"}, {"bf16", "bfloat16"}, {"premulsum", "mulsum"}};
-  if (find_name(text, names, count, out) && (*out != EVERY || (names != kind_names && names != device_names)))
-    return true;
-  for (size_t i = 0; i < COUNT_OF(aliases); i++) {
-    if (name_matches(text, strlen(text), aliases[i][0]) && find_name(aliases[i][1], names, count, out)) return true;
-  }
+  if (strcmp(text, "all") == 0 && (names == file_type_names || names == file_op_names)) return true;
   char list[256] = "";
-  for (size_t i = 0; i < count; i++)
+  for (int i = 0; i < count; i++)
     snprintf(list + strlen(list), sizeof list - strlen(list), "%s%s", i > 0 ? ", " : "", names[i]);
   usage_error("unknown %s '%s'; choose from %s", what, text, list);
   return false;
 }
 
-static bool parse_option(int code, struct bench_options *options, int *ranks) {
+static bool take_option(int code, void *context) {
+  struct bench_options *options = context;
   switch (code) {
-    case 'n': return parse_number_option("-n", optarg, 1, MAX_LOCAL_RANKS, ranks);
+    case 'n': return parse_number_option("-n", optarg, 1, MAX_LOCAL_RANKS, &options->local_ranks);
     case 'b': return parse_size_option("-b", optarg, &options->min_bytes);
     case 'e': return parse_size_option("-e", optarg, &options->max_bytes);
     case 'i': return parse_size_option("-i", optarg, &options->step_bytes);
     case 'f': return parse_number_option("-f", optarg, 1, 1 << 15, &options->step_factor);
-    case 'd': return parse_name("type", optarg, type_names, ncclNumTypes, &options->type);
-    case 'o': return parse_name("operator", optarg, op_names, PATTERN_OPS, &options->op);
+    case 'd': return parse_name("type", optarg, file_type_names, ncclNumTypes, &options->type);
+    case 'o': return parse_name("operator", optarg, file_op_names, PATTERN_OPS, &options->op);
     case 'r':
       options->root = EVERY;
       return strcmp(optarg, "all") == 0 || parse_number_option("-r", optarg, 0, MAX_RANKS - 1, &options->root);
@@ -100,15 +77,15 @@ static bool parse_option(int code, struct bench_options *options, int *ranks) {
 
 // Before the ranks start, so that a failure is told once.
 static bool open_libraries(struct bench_options *options) {
-  if (!subject_open(options->library_path, &options->subject)) return false;
+  if (!library_open(options->library_path, &options->library)) return false;
   bool is_guessed = options->device == AUTOMATIC;
-  if (is_guessed) options->device = options->subject.get_last_call != NULL ? DEVICE_HOST : DEVICE_CUDA;
+  if (is_guessed) options->device = options->library.get_last_call != NULL ? DEVICE_HOST : DEVICE_CUDA;
   return options->device == DEVICE_HOST ||
          workspace_load_cuda(is_guessed ? "; if the library takes host memory, add --device host" : "");
 }
 
 static int start(const struct bench_options *options, int ranks) {
-  const tuttiLoader_t *ccl = &options->subject.ccl;
+  const tuttiLoader_t *ccl = &options->library.ccl;
   if (pattern_reduces(options->kind) && (options->op == PRE_MUL_SUM || options->op == EVERY) &&
       (ccl->RedOpCreatePreMulSum == NULL || ccl->RedOpDestroy == NULL))
     return usage_error("%s has no ncclRedOpCreatePreMulSum, which the operator mulsum needs", ccl->path);
@@ -125,37 +102,16 @@ static int start(const struct bench_options *options, int ranks) {
   return launch_local_job(&(struct local_job){ranks, .function = bench_measure, .argument = options, .binds = true});
 }
 
-int command_bench(int argc, char **argv) {
-  static const struct option table[] = {{"ranks", required_argument, NULL, 'n'},
-                                        {"minbytes", required_argument, NULL, 'b'},
-                                        {"maxbytes", required_argument, NULL, 'e'},
-                                        {"stepbytes", required_argument, NULL, 'i'},
-                                        {"stepfactor", required_argument, NULL, 'f'},
-                                        {"datatype", required_argument, NULL, 'd'},
-                                        {"op", required_argument, NULL, 'o'},
-                                        {"root", required_argument, NULL, 'r'},
-                                        {"iters", required_argument, NULL, 'I'},
-                                        {"warmup_iters", required_argument, NULL, 'w'},
-                                        {"check", required_argument, NULL, 'c'},
-                                        {"device", required_argument, NULL, 'D'},
-                                        {"lib", required_argument, NULL, 'L'},
-                                        {"csv", required_argument, NULL, 'C'},
-                                        {"json", required_argument, NULL, 'J'},
-                                        {"help", no_argument, NULL, 'h'},
-                                        {0}};
+static int bench_main(int argc, char **argv) {
   struct bench_options options = {ALL_REDUCE,           SIZE_MAX,      SIZE_MAX,
                                   .type = ncclFloat,    .op = ncclSum, .iterations = AUTOMATIC,
                                   .warmups = AUTOMATIC, .checks = 1,   .device = AUTOMATIC};
-  int ranks = 0, kind = ALL_REDUCE;
-  for (int code; (code = getopt_long(argc, argv, ":n:b:e:i:f:d:o:r:w:c:J:h", table, NULL)) != -1;) {
-    if (code == 'h') return fputs(help, stdout) < 0;
-    if (code == '?' || code == ':') return option_error(code, argv);
-    if (!parse_option(code, &options, &ranks)) return EXIT_USAGE;
-  }
+  int kind = ALL_REDUCE;
+  int status = options_read(&bench_command, argc, argv, take_option, &options);
+  if (status != KEEP_GOING) return status;
   if (argc - optind > 1)
     return usage_error("name one collective, not both '%s' and '%s'", argv[optind], argv[optind + 1]);
-  if (optind < argc && !parse_name("collective", argv[optind], kind_names, COUNT_OF(kind_names), &kind))
-    return EXIT_USAGE;
+  if (optind < argc && !parse_name("collective", argv[optind], kind_names, SEND_RECV + 1, &kind)) return EXIT_USAGE;
   options.kind = (enum pattern_kind)kind;
   if (options.min_bytes == SIZE_MAX) options.min_bytes = min_size(8, options.max_bytes);
   if (options.max_bytes == SIZE_MAX) options.max_bytes = max_size((size_t)32 << 20, options.min_bytes);
@@ -167,5 +123,25 @@ int command_bench(int argc, char **argv) {
     return usage_error("--csv and --json both name %s", options.csv_path);
   }
   if (options.library_path != NULL && options.library_path[0] == '\0') return usage_error("--lib needs a value");
-  return open_libraries(&options) ? start(&options, ranks) : EXIT_FAILURE;
+  return open_libraries(&options) ? start(&options, options.local_ranks) : EXIT_FAILURE;
 }
+
+const struct command bench_command = {
+    .name = "bench",
+    .summary = "time a collective and check its results",
+    .run = bench_main,
+    .order = OPTIONS_ANYWHERE,
+    .options = option_table,
+    .help_column = 25,
+    .usage = "Usage: tutti bench [COLLECTIVE] [-n N] [OPTION]...\n",
+    .description =
+        "Times a collective at a range of sizes, checks its results, and prints nccl-tests' table with the\n"
+        "algorithm, protocol and channels that ran. A time is the slowest rank's mean over back-to-back calls.\n"
+        "COLLECTIVE is allreduce (the default), reduce, reducescatter, allgather, broadcast, alltoall, gather,\n"
+        "scatter or sendrecv. The exit status is 1 if any result is wrong.\n",
+    .examples = "  tutti bench -n 4\n"
+                "  tutti bench allgather -n 2 -b 1K -e 128M -f 4 --csv allgather.csv\n"
+                "  NCCL_ALGO=tree tutti bench -n 8 -d bfloat16 -o avg\n"
+                "  tutti bench -n 8 --device cuda --lib libnccl.so.2\n"
+                "  srun -N 2 --ntasks-per-node 4 tutti bench\n",
+};

@@ -15,10 +15,10 @@ static bool check(const char *function, unsigned error) {
   if (error == CUDA_SUCCESS) return true;
   const char *text = NULL;
   driver.cuGetErrorString(error, &text);
-  complain("%s failed with CUDA error %u: %s", function, error,
-           error == CUDA_ERROR_STUB_LIBRARY ? CUDA_LIBRARY " is a stub and no driver"
-           : text != NULL                   ? text
-                                            : "the driver has no text for it");
+  command_warn("%s failed with CUDA error %u: %s", function, error,
+               error == CUDA_ERROR_STUB_LIBRARY ? CUDA_LIBRARY " is a stub and no driver"
+               : text != NULL                   ? text
+                                                : "the driver has no text for it");
   return false;
 }
 
@@ -27,25 +27,30 @@ static bool check(const char *function, unsigned error) {
 bool workspace_load_cuda(const char *advice) {
   void *library = dlopen(CUDA_LIBRARY, RTLD_NOW);
   if (library == NULL) {
-    complain("cannot load CUDA's driver: %s%s", dlerror(), advice);
+    command_warn("cannot load CUDA's driver: %s%s", dlerror(), advice);
     return false;
   }
   const char *missing = cuda_bind_for_program(library, &driver);
-  if (missing != NULL) complain("CUDA's driver is too old: it lacks %s%s", missing, advice);
+  if (missing != NULL) command_warn("CUDA's driver is too old: it lacks %s%s", missing, advice);
   return missing == NULL;
 }
 
-// The innermost launcher's, as in base/launcher.c. The rank in the job serves where there is none.
+static bool read_rank(const char *variable, int *out) {
+  const char *text = getenv(variable);
+  long long rank;
+  if (text == NULL || !parse_integer(text, 10, &rank) || rank < 0 || rank > INT_MAX) return false;
+  *out = (int)rank;
+  return true;
+}
+
+// Asks the innermost launcher. People who set RANK themselves often set no LOCAL_RANK, and both may be those of a
+// `tutti run` around the real launcher.
 static int local_rank(void) {
-  static const char *const names[] = {"LOCAL_RANK",      "RANK",          "OMPI_COMM_WORLD_LOCAL_RANK",
-                                      "MPI_LOCALRANKID", "SLURM_LOCALID", "PMI_RANK"};
-  // The first two may be those of a `tutti run` around the launcher.
-  for (size_t i = launch_is_sole_rank() ? 2 : 0; i < COUNT_OF(names); i++) {
-    const char *text = getenv(names[i]);
-    long long rank;
-    if (text != NULL && parse_integer(text, 10, &rank) && rank >= 0 && rank <= INT_MAX) return (int)rank;
-  }
-  return 0;
+  int rank = 0;
+  bool is_found =
+      !launch_is_sole_rank() && (read_rank(launchers->local_rank, &rank) || read_rank(launchers->rank, &rank));
+  for (int i = 1; i < LAUNCHERS && !is_found; i++) is_found = read_rank(launchers[i].local_rank, &rank);
+  return rank;
 }
 
 static bool open_gpu(struct workspace *out) {
@@ -74,7 +79,7 @@ bool workspace_open(bool is_on_gpu, size_t bytes, struct workspace *out) {
   *out = (struct workspace){.device_name = "CPU"};
   if (is_on_gpu && !open_gpu(out)) return false;
   if (allocate(is_on_gpu, bytes + 1, &out->input) && allocate(is_on_gpu, bytes + 1, &out->output)) return true;
-  complain("cannot allocate two buffers of %zu bytes; choose a smaller -e", bytes);
+  command_warn("cannot allocate two buffers of %zu bytes; choose a smaller -e", bytes);
   return false;
 }
 

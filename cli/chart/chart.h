@@ -1,6 +1,6 @@
-// Writes one self-contained HTML page: text, tables, and charts as inline SVG. It has no scripts, loads nothing, and
-// follows the reader's light or dark setting. Every string is escaped, so any may come from a user's file.
-// Errors of writing are left in the stream, for the caller to check when closing it.
+// This module writes one self-contained HTML page: text, tables, and charts as inline SVG. The page has no scripts,
+// loads nothing, and follows the reader's light or dark setting. Every string is escaped, so any may come from a user's
+// file. The caller owns the stream, and checks it for errors when closing it.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -26,9 +26,10 @@ struct page_table {
   size_t column;
 };
 
-// `alignments` has 'l' or 'r' for each of the `titles`, and must outlive the table. Cells fill rows from left to right.
+// `alignments` has 'l' or 'r' for each of the `titles`, and must outlive the table. Fields fill rows from left to
+// right.
 struct page_table page_table_begin(FILE *page, const char *alignments, const char *const *titles);
-void page_cell(struct page_table *table, const char *format, ...) PRINTF_LIKE(2);
+void page_field(struct page_table *table, const char *format, ...) PRINTF_LIKE(2);
 void page_table_end(struct page_table *table);
 
 enum chart_unit {

@@ -1,5 +1,5 @@
-// The launcher's side of bootstrap/broker.h: it decides which of the ranks in init belong to one communicator, and
-// starts a root for them.
+// This module is the launcher's side of bootstrap/broker.h. It decides which of the ranks in init belong to one
+// communicator, and starts a root for them.
 //
 // Ranks that show the same id belong together. The process that made an id is held back until another shows it too,
 // since its program may instead have every rank make its own. That is taken to be so when those held back form exactly
@@ -8,10 +8,10 @@
 #pragma once
 #include <stdbool.h>
 
-// Listens where this process's environment says. Returns the socket, or complains and returns -1.
+// Listens where this process's environment says. Returns the socket, or prints an error and returns -1.
 int broker_listen(void);
 
-// Call after the last fork. Complains if it fails.
+// Call after the last fork. Prints an error if it fails.
 bool broker_start(int listener);
 
 // Whether a process of the job has said that it loaded the CUDA runtime.

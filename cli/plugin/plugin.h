@@ -1,4 +1,4 @@
-// What the parts of tutti plugin share.
+// This header connects the parts of tutti plugin: command.c reads the options, and check.c or explain.c acts on them.
 #pragma once
 #include "cli/plugin/release.h"
 
@@ -9,6 +9,7 @@ struct plugin_options {
   int pipe_ops, seconds;
   bool is_registered, is_verbose;
   unsigned features;
+  const char *only_for_explain;  // the name of the last option given that check does not take
 };
 
 // These return the exit status.

@@ -1,4 +1,5 @@
-// A sweep's folder. A run counts as done once its file in results/ exists, and that file is written whole.
+// This module owns a sweep's folder, and locks it while it is open. A run counts as done once its file in results/
+// exists, and that file is written whole.
 //   sweep.json             the format's version, the command, and whether it runs on Tutti
 //   results/NAME.N.csv     the measurements of repeat N of a setting
 //   logs/NAME.N.out, .err  what the command printed
@@ -15,7 +16,7 @@ struct folder {
   json_t *manifest;  // owned
 };
 
-// Creates the folder, or takes up the one that the same command was swept into. These complain themselves.
+// Creates the folder, or takes up the one that the same command was swept into. These print their own errors.
 bool folder_open(const char *path, char *const *command, struct folder *out);
 void folder_close(struct folder *folder);
 

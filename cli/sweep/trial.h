@@ -1,4 +1,5 @@
-// Runs a benchmark command once, as it is or under a rule file, and reads what it printed.
+// This module runs a trial: one run of a benchmark command, as it is or under a rule file. It then reads what the
+// command printed. The caller owns the measurements in the result.
 #pragma once
 #include <stdint.h>
 
@@ -27,7 +28,7 @@ struct trial_result {
   double seconds;
 };
 
-// Call before the first. Says which of the user's variables the runs will not get. False, after a complaint, if
+// Call before the first. Says which of the user's variables the runs will not get. False, after printing an error, if
 // the csv plugin is missing. From here on, INT, TERM and HUP end the current run, or the next, as interrupted.
 bool trials_begin(void);
 

@@ -1,8 +1,6 @@
 #include "cli/trace/inputs.h"
 
 #include <errno.h>
-#include <fts.h>
-#include <search.h>
 #include <sys/stat.h>
 
 #include <stdlib.h>
@@ -13,71 +11,74 @@
 #define ORDER_BY(a, b) \
   if ((a) != (b)) return (a) < (b) ? -1 : 1
 
-struct visit {
-  dev_t device;
-  ino_t inode;
-  char *path;  // owned
-  bool is_input;
-};
-
-static int compare_visits(const void *left, const void *right) {
-  const struct visit *a = left, *b = right;
-  ORDER_BY(a->device, b->device);
-  ORDER_BY(a->inode, b->inode);
-  return 0;
-}
-
 // STATUS_ARGUMENT means that it is some other kind of file.
 static enum status read_file(struct trace_inputs *inputs, const char *path, bool can_reopen,
                              struct findings *findings) {
-  struct window *window = window_open(path);
-  if (window == NULL) return FAIL_ERRNO("cannot open it");
+  struct reader *reader = reader_open(path);
+  if (reader == NULL) return FAIL_ERRNO("cannot open it");
   enum status status;
-  if (window->at == window->end) {
+  if (reader->at == reader->end) {
     status = FAIL(STATUS_ARGUMENT, "it is empty");
-  } else if (strncmp(window->at, "\x1f\x8b", 2) == 0) {
+  } else if (strncmp(reader->at, "\x1f\x8b", 2) == 0) {
     status = FAIL(STATUS_ARGUMENT, "it is compressed; unpack it, or give it as <(zcat FILE)");
-  } else if (!rank_file_is_likely(window)) {
-    status = log_file_read(window, path, findings);
+  } else if (!rank_file_is_likely(reader)) {
+    status = log_file_read(reader, path, findings);
   } else {
-    struct rank_file file = {path, .window = can_reopen ? NULL : window};
-    status = rank_file_begin(window, &file.heading);
+    struct rank_file file = {.reader = can_reopen ? NULL : reader};
+    status = rank_file_begin(reader, &file.heading);
     if (status == STATUS_OK) {
+      file.path = or_exit(strdup(path));
       inputs->files = make_room(inputs->files, inputs->count, sizeof file);
       inputs->files[inputs->count++] = file;
       if (!can_reopen) return STATUS_OK;
     }
   }
-  errno = window->error;
+  errno = reader->error;
   if (errno != 0) status = FAIL_ERRNO("cannot read it");
-  window_close(window);
+  reader_close(reader);
   return status;
 }
 
 static void visit_file(struct trace_inputs *inputs, const char *path, const struct stat *file, bool is_named,
                        struct findings *findings) {
-  struct visit key = {file->st_dev, file->st_ino, .path = NULL};
-  if (tfind(&key, &inputs->seen, compare_visits) != NULL) return;
-  struct visit *visit = copy_or_exit(&key, sizeof key);
-  visit->path = or_exit(strdup(path));
-  or_exit(tsearch(visit, &inputs->seen, compare_visits));
-  enum status status = read_file(inputs, visit->path, S_ISREG(file->st_mode) && strcmp(path, "-") != 0, findings);
-  visit->is_input = status != STATUS_ARGUMENT;
+  if (!file_set_add(&inputs->seen, file)) return;
+  enum status status = read_file(inputs, path, S_ISREG(file->st_mode) && strcmp(path, "-") != 0, findings);
+  if (status != STATUS_ARGUMENT) file_set_add(&inputs->used, file);
   if (status == STATUS_IN_PROGRESS) {
-    remark_warning(&findings->remarks, "%s is cut off before its first call", path);
+    warnings_add(&findings->warnings, "%s is cut off before its first call", path);
   } else if (status == STATUS_ARGUMENT && !is_named) {
-    remark_warning(&findings->remarks, "skipped %s: %s", path, status_message());
+    warnings_add(&findings->warnings, "skipped %s: %s", path, status_message());
   } else if (status != STATUS_OK) {
-    remark_error(&findings->remarks, "%s: %s", path, status_message());
+    warnings_add_error(&findings->warnings, "%s: %s", path, status_message());
   }
 }
 
-static int by_name(const FTSENT **a, const FTSENT **b) { return strcmp((*a)->fts_name, (*b)->fts_name); }
+// NOLINTNEXTLINE(misc-no-recursion): each folder is entered once, and a path's length is limited
+static void visit_folder(struct trace_inputs *inputs, const char *path, const struct stat *folder,
+                         struct findings *findings) {
+  if (!file_set_add(&inputs->seen, folder)) return;
+  struct listing listing;
+  if (!directory_list(path, alphasort, &listing))
+    warnings_add_error(&findings->warnings, "%s: %s", path, strerror(errno));
+  for (size_t i = 0; i < listing.count; i++) {
+    const char *inner = listing.paths[i];
+    struct stat file;
+    // A symbolic link that leads nowhere is passed over, like anything else that is no file or folder.
+    if (stat(inner, &file) != 0 && lstat(inner, &file) != 0) {
+      warnings_add_error(&findings->warnings, "%s: %s", inner, strerror(errno));
+    } else if (S_ISDIR(file.st_mode)) {
+      visit_folder(inputs, inner, &file, findings);
+    } else if (S_ISREG(file.st_mode)) {
+      visit_file(inputs, inner, &file, false, findings);
+    }
+  }
+  listing_destroy(&listing);
+}
 
 static void visit_path(struct trace_inputs *inputs, char *path, struct findings *findings) {
   struct stat file;
   if ((strcmp(path, "-") == 0 ? fstat(0, &file) : stat(path, &file)) != 0) {
-    remark_error(&findings->remarks, "%s: %s", path, strerror(errno));
+    warnings_add_error(&findings->warnings, "%s: %s", path, strerror(errno));
     return;
   }
   if (!S_ISDIR(file.st_mode)) {
@@ -85,19 +86,9 @@ static void visit_path(struct trace_inputs *inputs, char *path, struct findings 
     return;
   }
   size_t before = inputs->count + findings->logs;
-  FTS *tree = or_exit(fts_open((char *[]){path, NULL}, FTS_LOGICAL | FTS_NOCHDIR, by_name));
-  for (FTSENT *entry; (entry = fts_read(tree)) != NULL;) {
-    if (entry->fts_level > 0 && entry->fts_name[0] == '.') {
-      fts_set(tree, entry, FTS_SKIP);
-    } else if (entry->fts_info == FTS_F) {
-      visit_file(inputs, entry->fts_path, entry->fts_statp, false, findings);
-    } else if (entry->fts_errno != 0) {
-      remark_error(&findings->remarks, "%s: %s", entry->fts_path, strerror(entry->fts_errno));
-    }
-  }
-  fts_close(tree);
+  visit_folder(inputs, path, &file, findings);
   if (before == 0 && inputs->count + findings->logs == 0)
-    remark_warning(&findings->remarks, "%s holds no trace and no log", path);
+    warnings_add(&findings->warnings, "%s holds no trace and no log", path);
 }
 
 static int compare_communicators(const struct rank_file *a, const struct rank_file *b) {
@@ -116,27 +107,32 @@ static int compare_files(const void *left, const void *right) {
   return strcmp(a->path, b->path);
 }
 
+static void close_file(struct rank_file *file) {
+  reader_close(file->reader);
+  free(file->path);
+}
+
 // Under Tutti, the library and the plugin both follow TUTTI_TRACE, and the library's trace says more.
-static void drop_repeats(struct trace_inputs *inputs, struct remarks *remarks) {
+static void drop_repeats(struct trace_inputs *inputs, struct warnings *warnings) {
   size_t kept = 0, doubled = 0;
   for (struct rank_file *file = inputs->files; file < inputs->files + inputs->count; file++) {
     const struct rank_file *last = kept > 0 ? &inputs->files[kept - 1] : NULL;
-    bool is_kin =
+    bool is_same_comm =
         last != NULL && last->heading.comm == file->heading.comm && last->heading.ranks == file->heading.ranks;
-    bool is_same_rank = is_kin && last->heading.rank == file->heading.rank;
-    if (is_kin && last->heading.is_plugin != file->heading.is_plugin) {
+    bool is_same_rank = is_same_comm && last->heading.rank == file->heading.rank;
+    if (is_same_comm && last->heading.is_plugin != file->heading.is_plugin) {
       doubled++;
     } else if (is_same_rank && last->heading.opened_unix_ns == file->heading.opened_unix_ns) {
-      remark_warning(remarks, "skipped %s: it is a copy of %s", file->path, last->path);
+      warnings_add(warnings, "skipped %s: it is a copy of %s", file->path, last->path);
     } else {
       file->run = is_same_rank ? last->run + 1 : 0;
       inputs->files[kept++] = *file;
       continue;
     }
-    window_close(file->window);
+    close_file(file);
   }
   inputs->count = kept;
-  if (doubled > 0) remark_warning(remarks, "skipped the plugin's traces of calls that the library has traced too");
+  if (doubled > 0) warnings_add(warnings, "skipped the plugin's traces of calls that the library has traced too");
 }
 
 static int compare_clocks(const void *left, const void *right) {
@@ -165,7 +161,7 @@ void inputs_gather(struct trace_inputs *inputs, char **paths, int count, struct 
   for (int i = 0; i < count; i++) visit_path(inputs, paths[i], findings);
   if (inputs->count == 0) return;
   qsort(inputs->files, inputs->count, sizeof *inputs->files, compare_files);
-  drop_repeats(inputs, &findings->remarks);
+  drop_repeats(inputs, &findings->warnings);
   align_clocks(inputs);
   qsort(inputs->files, inputs->count, sizeof *inputs->files, compare_files);
   findings->traces = inputs->count;
@@ -173,9 +169,7 @@ void inputs_gather(struct trace_inputs *inputs, char **paths, int count, struct 
 
 bool inputs_include(const struct trace_inputs *inputs, const char *path) {
   struct stat file;
-  if (stat(path, &file) != 0 || !S_ISREG(file.st_mode)) return false;
-  struct visit **found = tfind(&(struct visit){file.st_dev, file.st_ino, .path = NULL}, &inputs->seen, compare_visits);
-  return found != NULL && (*found)->is_input;
+  return stat(path, &file) == 0 && S_ISREG(file.st_mode) && file_set_has(&inputs->used, &file);
 }
 
 size_t inputs_span(const struct trace_inputs *inputs, size_t first) {
@@ -184,13 +178,9 @@ size_t inputs_span(const struct trace_inputs *inputs, size_t first) {
   return end - first;
 }
 
-static void free_visit(void *visit) {
-  free(((struct visit *)visit)->path);
-  free(visit);
-}
-
 void inputs_destroy(struct trace_inputs *inputs) {
-  for (size_t i = 0; i < inputs->count; i++) window_close(inputs->files[i].window);
+  for (size_t i = 0; i < inputs->count; i++) close_file(&inputs->files[i]);
   free(inputs->files);
-  tdestroy(inputs->seen, free_visit);
+  file_set_destroy(&inputs->seen);
+  file_set_destroy(&inputs->used);
 }

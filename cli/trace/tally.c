@@ -5,23 +5,23 @@
 #include <stdlib.h>
 #include <string.h>
 #include "base/arithmetic.h"
+#include "cli/collectives.h"
 #include "cli/memory.h"
-#include "cli/trace/collectives.h"
 
 enum { MOST_ROWS = 20000 };
 
 static int size_class(uint64_t bytes) { return bytes > 1 ? 65 - __builtin_clzll(bytes - 1) : (int)bytes; }
 
-static int compare_words(const char *a, const char *b) { return a == b ? 0 : strcmp(a, b); }
+static int compare_names(const char *a, const char *b) { return a == b ? 0 : strcmp(a, b); }
 
 static int compare_kinds(const void *left, const void *right) {
   const struct tally_row *a = left, *b = right;
-  int order = compare_words(a->collective, b->collective);
+  int order = compare_names(a->collective, b->collective);
   if (order == 0) order = a->ranks - b->ranks;
   if (order == 0) order = size_class(a->most_bytes) - size_class(b->most_bytes);
-  if (order == 0) order = compare_words(a->algorithm, b->algorithm);
-  if (order == 0) order = compare_words(a->protocol, b->protocol);
-  return order != 0 ? order : compare_words(a->chooser, b->chooser);
+  if (order == 0) order = compare_names(a->algorithm, b->algorithm);
+  if (order == 0) order = compare_names(a->protocol, b->protocol);
+  return order != 0 ? order : compare_names(a->chooser, b->chooser);
 }
 
 void tally_add(struct tally *tally, const struct tally_row *call) {
@@ -65,15 +65,13 @@ void tally_destroy(struct tally *tally) {
 }
 
 double tally_algorithm_bandwidth(const struct tally_row *row) {
-  enum collective collective = collective_named(row->collective);
+  enum collective collective = collective_from_log_name(row->collective);
   if (collective == COLLECTIVES || row->moving_ns <= 0) return 0;
   return row->bytes * (collective_has_parts(collective) ? row->ranks : 1) / row->moving_ns;
 }
 
 double tally_bus_bandwidth(const struct tally_row *row) {
-  enum collective collective = collective_named(row->collective);
+  enum collective collective = collective_from_log_name(row->collective);
   if (collective == COLLECTIVES || row->ranks == 0) return 0;
-  double others = (double)(row->ranks - 1) / row->ranks;
-  double factor = collective == COLLECTIVE_ALL_REDUCE ? 2 * others : collective_has_parts(collective) ? others : 1;
-  return tally_algorithm_bandwidth(row) * factor;
+  return tally_algorithm_bandwidth(row) * collective_bus_factor(collective, row->ranks);
 }

@@ -1,10 +1,11 @@
-// Calls added up by kind. Sizes that round up to one power of two are one kind, which bounds the rows.
+// This module adds up calls by kind, in rows that it owns. Sizes that round up to the same power of two are one kind,
+// which bounds the number of rows.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-// Strings are words: see words.h.
+// Strings are interned: see names.h.
 struct tally_row {
   const char *collective, *algorithm, *protocol, *chooser;
   int ranks;  // or 0

@@ -1,9 +1,10 @@
-// Matches one communicator's sends with its receives, to find the first transfer on which two ranks diverge.
+// This module matches one communicator's sends with its receives, to find the first transfer on which two ranks
+// diverge. A transfer's halves are its send and its receive.
 #pragma once
 #include "cli/trace/divergence.h"
 
 struct transfers {
-  const struct roster *roster;
+  const struct comm_traces *comm;
   void *halves;  // owned; those whose other half has not been read
   size_t count;
   bool has_given_up;

@@ -1,6 +1,7 @@
-// The model tuner's files: a version line, a header that names the columns, and one fit per row.
+// This module reads the model tuner's files: a version line, a header that names the columns, and one fit per row. A
+// fit is a formula for the time of one algorithm, protocol and channel count. The caller owns the fits.
 #pragma once
-#include "plugins/readers/sheet.h"
+#include "plugins/readers/csv.h"
 
 enum { MODEL_FILE_VERSION = 1 };
 

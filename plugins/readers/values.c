@@ -1,80 +1,47 @@
 #include "plugins/readers/values.h"
 
+#include <errno.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-const char *const tuner_collective_names[] = {"broadcast", "reduce", "allgather", "reducescatter", "allreduce"};
-const char *const tuner_algorithm_names[] = {"tree",      "ring", "collnet_direct", "collnet_chain", "nvls",
-                                             "nvls_tree", "pat"};
-const char *const tuner_protocol_names[] = {"ll", "ll128", "simple"};
-
 static const char DIGITS[] = "0123456789";
-
-static bool is_same_letter(char written, char lower) {
-  return written == lower || (written >= 'A' && written <= 'Z' && written - 'A' + 'a' == lower);
-}
-
-static bool is_spelling(const char *text, const char *name) {
-  for (;; name++) {
-    name += *name == '_';
-    if (*name == ' ' || *name == '\0') return *text == '\0';
-    if (!is_same_letter(*text, *name)) return false;
-    text += 1 + strspn(text + 1, " _-");
-  }
-}
-
-bool value_is(const char *text, const char *names) {
-  for (; *names != '\0'; names += strcspn(names, " "), names += *names == ' ') {
-    if (is_spelling(text, names)) return true;
-  }
-  return false;
-}
+enum { MOST_DIGITS = 112 };
 
 bool value_is_any(const char *text) {
-  if (strncmp(text, "-1", 2) != 0) return value_is(text, "* any default");
+  if (strncmp(text, "-1", 2) != 0) return name_is(text, "* any default");
   return text[2] == '\0' || ((text[2] == '.' || text[2] == ',') && text[3 + strspn(text + 3, "0")] == '\0');
 }
 
-static bool find_name(const char *text, const char *const *names, int count, int *out) {
-  for (*out = 0; *out < count; ++*out) {
-    if (value_is(text, names[*out])) return true;
-  }
-  *out = TUTTI_ANY;
-  return false;
-}
-
 const char *value_collective(const char *text, int *out) {
-  if (find_name(text, tuner_collective_names, TUTTI_COLLECTIVES, out)) return NULL;
+  if (name_find(text, file_collective_names, TUTTI_COLLECTIVES, out)) return NULL;
   return "is none of broadcast, reduce, allgather, reducescatter and allreduce";
 }
 
 const char *value_algorithm(const char *text, int *out) {
-  if (find_name(text, tuner_algorithm_names, TUTTI_ALGOS, out) || value_is_any(text)) return NULL;
+  if (name_find(text, file_algorithm_names, TUTTI_ALGOS, out) || value_is_any(text)) return NULL;
   return "is none of tree, ring, collnet_direct, collnet_chain, nvls, nvls_tree, pat and -1";
 }
 
 const char *value_protocol(const char *text, int *out) {
-  if (find_name(text, tuner_protocol_names, TUTTI_PROTOS, out) || value_is_any(text)) return NULL;
+  if (name_find(text, file_protocol_names, TUTTI_PROTOS, out) || value_is_any(text)) return NULL;
   return "is none of ll, ll128, simple and -1";
 }
 
-// digits * 10^exponent, exactly.
+// A number as digits * 10^exponent. Written so, it has no decimal point, and libc reads it alike in every locale.
 struct decimal {
-  unsigned __int128 digits;
-  int exponent;
+  char text[MOST_DIGITS + 16];
+  int digits, exponent;
   bool has_exponent;
   const char *rest;
 };
 
-// Past 30 digits, further ones only keep the magnitude.
 static int take_digits(struct decimal *number, bool is_fraction) {
-  const unsigned __int128 full = (unsigned __int128)1000000000000000 * 1000000000000000;
-  int count = (int)strspn(number->rest, DIGITS);
-  for (int i = 0; i < count; i++, number->rest++) {
-    bool fits = number->digits < full;
-    if (fits) number->digits = number->digits * 10 + (unsigned)(*number->rest - '0');
-    number->exponent += !fits - is_fraction;
-  }
+  int count = 0;
+  for (; *number->rest >= '0' && *number->rest <= '9' && number->digits < MOST_DIGITS; count++)
+    number->text[number->digits++] = *number->rest++;
+  if (is_fraction) number->exponent -= count;
   return count;
 }
 
@@ -85,7 +52,7 @@ static bool read_decimal(const char *text, bool groups, struct decimal *out) {
   *out = (struct decimal){.rest = text + (*text == '+')};
   int count = take_digits(out, false);
   char mark = *out->rest;
-  bool is_grouped = groups && count >= 1 && count <= 3 && out->digits > 0 && mark != '\0' &&
+  bool is_grouped = groups && count >= 1 && count <= 3 && out->text[strspn(out->text, "0")] != '\0' && mark != '\0' &&
                     strchr(",.' _", mark) != NULL && is_group(out->rest, mark);
   while (is_grouped && is_group(out->rest, mark)) out->rest++, take_digits(out, false);
   if ((*out->rest == '.' || *out->rest == ',') && !(is_grouped && *out->rest == mark)) {
@@ -93,33 +60,39 @@ static bool read_decimal(const char *text, bool groups, struct decimal *out) {
     count += take_digits(out, true);
   }
   if (count == 0 || (*out->rest != 'e' && *out->rest != 'E')) return count > 0;
-  bool is_negative = out->rest[1] == '-';
-  out->rest += 1 + (is_negative || out->rest[1] == '+');
-  struct decimal power = {.rest = out->rest};
-  if (take_digits(&power, false) == 0 || power.digits > 999) return false;
-  out->exponent += is_negative ? -(int)power.digits : (int)power.digits;
+  const char *power = out->rest + 1;
+  char *end;
+  long exponent = strtol(power, &end, 10);
+  if (strspn(power + (*power == '-' || *power == '+'), DIGITS) == 0 || exponent > 999 || exponent < -999) return false;
+  out->exponent += (int)exponent;
   out->has_exponent = true;
-  out->rest = power.rest;
+  out->rest = end;
   return true;
 }
 
-static const char *read_whole(const char *text, bool groups, bool takes_unit, size_t *out) {
+size_t value_size_unit(const char *suffix) {
   static const char *const units[] = {"b byte bytes", "k kb kib", "m mb mib", "g gb gib", "t tb tib"};
+  int unit = 0;
+  suffix += strspn(suffix, " ");
+  return *suffix == '\0' || name_find(suffix, units, sizeof units / sizeof *units, &unit) ? (size_t)1 << 10 * unit : 0;
+}
+
+static const char *read_whole(const char *text, bool groups, bool takes_unit, size_t *out) {
   const char *malformed = takes_unit ? "is not a size such as 4096 or 64K" : "is not a whole number";
   struct decimal number;
   if (!read_decimal(text, groups, &number)) return malformed;
-  const char *suffix = number.rest + strspn(number.rest, " ");
-  int unit = 0;
-  if (*suffix != '\0' && !(takes_unit && find_name(suffix, units, sizeof units / sizeof *units, &unit)))
-    return malformed;
+  size_t unit = takes_unit ? value_size_unit(number.rest) : number.rest[strspn(number.rest, " ")] == '\0';
+  if (unit == 0) return malformed;
   if (number.has_exponent && number.exponent > 0) return "may have been rounded by a spreadsheet; write every digit";
-  for (; number.exponent < 0 && number.digits % 10 == 0; number.exponent++) number.digits /= 10;
-  if (number.exponent > 0 || number.digits > SIZE_MAX) return "is too large";
-  number.digits <<= 10 * unit;
-  for (; number.exponent < 0 && number.digits % 10 == 0; number.exponent++) number.digits /= 10;
+  for (; number.exponent < 0 && number.digits > 0 && number.text[number.digits - 1] == '0'; number.exponent++)
+    number.text[--number.digits] = '\0';
+  errno = 0;
+  unsigned __int128 value = (unsigned __int128)strtoull(number.text, NULL, 10) * unit;
+  if (errno != 0) return "is too large";
+  for (; number.exponent < 0 && value % 10 == 0; number.exponent++) value /= 10;
   if (number.exponent < 0) return "is not a whole number";
-  *out = (size_t)number.digits;
-  return number.digits > SIZE_MAX ? "is too large" : NULL;
+  *out = (size_t)value;
+  return value > SIZE_MAX ? "is too large" : NULL;
 }
 
 // 65,536 can only be grouped and 1.5K only a fraction, but 64.000 could be either.
@@ -145,18 +118,17 @@ const char *value_count(const char *text, int least, int most, int *out) {
 
 const char *value_size(const char *text, size_t *out) {
   *out = SIZE_MAX;
-  return value_is_any(text) || value_is(text, "inf max") ? NULL : read_unambiguous(text, true, out);
+  return value_is_any(text) || name_is(text, "inf max") ? NULL : read_unambiguous(text, true, out);
 }
 
 static const char *read_real(const char *text, bool groups, double *out) {
   struct decimal number;
   if (!read_decimal(text + (*text == '-'), groups, &number)) return "is not a number";
-  bool is_percentage = value_is(number.rest + strspn(number.rest, " "), "%");
+  bool is_percentage = name_is(number.rest + strspn(number.rest, " "), "%");
   if (*number.rest != '\0' && !is_percentage) return "is not a number";
-  int exponent = number.exponent - (is_percentage ? 2 : 0);
-  double scale = 1;
-  for (int i = 0; i < abs(exponent) && i < 300; i++) scale *= 10;
-  *out = exponent < 0 ? (double)number.digits / scale : (double)number.digits * scale;
+  if (is_percentage) number.exponent -= 2;
+  snprintf(number.text + number.digits, sizeof number.text - MOST_DIGITS, "e%d", number.exponent);
+  *out = strtod(number.text, NULL);
   if (*out > 1e15) return "is too large";
   if (*text == '-') *out = -*out;
   return NULL;

@@ -1,16 +1,10 @@
-// Reads the names and numbers in a field. Nothing here depends on the program's locale.
+// This module reads the names and numbers in a field as people and spreadsheets write them. It keeps no state, and
+// nothing in it depends on the program's locale.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "tutti/plugin.h"
-
-extern const char *const tuner_collective_names[TUTTI_COLLECTIVES];
-extern const char *const tuner_algorithm_names[TUTTI_ALGOS];
-extern const char *const tuner_protocol_names[TUTTI_PROTOS];
-
-// `names` are spellings separated by spaces. Letter case, spaces, underscores and hyphens within the text do not count.
-bool value_is(const char *text, const char *names);
+#include "plugins/readers/names.h"
 
 // -1, *, any or default.
 bool value_is_any(const char *text);
@@ -23,3 +17,7 @@ const char *value_protocol(const char *text, int *out);
 const char *value_count(const char *text, int least, int most, int *out);
 const char *value_size(const char *text, size_t *out);
 const char *value_real(const char *text, double *out);
+
+// The bytes in the unit that follows a size, such as K, MB or GiB, all of which count in 1024s. Returns 1 if there is
+// no unit, and 0 if it is unknown.
+size_t value_size_unit(const char *suffix);

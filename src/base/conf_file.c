@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/status.h"
+#include "base/text.h"
 
 #define BLANKS " \t"
 enum { MAX_FILE_BYTES = 1 << 20 };
@@ -21,11 +22,11 @@ struct definition {
 };
 
 static struct definition *definitions;
-static char complaint[MESSAGE_BYTES];
+static char warnings[MESSAGE_BYTES];
 
-static void complain(const char *where, const char *cause) {
-  size_t used = strlen(complaint);
-  snprintf(complaint + used, sizeof complaint - used, "%s%s: %s", used > 0 ? "; " : "", where, cause);
+static void add_warning(const char *where, const char *cause) {
+  size_t used = strlen(warnings);
+  snprintf(warnings + used, sizeof warnings - used, "%s%s: %s", used > 0 ? "; " : "", where, cause);
 }
 
 static void trim_end(const char *start, char *end) {
@@ -64,7 +65,7 @@ static void define(const char *name, const char *value, const char *line) {
   struct definition *kept = malloc(sizeof *kept + lengths[0] + lengths[1] + lengths[2]);
   if (kept == NULL || setenv(name, value, 0) != 0) {
     free(kept);
-    complain(source, "out of memory");
+    add_warning(source, "out of memory");
     return;
   }
   kept->name = memcpy(kept + 1, name, lengths[0]);
@@ -81,7 +82,7 @@ static void read_line(char *line, const char *source) {
   char *name_end = name + strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_");
   char *equals = name_end + strspn(name_end, BLANKS);
   if (name_end == name || *equals != '=') {
-    complain(source, "skipped, since it is not NAME=value");
+    add_warning(source, "skipped, since it is not NAME=value");
     return;
   }
   const char *value = bare_value(equals + 1);
@@ -89,52 +90,25 @@ static void read_line(char *line, const char *source) {
   if (value != NULL) {
     define(name, value, source);
   } else {
-    complain(source, "skipped, since its quotes do not enclose the value");
+    add_warning(source, "skipped, since its quotes do not enclose the value");
   }
-}
-
-// Settings are ASCII, so dropping zero bytes and byte-order marks decodes UTF-16 too. Line ends become \n.
-static void normalise(char *text, size_t bytes) {
-  const char *end = text + bytes, *in = text;
-  if (bytes >= 2 && (memcmp(in, "\xff\xfe", 2) == 0 || memcmp(in, "\xfe\xff", 2) == 0)) in += 2;
-  for (char previous = '\0'; in < end; in++) {
-    if (end - in >= 3 && memcmp(in, "\xef\xbb\xbf", 3) == 0) {
-      in += 2;
-    } else if (end - in >= 2 && memcmp(in, "\xc2\xa0", 2) == 0) {  // a no-break space, pasted from a web page
-      in++;
-      *text++ = previous = ' ';
-    } else if (end - in >= 3 && memcmp(in, "\xe2\x80", 2) == 0 && ((unsigned char)in[2] & ~5) == 0x98) {
-      in += 2;  // one of the four curly quotes
-      *text++ = previous = *in & 4 ? '"' : '\'';
-    } else if (*in != '\0') {
-      bool is_second_half = *in == '\n' && previous == '\r';
-      previous = *in;
-      if (!is_second_half) *text++ = (char)(previous == '\r' ? '\n' : previous);
-    }
-  }
-  *text = '\0';
 }
 
 static void read_file(const char *path, bool must_exist) {
   char buffer[128], source[PATH_MAX + 16];
-  FILE *file = fopen(path, "re");
-  char *text = file != NULL ? malloc(MAX_FILE_BYTES + 1) : NULL;
-  size_t bytes = text != NULL ? fread(text, 1, MAX_FILE_BYTES + 1, file) : 0;
-  if (text == NULL || ferror(file)) {
-    const char *cause = strerror_r(errno, buffer, sizeof buffer);
-    if (must_exist || access(path, F_OK) == 0) complain(path, cause);
-  } else if (bytes > MAX_FILE_BYTES) {
-    complain(path, "not read, since it is over 1 MiB");
-  } else {
-    normalise(text, bytes);
-    char *rest = text;
-    for (int number = 1; rest != NULL; number++) {
-      snprintf(source, sizeof source, "%s:%d", path, number);
-      read_line(strsep(&rest, "\n"), source);
-    }
+  size_t bytes;
+  char *text = text_load(path, MAX_FILE_BYTES, &bytes), *rest = text;
+  if (text == NULL) {
+    const char *cause = errno == EFBIG ? "not read, since it is over 1 MiB" : strerror_r(errno, buffer, sizeof buffer);
+    if (must_exist || access(path, F_OK) == 0) add_warning(path, cause);
+    return;
+  }
+  text_simplify(text, bytes);
+  for (int number = 1; rest != NULL; number++) {
+    snprintf(source, sizeof source, "%s:%d", path, number);
+    read_line(strsep(&rest, "\n"), source);
   }
   free(text);
-  if (file != NULL) fclose(file);
 }
 
 static void read_home_file(void) {
@@ -170,7 +144,7 @@ const char *conf_source(const char *name) {
   return definition != NULL ? definition->source : "the environment";
 }
 
-const char *conf_complaint(void) {
+const char *conf_warnings(void) {
   conf_files_load();
-  return complaint;
+  return warnings;
 }

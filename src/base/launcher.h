@@ -1,9 +1,18 @@
-// What launchers tell a process about its job: tutti run, torchrun, mpirun, srun, or plain RANK and WORLD_SIZE.
+// This module reads what a launcher tells a process about its job, from the environment. It knows tutti run, torchrun,
+// mpirun, srun, and plain RANK and WORLD_SIZE. The strings that it returns are static.
+// Threads: any, while no thread changes the environment.
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "base/status.h"
+
+// The names of the variables that each launcher sets. Where one has no local rank, the rank in the job stands in.
+enum { LAUNCHERS = 6 };
+extern const struct launcher {
+  const char *name, *rank, *ranks, *local_rank, *local_ranks;
+  bool needs_local_ranks, is_slurm;
+} launchers[LAUNCHERS];
 
 struct launch {
   const char *launcher;  // NULL if the environment names no rank

@@ -1,4 +1,5 @@
-// The nouns of collective communication and their names. Where NCCL numbers them, the numbers are NCCL's.
+// This module lists the collectives, data types, operators, algorithms and protocols, with the names that they have in
+// logs, files and options. Where NCCL numbers them, the numbers are NCCL's. Its tables are constant.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -60,6 +61,7 @@ enum datatype {
 struct datatype_traits {
   const char *name;
   size_t bytes;
+  const char *nccl_name;  // as in profiler events
 };
 extern const struct datatype_traits datatype_traits[DATATYPES];
 
@@ -99,5 +101,5 @@ enum {
   LANES,
 };
 
-// Compares names as people write them: any case, with or without underscores and hyphens.
+// Compares names as people write them: any case, with or without underscores and hyphens. `name` ends at a space.
 bool name_matches(const char *text, size_t length, const char *name);

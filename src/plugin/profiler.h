@@ -1,5 +1,6 @@
-// Tells a profiler plugin of version 4, 5 or 6 about one communicator's calls. As in NCCL, a call's event starts and
-// stops when the call is queued, and its channels report afterwards.
+// This module tells a profiler plugin of version 4, 5 or 6 about one communicator's calls. As in NCCL, a call's event
+// starts and stops when the call is queued, and its channels report afterwards. The caller owns the structs here, and
+// the plugin owns the handles in them.
 // Threads: one at a time for each profiler.
 #pragma once
 #include "base/status.h"
@@ -43,6 +44,11 @@ struct profiler_handles {
   void *call, *channels[MAX_CHANNELS];
   bool wants_channels;
 };
+
+// The Coll events of these count bytes, whatever the caller's type was.
+static inline bool profiler_counts_bytes(enum collective collective) {
+  return collective == COLLECTIVE_ALL_GATHER || collective == COLLECTIVE_BROADCAST;
+}
 
 // Takes the newest version that the library exports, and runs its init. On failure, *out is zeroed.
 MUST_USE enum status profiler_start(void *library, const struct profiler_comm *comm, struct profiler *out);
