@@ -69,8 +69,10 @@ const char *library_folder(void) {
   // Not by a function's address: under tutti run, the preloaded drop-in has those.
   void *handle = dlopen(LIBRARY_SONAME, RTLD_NOW | RTLD_NOLOAD);
   if (handle == NULL || dladdr(dlsym(handle, "tuttiGetVersion"), &library) == 0 ||
-      realpath(library.dli_fname, folder) == NULL)
-    return ".";
+      realpath(library.dli_fname, folder) == NULL) {
+    command_warn("cannot find the folder of %s", LIBRARY_SONAME);
+    exit(EXIT_FAILURE);
+  }
   *strrchr(folder, '/') = '\0';
   return folder;
 }

@@ -33,23 +33,25 @@ void engine_destroy(struct engine *engine) {
   free(engine->step.pieces);
 }
 
+static unsigned framings_with(const struct link_table *links, const struct plan *plan, const struct step *step,
+                              const struct peers *peers) {
+  if (peers == &step->to && peers->count > 0 && peers->medium == MEDIUM_BCAST) return 1U << plan->protocol;
+  unsigned framings = 0;
+  for (int round = 0; round < step->rounds; round++) {
+    for (int i = 0; i < peers->count; i++) {
+      int peer = plan_rank(plan, step_peer(step, peers, i, round));
+      if (peer != links->rank) framings |= link_table_framing(links, peer, plan->protocol);
+    }
+  }
+  return framings;
+}
+
 unsigned engine_foresee_framings(const struct engine *engine, const struct plan *plan) {
   const struct link_table *links = engine->setup.links;
   if (links->shm.ranks.count == links->ranks) return plan->schedule == SCHEDULE_COPY ? 0 : 1U << plan->protocol;
   unsigned framings = 0;
-  for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-    for (int round = 0; round < step->rounds; round++) {
-      for (int i = 0; i < step->from.count + step->to.count; i++) {
-        const struct peers *peers = i < step->from.count ? &step->from : &step->to;
-        if (peers->medium == MEDIUM_BCAST) {
-          framings |= 1U << plan->protocol;
-          continue;
-        }
-        int peer = plan_rank(plan, step_peer(step, peers, peers == &step->from ? i : i - step->from.count, round));
-        if (peer != links->rank) framings |= link_table_framing(links, peer, plan->protocol);
-      }
-    }
-  }
+  for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+    framings |= framings_with(links, plan, step, &step->from) | framings_with(links, plan, step, &step->to);
   return framings;
 }
 

@@ -5,8 +5,11 @@
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/log.h"
 
@@ -18,30 +21,65 @@ struct search {
   char error[MESSAGE_BYTES / 2];  // of the first file that exists but does not load
 };
 
-static bool try_file(struct search *search, const char *file, bool is_listed) {
+// The loader's reasons are text in the user's language, so a file that it has refused is looked for again.
+static bool exists(const char *file) {
+  if (strchr(file, '/') != NULL) return access(file, F_OK) == 0;
+  if (dlopen(file, RTLD_NOW | RTLD_NOLOAD) == NULL && dlerror() == NULL) return true;
+  // That finds any shared object, and this a file that is none.
+  void *program = dlopen(NULL, RTLD_NOW);
+  Dl_serinfo sizes, *folders = dlinfo(program, RTLD_DI_SERINFOSIZE, &sizes) == 0 ? malloc(sizes.dls_size) : NULL;
+  if (folders == NULL) return false;
+  *folders = sizes;
+  bool is_found = false, is_listed = dlinfo(program, RTLD_DI_SERINFO, folders) == 0;
+  for (const Dl_serpath *folder = folders->dls_serpath; is_listed && folder < folders->dls_serpath + sizes.dls_cnt;
+       folder++) {
+    char path[2 * PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder->dls_name, file);
+    is_found |= access(path, F_OK) == 0;
+  }
+  free(folders);
+  return is_found;
+}
+
+static bool try_file(struct search *search, const char *file) {
   search->library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
   if (search->library != NULL) return true;
-  const char *error = dlerror();
-  size_t length = strlen(file), used = strlen(search->tried);
-  bool is_absent = strncmp(error, file, length) == 0 && strstr(error + length, "cannot open shared object") != NULL;
-  if (!is_absent && search->error[0] == '\0') snprintf(search->error, sizeof search->error, "%s", error);
-  if (is_listed) snprintf(search->tried + used, sizeof search->tried - used, "%s%s", used > 0 ? " or " : "", file);
+  char error[sizeof search->error];
+  snprintf(error, sizeof error, "%s", dlerror());
+  if (search->error[0] == '\0' && exists(file)) memcpy(search->error, error, sizeof error);
   return false;
 }
 
-// Tutti's plugins lie beside libtutti.so, which is a folder up from the drop-in and in ../lib from the command.
-static bool try_name(struct search *search, const char *file) {
-  static const char *const folders[] = {"", "../", "../lib/"};
-  if (try_file(search, file, true)) return true;
+// Others may be able to write to the library's folder, as to /tmp, so a file there counts only if its owner could have
+// changed the program anyway.
+static bool is_trusted(const char *folder, const char *file, const struct stat *library, char path[2 * PATH_MAX]) {
+  struct stat found;
+  snprintf(path, (size_t)2 * PATH_MAX, "%s/%s", folder, file);
+  return lstat(path, &found) == 0 &&
+         (found.st_uid == 0 || found.st_uid == geteuid() || found.st_uid == library->st_uid);
+}
+
+// Tutti's plugins lie beside libtutti.so. The drop-in is installed in a folder "tutti" that does too.
+static bool try_beside_library(struct search *search, const char *file) {
+  char folder[PATH_MAX], path[2 * PATH_MAX];
   Dl_info self;
-  if (strchr(file, '/') != NULL || dladdr(folders, &self) == 0) return false;
-  const char *slash = strrchr(self.dli_fname, '/');
-  for (size_t i = 0; slash != NULL && i < sizeof folders / sizeof *folders; i++) {
-    char path[2 * PATH_MAX];
-    snprintf(path, sizeof path, "%.*s/%s%s", (int)(slash - self.dli_fname), self.dli_fname, folders[i], file);
-    if (try_file(search, path, false)) return true;
-  }
-  return false;
+  struct stat library;
+  if (dladdr(dlsym(RTLD_DEFAULT, "tuttiGetVersion"), &self) == 0 || realpath(self.dli_fname, folder) == NULL ||
+      stat(folder, &library) != 0)
+    return false;
+  *strrchr(folder, '/') = '\0';
+  if (is_trusted(folder, file, &library, path) && try_file(search, path)) return true;
+  char *last = strrchr(folder, '/');
+  if (last == NULL || strcmp(last, "/tutti") != 0) return false;
+  *last = '\0';
+  return is_trusted(folder, "libtutti.so.0", &library, path) && is_trusted(folder, file, &library, path) &&
+         try_file(search, path);
+}
+
+static bool try_name(struct search *search, const char *file) {
+  size_t used = strlen(search->tried);
+  snprintf(search->tried + used, sizeof search->tried - used, "%s%s", used > 0 ? " or " : "", file);
+  return try_file(search, file) || (strchr(file, '/') == NULL && try_beside_library(search, file));
 }
 
 static bool is_file_name(const char *name) {
