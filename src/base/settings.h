@@ -44,10 +44,13 @@
 
 // The variables that the plugins, the fake GPUs and the Python package read for themselves, since they cannot call this
 // module. tutti doctor shows them, and the same test covers them.
-#define EXTERNAL_SETTINGS(TEXT)                                                                            \
-  TEXT(NCCL_TUNER_CONFIG_FILE)                                                                             \
-  TEXT(TUTTI_TUNER_MODEL) TEXT(TUTTI_TUNER_ALLOW_LL128) TEXT(TUTTI_FAKE_GPUS) TEXT(TUTTI_FAKE_GPUS_STRICT) \
-      TEXT(TUTTI_LIBRARY)
+#define EXTERNAL_SETTINGS(TEXT) \
+  TEXT(NCCL_TUNER_CONFIG_FILE)  \
+  TEXT(TUTTI_TUNER_MODEL)       \
+  TEXT(TUTTI_TUNER_ALLOW_LL128) \
+  TEXT(TUTTI_FAKE_GPUS)         \
+  TEXT(TUTTI_FAKE_GPUS_STRICT)  \
+  TEXT(TUTTI_LIBRARY)
 
 #define SETTING_ID(name, ...) SETTING_##name,
 #define SETTING_TEXT_ID(name) SETTING_##name,

@@ -12,8 +12,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._handle import Handle
-from .queues import OpQueue
 from .plan import Plan, elements
+from .queues import OpQueue
 from .work import Work
 
 _CALLERS = ("send", "recv", "batch_isend_irecv")
