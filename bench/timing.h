@@ -115,7 +115,7 @@ static void *time_rank(void *argument) {
 }
 
 // Rank 0's mean time for a call.
-static double time_call_ns(const struct library *library, const struct workload *workload) {
+static inline double time_call_ns(const struct library *library, const struct workload *workload) {
   ncclComm_t comms[2];
   struct timed_rank ranks[2] = {0};
   pthread_t threads[2];
@@ -141,7 +141,7 @@ struct median {
 };
 
 // Sorts the values, of which there must be at least 7.
-static struct median median_of(double *values, int count) {
+static inline struct median median_of(double *values, int count) {
   qsort(values, (size_t)count, sizeof *values, ascending);
   int reach = (int)ceil(0.98 * sqrt(count)), middle = count / 2;
   return (struct median){values[middle], values[middle - reach], values[middle + reach]};

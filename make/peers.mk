@@ -16,3 +16,15 @@ bench-against: set-up-and-build ## Time this tree beside another build: OTHER=pa
 	@[ -f "$(OTHER)" ] || { echo "Name the other build's library: make bench-against OTHER=path/to/libtutti.so" >&2; exit 2; }
 	@cmake --build $(BUILD) --target bench_against
 	NCCL_SOCKET_IFNAME=lo $(BUILD)/bench/against "$(abspath $(BUILD))/lib/libtutti.so" "$$(realpath "$(OTHER)")" $(AGAINST_ROUNDS)
+
+.PHONY: bench-instructions
+bench-instructions: set-up-and-build ## Count the instructions of small calls; OTHER=path/to/libtutti.so adds another build
+	@scripts/ensure-packages valgrind=valgrind
+	@cmake --build $(BUILD) --target bench_instructions >/dev/null
+	@for library in $(abspath $(BUILD))/lib/libtutti.so $(abspath $(OTHER)); do for call in allreduce sendrecv; do \
+	  profile=$(BUILD)/bench/$$call.callgrind; \
+	  calls=$$(NCCL_SOCKET_IFNAME=lo valgrind -q --tool=callgrind --fair-sched=yes --toggle-collect='counted_call*' \
+	    --callgrind-out-file=$$profile $(BUILD)/bench/instructions $$library $$call) || exit; \
+	  awk -v calls=$$calls -v what="$$call of 8 bytes in $$library" \
+	    '/^totals:/ { printf "%6.0f instructions for each %s\n", $$2 / calls, what }' $$profile; \
+	done; done
