@@ -74,7 +74,21 @@ ncclResult_t tuttiEventWait(tuttiEvent_t event, int timeoutMs);
 /* Describes the last of them to finish, or gives ncclInProgress. */
 ncclResult_t tuttiEventGetCall(tuttiEvent_t event, tuttiCallInfo_t *info);
 
+/* The message of their failure, which lasts as long as the event. It is empty if they have succeeded or still run. */
+const char *tuttiEventGetError(tuttiEvent_t event);
+
+/* Calls `callback` once, with their outcome, when they have ended, even if the event is destroyed first. An event takes
+ * one. It may run on any thread, this one included, and must return quickly and not call the library. */
+ncclResult_t tuttiEventSetCallback(tuttiEvent_t event, void (*callback)(void *context, ncclResult_t result),
+                                   void *context);
+
 ncclResult_t tuttiEventDestroy(tuttiEvent_t event);
+
+/* Returns at once. The stream's later calls and events wait for the event, and fail if it does. */
+ncclResult_t tuttiStreamWaitEvent(cudaStream_t stream, tuttiEvent_t event);
+
+/* In place of ncclGroupEnd: none of the group's calls runs. If it is nested, the outermost ncclGroupEnd fails. */
+ncclResult_t tuttiGroupCancel(void);
 
 #ifdef __cplusplus
 }

@@ -79,6 +79,8 @@ NCCL_API(ncclGroupStart, void) {
 
 NCCL_API(ncclGroupEnd, void) { return RESULT(group_end()); }
 
+EXPORT ncclResult_t tuttiGroupCancel(void) { return RESULT(group_cancel()); }
+
 static enum status simulate(ncclSimInfo_t *simInfo) {
   ncclSimInfo_t own = NCCL_SIM_INFO_INITIALIZER;
   enum status status = NOT_NULL(simInfo);

@@ -42,6 +42,22 @@ EXPORT ncclResult_t tuttiEventGetCall(tuttiEvent_t event, tuttiCallInfo_t *info)
   return RESULT(get_call(event, info));
 }
 
+EXPORT const char *tuttiEventGetError(tuttiEvent_t event) { return event_error_message(event); }
+
+static enum status set_callback(tuttiEvent_t event, void (*callback)(void *, ncclResult_t), void *context) {
+  TRY(NOT_NULL(callback));
+  return event_set_callback(event, callback, context);
+}
+
+EXPORT ncclResult_t tuttiEventSetCallback(tuttiEvent_t event, void (*callback)(void *context, ncclResult_t result),
+                                          void *context) {
+  return RESULT(set_callback(event, callback, context));
+}
+
+EXPORT ncclResult_t tuttiStreamWaitEvent(cudaStream_t stream, tuttiEvent_t event) {
+  return RESULT(stream_wait_for_event(stream, event));
+}
+
 EXPORT ncclResult_t tuttiEventDestroy(tuttiEvent_t event) {
   return event == NULL ? ncclSuccess : RESULT(event_destroy(event));
 }

@@ -8,6 +8,9 @@ struct task;
 void group_start(void);
 MUST_USE enum status group_end(void);
 
+// Ends a group, and keeps the outermost one from running.
+MUST_USE enum status group_cancel(void);
+
 // Ends a group without running it. *cost is left alone unless the outermost group ends and has calls.
 MUST_USE enum status group_simulate_end(float *cost);
 

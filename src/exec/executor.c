@@ -158,6 +158,8 @@ static void offer(struct task *task) {
   executor->last_ready = task;
 }
 
+static void offer_entry(struct stream_entry *entry) { offer(CONTAINER_OF(entry, struct task, entry)); }
+
 void executor_add(struct task *task) {
   struct queue *queue = &task->executor->queues[task->queue];
   task->executor->tasks++;
@@ -180,9 +182,7 @@ static void end_task(struct task *task, const struct op *op, enum status status)
   if (task->cuda != NULL) staged_op_release(&task->cuda->staged);
   if (task->host_stream != NULL) {
     tuttiCallInfo_t ran = op != NULL ? describe(executor, &executor->last_call) : (tuttiCallInfo_t){0};
-    struct stream_entry *first = stream_remove(task->host_stream, &task->entry, status, &ran);
-    for (struct stream_entry *entry = first; entry != NULL && entry->ticket == first->ticket; entry = entry->next)
-      offer(CONTAINER_OF(entry, struct task, entry));
+    stream_remove(task->host_stream, &task->entry, status, &ran, offer_entry);
   }
   plan_unpin(task->call.plan);
   task_group_release(task->group);

@@ -150,13 +150,12 @@ static struct cuda_task *describe_cuda_tasks(struct task *tasks, size_t count, s
 
 // Under LOCK_PROGRESS. All the tasks are queued, or none. Those that the caller waits for go on the stream `awaited`.
 static enum status add_to_queues(struct task_group *group, struct task *tasks, size_t count, cudaStream_t awaited) {
-  static uint64_t latest_ticket;
-  latest_ticket++;
+  uint64_t ticket = stream_new_ticket();
   for (struct task *task = tasks; task < tasks + count; task++) {
     if (task->ordering == ORDERED_BY_CALLER) TRY(stream_find(awaited, &task->host_stream));
     if (task->ordering == ORDERED_BY_HOST_STREAM) TRY(stream_find(task->stream, &task->host_stream));
     TRY(progress_prepare(task->executor));
-    task->entry.ticket = latest_ticket;
+    task->entry = (struct stream_entry){.ticket = ticket};
     if (task->cuda != NULL && task->cuda->staged_factor != NULL)
       task->call.late_factor = cuda_state_pool(&task->executor->cuda)->factor;
   }

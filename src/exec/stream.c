@@ -6,12 +6,22 @@
 #include "base/lock.h"
 #include "exec/progress.h"
 
+// Holds a stream back until an event is reached.
+struct event_wait {
+  struct stream_entry entry;
+  struct stream *stream;
+  struct event_wait *next;  // for the same event
+};
+
 struct event {
   struct stream *stream;
   uint64_t ticket;  // of the last call before it
   bool is_reached, is_destroyed;
   tuttiCallInfo_t call;
-  struct event *next;  // among those not reached
+  void (*callback)(void *context, ncclResult_t result);
+  void *context;
+  struct event_wait *waits;  // owned
+  struct event *next;        // among those not reached
 };
 
 struct stream {
@@ -161,11 +171,16 @@ static void free_event_if_unused(struct event *event) {
   free(event);
 }
 
-static void reach_events(struct stream *stream) {
+static void reach_events(struct stream *stream, void (*offer)(struct stream_entry *)) {
   for (struct event *event; (event = stream->first_event) != NULL && has_passed(stream, event->ticket);) {
     stream->first_event = event->next;
     event->is_reached = true;
     event->call = stream->last_call;
+    if (event->callback != NULL) event->callback(event->context, (ncclResult_t)check_through(stream, event->ticket));
+    for (struct event_wait *wait; (wait = event->waits) != NULL; free(wait)) {
+      event->waits = wait->next;
+      stream_remove(wait->stream, &wait->entry, check_through(stream, event->ticket), NULL, offer);
+    }
     free_event_if_unused(event);
   }
 }
@@ -178,7 +193,7 @@ static enum status add_event(cudaStream_t handle, struct event *event, void **ou
   stream->users++;
   *(stream->first_event == NULL ? &stream->first_event : &stream->last_event->next) = event;
   stream->last_event = event;
-  reach_events(stream);
+  reach_events(stream, NULL);  // nothing waits for the new one yet
   return STATUS_OK;
 }
 
@@ -214,6 +229,63 @@ enum status event_describe_call(tuttiEvent_t handle, tuttiCallInfo_t *out) {
   lock_take(LOCK_PROGRESS);
   struct event *event = look_up(KIND_EVENT, handle);
   enum status status = event != NULL ? describe_call(event, out) : STATUS_ARGUMENT;
+  lock_drop(LOCK_PROGRESS);
+  return status;
+}
+
+const char *event_error_message(tuttiEvent_t handle) {
+  lock_take(LOCK_PROGRESS);
+  const struct event *event = look_up(KIND_EVENT, handle);
+  const char *message = event == NULL ? status_message() : "";
+  if (event != NULL && event->is_reached && check_through(event->stream, event->ticket) != STATUS_OK)
+    message = event->stream->error.message;
+  lock_drop(LOCK_PROGRESS);
+  return message;
+}
+
+static enum status set_callback(struct event *event, void (*callback)(void *, ncclResult_t), void *context) {
+  if (event->callback != NULL) return FAIL(STATUS_USAGE, "the event has a callback already");
+  event->callback = callback;
+  event->context = context;
+  if (event->is_reached) callback(context, (ncclResult_t)check_through(event->stream, event->ticket));
+  return STATUS_OK;
+}
+
+enum status event_set_callback(tuttiEvent_t handle, void (*callback)(void *, ncclResult_t), void *context) {
+  lock_take(LOCK_PROGRESS);
+  struct event *event = look_up(KIND_EVENT, handle);
+  enum status status = event != NULL ? set_callback(event, callback, context) : STATUS_ARGUMENT;
+  lock_drop(LOCK_PROGRESS);
+  return status;
+}
+
+uint64_t stream_new_ticket(void) {
+  static uint64_t latest;
+  return ++latest;
+}
+
+static enum status add_wait(cudaStream_t handle, tuttiEvent_t event_handle) {
+  struct stream *stream;
+  TRY(stream_find(handle, &stream));
+  struct event *event = look_up(KIND_EVENT, event_handle);
+  if (event == NULL) return STATUS_ARGUMENT;
+  struct event_wait *wait = malloc(sizeof *wait);
+  if (wait == NULL) return FAIL_NO_MEMORY("a wait for an event");
+  *wait = (struct event_wait){{stream_new_ticket(), .is_wait = true}, stream, event->waits};
+  stream_append(stream, &wait->entry);
+  if (event->is_reached) {
+    // It is the stream's last entry, so there is nothing to offer.
+    stream_remove(stream, &wait->entry, check_through(event->stream, event->ticket), NULL, NULL);
+    free(wait);
+  } else {
+    event->waits = wait;
+  }
+  return STATUS_OK;
+}
+
+enum status stream_wait_for_event(cudaStream_t handle, tuttiEvent_t event) {
+  lock_take(LOCK_PROGRESS);
+  enum status status = add_wait(handle, event);
   lock_drop(LOCK_PROGRESS);
   return status;
 }
@@ -255,24 +327,25 @@ enum status stream_check_earlier(const struct stream *stream, const struct strea
   return status;
 }
 
-struct stream_entry *stream_remove(struct stream *stream, struct stream_entry *place, enum status status,
-                                   const tuttiCallInfo_t *ran) {
+void stream_remove(struct stream *stream, struct stream_entry *place, enum status status, const tuttiCallInfo_t *ran,
+                   void (*offer)(struct stream_entry *)) {
   if (status == STATUS_OK) {
-    stream->last_call = *ran;
+    if (!place->is_wait) stream->last_call = *ran;
   } else if (stream->error.status == STATUS_OK || place->ticket < stream->failed_ticket) {
     error_save(&stream->error, status);
     stream->failed_ticket = place->ticket;
   }
   *(place->previous != NULL ? &place->previous->next : &stream->first) = place->next;
   *(place->next != NULL ? &place->next->previous : &stream->last) = place->previous;
-  bool has_advanced = has_passed(stream, place->ticket);
-  struct stream_entry *reached = has_advanced ? stream->first : NULL;
-  if (has_advanced) {
-    reach_events(stream);
+  if (has_passed(stream, place->ticket)) {
+    for (struct stream_entry *entry = stream->first; entry != NULL && stream_has_reached(stream, entry);
+         entry = entry->next) {
+      if (!entry->is_wait) offer(entry);
+    }
+    reach_events(stream, offer);
     pthread_cond_broadcast(&stream->advanced);
   }
   let_go(stream);
-  return reached;
 }
 
 void streams_forget_after_fork(void) {

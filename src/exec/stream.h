@@ -10,6 +10,7 @@
 // A call's place in its stream. The calls of one group share a ticket, and run side by side.
 struct stream_entry {
   uint64_t ticket;
+  bool is_wait;  // for an event, and so not part of a task
   struct stream_entry *previous, *next;
 };
 
@@ -29,7 +30,13 @@ MUST_USE enum status stream_wait(cudaStream_t handle, int64_t timeout_ns);
 MUST_USE enum status event_record(cudaStream_t stream, tuttiEvent_t *out);
 MUST_USE enum status event_wait(tuttiEvent_t handle, int64_t timeout_ns);
 MUST_USE enum status event_describe_call(tuttiEvent_t handle, tuttiCallInfo_t *out);
+const char *event_error_message(tuttiEvent_t handle);
+MUST_USE enum status event_set_callback(tuttiEvent_t handle, void (*callback)(void *, ncclResult_t), void *context);
 MUST_USE enum status event_destroy(tuttiEvent_t handle);
+MUST_USE enum status stream_wait_for_event(cudaStream_t handle, tuttiEvent_t event);
+
+// Higher than any before. Needs LOCK_PROGRESS.
+uint64_t stream_new_ticket(void);
 
 // Refuses a stream that has failed.
 MUST_USE enum status stream_find(cudaStream_t handle, struct stream **out);
@@ -41,10 +48,10 @@ bool stream_has_reached(const struct stream *stream, const struct stream_entry *
 // The failure, if any, of a call before this entry.
 MUST_USE enum status stream_check_earlier(const struct stream *stream, const struct stream_entry *place);
 
-// With a failed `status`, keeps this thread's message; otherwise `ran` says how the call ran. Returns the first of the
-// entries that the stream has reached by this, or NULL.
-struct stream_entry *stream_remove(struct stream *stream, struct stream_entry *place, enum status status,
-                                   const tuttiCallInfo_t *ran);
+// With a failed `status`, keeps this thread's message; otherwise `ran` says how the call ran. Calls `offer` for each
+// entry that this stream, or one that waits for its events, has reached by this.
+void stream_remove(struct stream *stream, struct stream_entry *place, enum status status, const tuttiCallInfo_t *ran,
+                   void (*offer)(struct stream_entry *));
 
 // A forked child has no thread to run its parent's queued calls, so waiting for them must be an error.
 void streams_forget_after_fork(void);

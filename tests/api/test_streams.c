@@ -285,6 +285,64 @@ static void misuse(struct rank *self) {
 
 TEST(misuse_is_refused_and_harms_nothing) { run_job(FAULT_JOB("a", misuse)); }
 
+static void note_result(void *context, ncclResult_t result) { *(_Atomic int *)context = 1 + (int)result; }
+
+// The copy is on a communicator of one rank, so only the wait holds it back.
+static void waits_for_an_event(struct rank *self) {
+  ncclComm_t alone;
+  CHECK_OK(ncclCommSplit(self->comm, self->rank, 0, &alone, NULL));
+  cudaStream_t summing = new_stream(), copying = new_stream();
+  int value = 1, copy = 0;
+  _Atomic int noted = 0;
+  if (self->rank != 0) job_barrier(0, self->ranks);
+  CHECK_OK(sum(&value, 1, self->comm, summing));
+  tuttiEvent_t summed = new_event(summing);
+  CHECK_OK(tuttiEventSetCallback(summed, note_result, (void *)&noted));
+  CHECK_FAILS(tuttiEventSetCallback(summed, note_result, NULL), ncclInvalidUsage, "has a callback already");
+  CHECK_OK(tuttiStreamWaitEvent(copying, summed));
+  CHECK_OK(ncclBroadcast(&value, &copy, 1, ncclInt, 0, alone, copying));
+  tuttiEvent_t copied = new_event(copying);
+  CHECK_OK(tuttiEventDestroy(summed));
+  if (self->rank == 0) {
+    CHECK(tuttiEventWait(copied, 20) == ncclInProgress && noted == 0);
+    job_barrier(0, self->ranks);
+  }
+  CHECK_OK(tuttiEventWait(copied, -1));
+  CHECK(copy == self->ranks && noted == 1 + ncclSuccess && *tuttiEventGetError(copied) == '\0');
+  CHECK_OK(tuttiEventDestroy(copied));
+
+  int pair[2] = {0};
+  job_barrier(1, self->ranks);
+  CHECK_OK(sum(pair, 1 + (size_t)self->rank, self->comm, summing));
+  tuttiEvent_t failed = new_event(summing);
+  CHECK_OK(tuttiStreamWaitEvent(copying, failed));
+  CHECK_FAILS(tuttiStreamSynchronize(copying), ncclInvalidUsage, "ranks disagree");
+  CHECK(strstr(tuttiEventGetError(failed), "ranks disagree") != NULL);
+  CHECK_OK(tuttiEventSetCallback(failed, note_result, (void *)&noted));
+  CHECK(noted == 1 + ncclInvalidUsage);
+  CHECK_OK(tuttiEventDestroy(failed));
+  CHECK_OK(tuttiStreamDestroy(summing));
+  CHECK_OK(tuttiStreamDestroy(copying));
+  CHECK_OK(ncclCommDestroy(alone));
+}
+
+TEST(an_event_holds_back_other_streams_and_passes_on_its_outcome) { run_job(FAULT_JOB("aa", waits_for_an_event)); }
+
+static void cancels(struct rank *self) {
+  int value = 1;
+  CHECK_FAILS(tuttiGroupCancel(), ncclInvalidUsage, "no group is open");
+  for (int depth = 1; depth <= 2; depth++) {
+    for (int i = 0; i < depth; i++) CHECK_OK(ncclGroupStart());
+    CHECK_OK(sum(&value, 1, self->comm, NULL));
+    CHECK_OK(tuttiGroupCancel());
+  }
+  CHECK_FAILS(ncclGroupEnd(), ncclInvalidUsage, "has cancelled the group");
+  CHECK_OK(sum(&value, 1, self->comm, NULL));
+  CHECK(value == self->ranks);
+}
+
+TEST(a_cancelled_group_runs_nothing) { run_job(FAULT_JOB("aa", cancels)); }
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(calls_return_at_once_and_events_tell_when_they_end),
@@ -296,6 +354,8 @@ int main(void) {
       cmocka_unit_test(a_disagreement_reaches_the_waiters),
       cmocka_unit_test(abort_revoke_and_timeout_end_the_wait),
       cmocka_unit_test(a_busy_communicator_does_not_hide_a_stuck_one),
+      cmocka_unit_test(an_event_holds_back_other_streams_and_passes_on_its_outcome),
+      cmocka_unit_test(a_cancelled_group_runs_nothing),
       cmocka_unit_test(misuse_is_refused_and_harms_nothing),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
