@@ -321,6 +321,8 @@ void executors_drive(struct executor *const *executors, size_t count, struct wai
     }
     if (moved) {
       waiter_reset(waiter, executors, count);
+    } else if (waiter->never_waits) {
+      break;
     } else {
       waiter_idle(waiter, executors, count);
     }

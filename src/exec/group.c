@@ -14,6 +14,9 @@
 // A group keeps the memory of up to this many tasks for its next use, so that a warm call allocates nothing.
 enum { MOST_KEPT_TASKS = 4096 };
 
+// Queued tasks up to this size take about as long as waking the progress thread does.
+enum { MOST_BYTES_STARTED_HERE = 64 * 1024 };
+
 static struct task_group *spares;  // queued groups that have ended; under LOCK_PROGRESS
 
 static bool grow(void *array, size_t count, size_t size) {
@@ -160,9 +163,18 @@ static enum status add_to_queues(struct task_group *group, struct task *tasks, s
       task->call.late_factor = cuda_state_pool(&task->executor->cuda)->factor;
   }
   group->users += count;
+  bool may_start_here = progress_is_idle();
+  size_t bytes = 0;
   for (struct task *task = tasks; task < tasks + count; task++) {
     executor_add(task);
     progress_adopt(task->executor);
+    bytes += task->call.plan->bytes;
+    may_start_here &= task->host_stream != NULL && bytes <= MOST_BYTES_STARTED_HERE;
+  }
+  if (may_start_here) {
+    progress_start_here();
+  } else {
+    progress_wake();
   }
   return STATUS_OK;
 }
@@ -241,6 +253,7 @@ static bool detach(struct task_group *group) {
     group->users += executor->tasks;
     progress_adopt(executor);
   }
+  if (group->is_queued) progress_wake();
   lock_drop(LOCK_PROGRESS);
   return status == STATUS_OK;
 }

@@ -15,6 +15,10 @@
 #define LINGER_NS (50 * MICROSECOND_NS)
 // Less than a waiter takes to fall asleep, so a helper never does.
 #define HELP_NS MILLISECOND_NS
+// After its last work, the thread looks at this interval for tasks that have been left alone, before it sleeps for
+// good.
+enum { NAP_MS = 1, NAPS = 20 };
+#define LEFT_ALONE_NS (100 * MICROSECOND_NS)
 
 struct progress {
   pthread_t thread;
@@ -25,6 +29,8 @@ struct progress {
   struct executor *arrivals;
   bool is_driven;  // by the thread or a helper, who then owns the rest
   pthread_cond_t helper_left;
+  bool is_napping;          // the thread will look for tasks without being woken
+  int64_t started_here_ns;  // when a caller last relied on that
 
   size_t count;
   struct executor *executors[MAX_COMMUNICATORS];
@@ -57,30 +63,50 @@ static void exchange_news(struct progress *progress) {
 }
 
 // One round between two exchanges of news, without the lock.
-static void drive(struct progress *progress, int64_t deadline_ns) {
+static void drive(struct progress *progress, struct waiter waiter) {
   progress->is_driven = true;
   lock_drop(LOCK_PROGRESS);
   cuda_notify_streams();
-  executors_drive(progress->executors, progress->count,
-                  &(struct waiter){&progress->wakeup, .deadline_ns = deadline_ns});
+  executors_drive(progress->executors, progress->count, &waiter);
   lock_take(LOCK_PROGRESS);
   progress->is_driven = false;
   exchange_news(progress);
 }
 
+static bool is_idle(const struct progress *progress) {
+  return !progress->is_driven && progress->count == 0 && progress->arrivals == NULL;
+}
+
+// After a nap: returns whether there are tasks to take over, and ends the napping if there have long been none.
+static bool finds_work(struct progress *progress, int64_t idle_since_ns) {
+  lock_take(LOCK_PROGRESS);
+  int64_t now_ns = clock_now_ns(), age_ns = now_ns - progress->started_here_ns,
+          most_ns = NAPS * NAP_MS * MILLISECOND_NS;
+  bool has_work = !progress->is_driven && !is_idle(progress) && age_ns >= LEFT_ALONE_NS;
+  progress->is_napping = !is_idle(progress) || age_ns < most_ns || now_ns - idle_since_ns < most_ns;
+  lock_drop(LOCK_PROGRESS);
+  return has_work;
+}
+
 static void await_work(struct progress *progress) {
   struct waiter waiter = {.wakeup = &progress->wakeup};
+  int64_t idle_since_ns = clock_now_ns();
+  progress->is_napping = true;  // only this thread writes it
   lock_drop(LOCK_PROGRESS);
   cuda_notify_streams();
-  for (int64_t end_ns = clock_now_ns() + LINGER_NS; !waiter_must_stop(&waiter) && clock_now_ns() < end_ns;)
-    sched_yield();
+  while (!waiter_must_stop(&waiter) && clock_now_ns() < idle_since_ns + LINGER_NS) sched_yield();
   waiter_set_asleep(&waiter, NULL, 0, true);
   while (!waiter_must_stop(&waiter)) {
-    poll(&(struct pollfd){.fd = progress->wakeup.eventfd, .events = POLLIN}, 1, -1);
-    eventfd_read(progress->wakeup.eventfd, &(eventfd_t){0});
+    struct pollfd wakeup = {.fd = progress->wakeup.eventfd, .events = POLLIN};
+    if (poll(&wakeup, 1, progress->is_napping ? NAP_MS : -1) != 0) {
+      eventfd_read(wakeup.fd, &(eventfd_t){0});
+    } else if (finds_work(progress, idle_since_ns)) {
+      break;
+    }
   }
   waiter_set_asleep(&waiter, NULL, 0, false);
   lock_take(LOCK_PROGRESS);
+  progress->is_napping = false;
 }
 
 static void *work(void *argument) {
@@ -89,7 +115,7 @@ static void *work(void *argument) {
   for (;;) {
     while (progress->is_driven) pthread_cond_wait(&progress->helper_left, lock_mutex(LOCK_PROGRESS));
     exchange_news(progress);
-    while (progress->count > 0) drive(progress, 0);
+    while (progress->count > 0) drive(progress, (struct waiter){.wakeup = &progress->wakeup});
     if (progress->users == 0) break;
     await_work(progress);
   }
@@ -102,7 +128,8 @@ void progress_help(bool (*is_waiting)(const void *), const void *context) {
   if (progress == NULL || progress->is_driven) return;
   int64_t deadline_ns = clock_now_ns() + HELP_NS;
   exchange_news(progress);
-  while (progress->count > 0 && is_waiting(context) && clock_now_ns() < deadline_ns) drive(progress, deadline_ns);
+  while (progress->count > 0 && is_waiting(context) && clock_now_ns() < deadline_ns)
+    drive(progress, (struct waiter){&progress->wakeup, .deadline_ns = deadline_ns});
   pthread_cond_signal(&progress->helper_left);
   // The helper may have taken the news that was meant for the thread. CUDA streams wait for the thread's next look too.
   if (progress->count > 0 || progress->users == 0 || cuda_driver.advance_streams != NULL) notify(progress);
@@ -148,7 +175,22 @@ void progress_adopt(struct executor *executor) {
     executor->next_arrival = current->arrivals;
     current->arrivals = executor;
   }
-  notify(current);
+}
+
+void progress_wake(void) { notify(current); }
+
+bool progress_is_idle(void) { return current == NULL || is_idle(current); }
+
+void progress_start_here(void) {
+  struct progress *progress = current;
+  if (!progress->is_napping || cuda_driver.advance_streams != NULL) {
+    notify(progress);
+    return;
+  }
+  progress->started_here_ns = clock_now_ns();
+  exchange_news(progress);
+  drive(progress, (struct waiter){&progress->wakeup, .never_waits = true});
+  pthread_cond_signal(&progress->helper_left);
 }
 
 void progress_forget(struct executor *executor) {

@@ -17,10 +17,11 @@ struct wakeup {
   atomic_bool has_news, is_asleep;
 };
 
-// The caller sets the first two fields, or leaves them zero.
+// The caller sets the first three fields, or leaves them zero.
 struct waiter {
   struct wakeup *wakeup;
   int64_t deadline_ns;
+  bool never_waits;  // driving ends at the first pass in which nothing moves
   unsigned polls;
   int64_t since_ns;
   enum { WAITER_SPINNING, WAITER_YIELDING, WAITER_DROWSY, WAITER_ASLEEP } phase;
