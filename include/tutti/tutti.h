@@ -90,6 +90,36 @@ ncclResult_t tuttiStreamWaitEvent(cudaStream_t stream, tuttiEvent_t event);
 /* In place of ncclGroupEnd: none of the group's calls runs. If it is nested, the outermost ncclGroupEnd fails. */
 ncclResult_t tuttiGroupCancel(void);
 
+/* Tagged messages in host memory. A receive takes the oldest message that has its tag and comes from its peer, whatever
+ * was sent before it. These functions are safe from any thread, outside groups. */
+typedef struct tuttiMailbox *tuttiMailbox_t;
+typedef struct tuttiMessage *tuttiMessage_t;
+#define TUTTI_ANY_SOURCE (-1)
+
+/* Takes over a communicator, which must have one mailbox on every rank that it exchanges messages with. From now on,
+ * use it only to set its timeout or to abort it. */
+ncclResult_t tuttiMailboxCreate(ncclComm_t comm, tuttiMailbox_t *mailbox);
+
+/* Gives sends up to timeoutMs to end, fails the messages that remain, and frees the communicator. Only
+ * tuttiMessageWait may run beside it. The messages stay valid. */
+ncclResult_t tuttiMailboxDestroy(tuttiMailbox_t mailbox, int timeoutMs);
+
+/* Both return at once, and the buffer is in use until the message has ended. The two sides must have the same count and
+ * datatype. `peer` may be this rank, and for a receive TUTTI_ANY_SOURCE. */
+ncclResult_t tuttiMailboxSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer, int tag,
+                              tuttiMailbox_t mailbox, tuttiMessage_t *message);
+ncclResult_t tuttiMailboxRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int peer, int tag,
+                              tuttiMailbox_t mailbox, tuttiMessage_t *message);
+
+/* As tuttiEventWait. The communicator's timeout and stall warning count from the first wait that is not a poll. */
+ncclResult_t tuttiMessageWait(tuttiMessage_t message, int timeoutMs);
+
+/* Of a message that has succeeded: the rank at its other end, and how it was sent. Either pointer may be NULL. */
+ncclResult_t tuttiMessageGetInfo(tuttiMessage_t message, int *peer, tuttiCallInfo_t *info);
+
+/* Returns at once. A message that has not ended goes on. */
+ncclResult_t tuttiMessageDestroy(tuttiMessage_t message);
+
 #ifdef __cplusplus
 }
 #endif

@@ -57,6 +57,15 @@ MUST_USE static inline enum status api_hold_running(ncclComm_t handle, struct co
     held_;                                             \
   })
 
+// What ncclSend, ncclRecv, ncclCommDestroy and ncclCommAbort do. Their names may lead to another library in the
+// process.
+MUST_USE enum status api_transfer(enum collective collective, void *buffer, size_t count, ncclDataType_t datatype,
+                                  int peer, ncclComm_t comm, cudaStream_t stream);
+MUST_USE enum status api_end(ncclComm_t handle, enum absence why);
+
+// What every call demands of a buffer of `count` elements.
+MUST_USE enum status api_check_elements(const char *name, const void *buffer, size_t count, ncclDataType_t datatype);
+
 MUST_USE enum status api_check_call_info(const tuttiCallInfo_t *info);
 
 // Copies the part of a versioned struct that both sides know over `out`, which holds the defaults.

@@ -96,7 +96,7 @@ NCCL_API(ncclCommRevoke, ncclComm_t comm, int revokeFlags) {
   return comm == NULL ? ncclSuccess : RESULT(revoke_work(comm, revokeFlags));
 }
 
-static enum status end(ncclComm_t handle, enum absence why) {
+enum status api_end(ncclComm_t handle, enum absence why) {
   struct comm *comm;
   if (handle == NULL) return STATUS_OK;
   TRY(handle_peek(handle, &comm));
@@ -105,6 +105,6 @@ static enum status end(ncclComm_t handle, enum absence why) {
   return group_submit_closing(handle, why);
 }
 
-NCCL_API(ncclCommDestroy, ncclComm_t comm) { return GROUPED_RESULT(end(comm, ABSENT_DESTROYED)); }
+NCCL_API(ncclCommDestroy, ncclComm_t comm) { return GROUPED_RESULT(api_end(comm, ABSENT_DESTROYED)); }
 
-NCCL_API(ncclCommAbort, ncclComm_t comm) { return RESULT(end(comm, ABSENT_ABORTED)); }
+NCCL_API(ncclCommAbort, ncclComm_t comm) { return RESULT(api_end(comm, ABSENT_ABORTED)); }

@@ -57,3 +57,11 @@ void pipe_guard_end(const struct pipe_guard *guard) {
   if (!guard->was_pending) sigtimedwait(&sigpipe, NULL, &(struct timespec){0});
   pthread_sigmask(SIG_SETMASK, &guard->mask, NULL);
 }
+
+void thread_init_condition(pthread_cond_t *condition) {
+  pthread_condattr_t attributes;
+  pthread_condattr_init(&attributes);
+  pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+  pthread_cond_init(condition, &attributes);
+  pthread_condattr_destroy(&attributes);
+}

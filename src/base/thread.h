@@ -9,6 +9,9 @@
 // `name` is a constant of at most 15 characters. With `out` NULL, the thread is detached.
 MUST_USE enum status thread_start(const char *name, void *(*run)(void *), void *argument, pthread_t *out);
 
+// Its timed waits take deadlines from clock_now_ns.
+void thread_init_condition(pthread_cond_t *condition);
+
 // Between these two, this thread's writes to a pipe that nobody reads fail without raising SIGPIPE.
 struct pipe_guard {
   sigset_t mask;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "bootstrap/connection.h"
 #include "bootstrap/control.h"
 
@@ -235,11 +236,7 @@ enum status bootstrap_create(struct bootstrap_timeouts timeouts, struct bootstra
   bootstrap->warning_ns = clock_now_ns() + timeouts.warning_ns;
   bootstrap->waiting.awaited = bootstrap->uplink = -1;
   bootstrap_note_thread(bootstrap);
-  pthread_condattr_t attributes;
-  pthread_condattr_init(&attributes);
-  pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-  pthread_cond_init(&bootstrap->changed, &attributes);
-  pthread_condattr_destroy(&attributes);
+  thread_init_condition(&bootstrap->changed);
   *out = bootstrap;
   return STATUS_OK;
 }

@@ -96,6 +96,10 @@ void executor_set_timeout(struct executor *executor, int64_t timeout_ns) {
   atomic_store_explicit(&executor->watchdog.own_timeout_ns, timeout_ns, memory_order_relaxed);
 }
 
+void executor_set_demands(struct executor *executor, const struct demand *demands) {
+  executor->watchdog.demands = demands;
+}
+
 void executor_set_interrupt_check(struct executor *executor, int (*check)(void *), void *context) {
   executor->watchdog.is_interrupted = check;
   executor->watchdog.context = context;

@@ -42,6 +42,15 @@ MUST_USE enum status executor_run(struct executor *executor, struct task *task);
 // How the last call ran.
 MUST_USE enum status executor_describe_last(const struct executor *executor, tuttiCallInfo_t *out);
 
+// Whether anybody waits for the transfers of one queue. The mailbox writes it, and the watchdog reads it.
+struct demand {
+  _Atomic int64_t awaited_since_ns;  // the stall clock runs from this time; 0 stops it
+  atomic_bool needs_peer;            // it is an error if the peer has left
+};
+
+// `demands` has one for each queue, and outlives the tasks. Without it, every transfer is awaited from its start.
+void executor_set_demands(struct executor *executor, const struct demand *demands);
+
 void executor_set_interrupt_check(struct executor *executor, int (*check)(void *context), void *context);
 
 // The rest is for any thread that holds the handle.

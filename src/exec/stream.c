@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/lock.h"
+#include "base/thread.h"
 #include "exec/progress.h"
 
 // Holds a stream back until an event is reached.
@@ -99,11 +100,7 @@ static void let_go(struct stream *stream) {
 enum status stream_create(cudaStream_t *out) {
   struct stream *stream = calloc(1, sizeof *stream);
   if (stream == NULL) return FAIL_NO_MEMORY("a stream");
-  pthread_condattr_t attributes;
-  pthread_condattr_init(&attributes);
-  pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-  pthread_cond_init(&stream->advanced, &attributes);
-  pthread_condattr_destroy(&attributes);
+  thread_init_condition(&stream->advanced);
   stream->users = 1;
   void *handle = NULL;
   lock_take(LOCK_PROGRESS);

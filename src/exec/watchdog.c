@@ -46,13 +46,31 @@ static enum status compare_calls(struct examination *examination, struct blocked
               number, executor->rank, call_describe(&own).text, rank, report.latest);
 }
 
+// NULL for an op that is always awaited.
+static const struct demand *demand_for(const struct executor *executor, const struct op *op) {
+  const struct demand *demands = executor->watchdog.demands;
+  return demands != NULL && collective_is_p2p(op->plan->collective) ? &demands[queue_of(op->plan, executor->ranks)]
+                                                                    : NULL;
+}
+
+static bool needs_peer(const struct demand *demand) {
+  return demand == NULL || atomic_load_explicit(&demand->needs_peer, memory_order_relaxed);
+}
+
+// A transfer that is only polled counts as stuck just long enough to be examined.
+static void hold_back_clock(struct op *op, const struct demand *demand, int64_t now_ns) {
+  int64_t since_ns = atomic_load_explicit(&demand->awaited_since_ns, memory_order_relaxed);
+  if (since_ns == 0) since_ns = needs_peer(demand) ? now_ns - STUCK_NS : now_ns;
+  if (op->moved_ns < since_ns) op->moved_ns = since_ns;
+}
+
 static bool examine_link(void *context, struct blocked_reason reason) {
   struct examination *examination = context;
   int rank = link_awaited_rank(reason.link);
   int64_t stuck_ns = examination->now_ns - reason.op->moved_ns;
   if (examination->oldest.op == NULL || reason.op->moved_ns < examination->oldest.op->moved_ns)
     examination->oldest = reason;
-  if (reason.peer_closed) examination->closed = reason;
+  if (reason.peer_closed && needs_peer(demand_for(examination->executor, reason.op))) examination->closed = reason;
   // A link that has a descriptor sees a death by itself.
   if (stuck_ns >= CONNECT_NS && reason.link->transport->poll_target == NULL)
     bootstrap_watch(examination->executor->setup.bootstrap, rank);
@@ -155,6 +173,8 @@ static enum status examine(struct executor *executor, int64_t now_ns, int64_t po
       op->moved_ns = now_ns;
       op->has_moved = op->has_warned = false;
     }
+    const struct demand *demand = demand_for(executor, op);
+    if (demand != NULL) hold_back_clock(op, demand, now_ns);
     if (now_ns - op->moved_ns >= STUCK_NS && !op_visit_blocked_reasons(op, examine_link, &examination))
       return examination.status;
   }

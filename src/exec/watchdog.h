@@ -19,6 +19,7 @@ struct watchdog {
   _Atomic int64_t own_timeout_ns;  // 0 for none
   int (*is_interrupted)(void *context);
   void *context;
+  const struct demand *demands;  // or NULL
 };
 
 // Call after a pass, at least every 100 ms. It may fail the communicator.
