@@ -21,11 +21,12 @@ from typing import Any, Callable, NamedTuple, Tuple
 import torch
 import torch._dynamo  # which every rank's optimizer would otherwise import for itself
 import torch.distributed as dist
+import tutti.torch
 from torch.nn import functional
-from tutti._torch_entry import register
 
 RANKS, BLOCK_S = 2, 0.04
-SIZES = {"8 B": 8, "1 KiB": 1 << 10, "32 KiB": 32 << 10, "1 MiB": 1 << 20, "16 MiB": 16 << 20, "128 MiB": 128 << 20}
+SMALL_SIZES = {"8 B": 8, "4 KiB": 4 << 10, "16 KiB": 16 << 10}
+SIZES = {"128 KiB": 128 << 10, "1 MiB": 1 << 20, "16 MiB": 16 << 20, "128 MiB": 128 << 20}
 
 # What to do before each call, the call that is timed, and a check of its result.
 Workload = Tuple[Callable[[], object], Callable[[], object], Callable[[], bool]]
@@ -44,9 +45,15 @@ TUTTI = Configuration("tutti")
 GLOOS = [Configuration("gloo", is_bound, is_batch) for is_bound in (False, True) for is_batch in (False, True)]
 
 
-def all_reduce(size: int, is_async: bool = False) -> Workload:
-    tensor, own = torch.empty(size // 4), dist.get_rank() + 1
-    call = (lambda: dist.all_reduce(tensor, async_op=True).wait()) if is_async else (lambda: dist.all_reduce(tensor))
+def all_reduce(size: int, dtype: Any = torch.float32, form: str = "all_reduce") -> Workload:
+    """Gloo has no operator, so its blocking call stands beside Tutti's."""
+    tensor, own, group = torch.empty(size // dtype.itemsize, dtype=dtype), dist.get_rank() + 1, dist.group.WORLD
+    forms: dict[str, Callable[[], object]] = {
+        "all_reduce": lambda: dist.all_reduce(tensor),
+        "async": lambda: dist.all_reduce(tensor, async_op=True).wait(),
+        "operator": lambda: torch.ops.tutti.all_reduce_(tensor, tutti.torch.handle(group)),
+    }
+    call = forms["all_reduce" if form == "operator" and dist.get_backend() == "gloo" else form]
     return lambda: tensor.fill_(own), call, lambda: bool((tensor == 3).all())
 
 
@@ -98,10 +105,12 @@ def decoding_step() -> Workload:
 
 
 SUITES: dict[str, dict[str, Callable[[], Workload]]] = {
-    "calls": {
-        **{f"all_reduce, {name}": functools.partial(all_reduce, size) for name, size in SIZES.items()},
-        "async all_reduce, 1 KiB": functools.partial(all_reduce, 1 << 10, True),
+    "small": {
+        f"{form}, bfloat16, {name}": functools.partial(all_reduce, size, torch.bfloat16, form)
+        for form in ("all_reduce", "async", "operator")
+        for name, size in SMALL_SIZES.items()
     },
+    "calls": {f"all_reduce, float32, {name}": functools.partial(all_reduce, size) for name, size in SIZES.items()},
     "steps": {"DDP training step": ddp_step, "decoding step": decoding_step},
 }
 
@@ -153,27 +162,30 @@ def run_job(configuration: Configuration, suite: str) -> dict[str, float]:
         return list(pool.map(functools.partial(run_rank, configuration, suite, f"{folder}/store"), range(RANKS)))[0]
 
 
-def main() -> None:
+def prepare_machine() -> None:
     sys.path.insert(0, str(Path(__file__).parent / "peers"))
     from toolchain import enter_network_namespace, two_cores
 
+    if len(os.sched_getaffinity(0)) < RANKS:
+        sys.exit("this benchmark needs two processors")
+    enter_network_namespace()
+    os.sched_setaffinity(0, two_cores())
+    os.environ.update(NCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo", TORCH_FR_BUFFER_SIZE="0")
+    for parameter, value in (-4, 0), (-1, 2**31 - 1):  # M_MMAP_MAX and M_TRIM_THRESHOLD, so that freed pages are reused
+        ctypes.CDLL(None).mallopt(parameter, value)
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)} (default: all)")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     if set(options.suites) - set(SUITES) or options.rounds < 1:
         parser.error(f"the suites are {', '.join(SUITES)}, and there is at least one round")
-    if len(os.sched_getaffinity(0)) < RANKS:
-        parser.error("this benchmark needs two processors")
-    enter_network_namespace()
-    os.sched_setaffinity(0, two_cores())
-    os.environ.update(NCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo", TORCH_FR_BUFFER_SIZE="0")
-    for parameter, value in (-4, 0), (-1, 2**31 - 1):  # M_MMAP_MAX and M_TRIM_THRESHOLD, so that freed pages are reused
-        ctypes.CDLL(None).mallopt(parameter, value)
-    register()
+    prepare_machine()
 
     print(
-        f"PyTorch {torch.__version__}, microseconds\n{'':26}{'Tutti':>10}{'Gloo':>10}{'ratio':>8}  Gloo's best setting"
+        f"PyTorch {torch.__version__}, microseconds\n{'':30}{'Tutti':>10}{'Gloo':>10}{'ratio':>8}  Gloo's best setting"
     )
     for suite in options.suites or SUITES:
         samples: dict[tuple[str, Configuration], list[float]] = defaultdict(list)
@@ -184,7 +196,7 @@ def main() -> None:
         for name in SUITES[suite]:
             own = statistics.median(samples[name, TUTTI])
             best, setting = min((statistics.median(samples[name, gloo]), gloo) for gloo in GLOOS)
-            print(f"{name:26}{own:10.1f}{best:10.1f}{best / own:8.2f}  {setting}", flush=True)
+            print(f"{name:30}{own:10.1f}{best:10.1f}{best / own:8.2f}  {setting}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
-"""The address and element type of anything with the buffer protocol."""
+"""The address and element type of anything with the buffer protocol, and new buffers like it."""
 
 from __future__ import annotations
 
+import array
 import ctypes
+import importlib
+import math
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._library import BOOLEAN_OPERATORS, DATATYPES, OPERATORS
 
@@ -89,3 +92,36 @@ class Buffer:
             raise ValueError(
                 f"{self.name} has {self.bytes} bytes, and needs {parts * other.bytes}: {times} {other.name}"
             )
+
+
+class Layout(NamedTuple):
+    """What it takes to allocate a buffer: a NumPy array for a NumPy value, else a bytearray or an array.array."""
+
+    shape: tuple[int, ...]
+    dtype: Any  # NumPy's, or a type code
+
+    @classmethod
+    def of(cls, data: Any) -> Layout:
+        numpy = sys.modules.get("numpy")
+        if numpy is not None and isinstance(data, (numpy.ndarray, numpy.generic)):
+            return cls(data.shape or (1,), data.dtype)
+        view = Buffer(data, "data", None, is_written=False)._view
+        code = view.format.lstrip(_NATIVE_ORDERS)
+        if code not in _KIND_OF or code not in array.typecodes or array.array(code).itemsize != view.itemsize:
+            raise TypeError(f"data has format {view.format!r} and is no NumPy array, so pass out")
+        return cls((view.nbytes // view.itemsize,), code)
+
+    def times(self, parts: int) -> Layout:
+        return self._replace(shape=(parts * self.shape[0], *self.shape[1:]))
+
+    def part(self, parts: int) -> Layout:
+        """Some of the rows, or a flat part if those do not divide."""
+        shape = self.shape if self.shape[0] % parts == 0 else (math.prod(self.shape),)
+        if shape[0] % parts:
+            raise ValueError(f"data cannot be divided into {parts} equal parts, one for each rank")
+        return self._replace(shape=(shape[0] // parts, *shape[1:]))
+
+    def allocate(self) -> Any:
+        if isinstance(self.dtype, str):
+            return bytearray(self.shape[0]) if self.dtype == "B" else array.array(self.dtype, [0]) * self.shape[0]
+        return importlib.import_module("numpy").empty(self.shape, self.dtype)

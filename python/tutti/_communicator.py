@@ -7,9 +7,10 @@ import operator
 import threading
 from typing import Any, Iterator, Sequence
 
-from ._buffers import Buffer
+from . import _objects
+from ._buffers import Buffer, Layout
 from ._handle import Call, Handle
-from ._library import CallInfo, UniqueId, check, load
+from ._library import OPERATORS, CallInfo, UniqueId, check, load
 from ._streams import Stream
 
 # Anything with the buffer protocol, which NumPy's stubs declare only from Python 3.12 on.
@@ -77,6 +78,8 @@ class Communicator:
         stream: Stream | None = None,
     ) -> None:
         """Reduces every rank's `data` into `out`, or in place. `op` is sum, prod, max, min or avg."""
+        if dtype is None and self._runs_at_once("ncclAllReduce", data, data if out is None else out, op, stream):
+            return
         source, target = self._pair(data, out, dtype)
         self._submit(stream, "ncclAllReduce", (source, target), source.reduction(op))
 
@@ -97,41 +100,65 @@ class Communicator:
     def reduce_scatter(
         self,
         data: BufferLike,
-        out: BufferLike,
+        out: BufferLike = None,
         *,
         op: str = "sum",
         dtype: str | None = None,
         stream: Stream | None = None,
-    ) -> None:
-        """Reduces every rank's `data`, and gives part r of the result to rank r."""
+    ) -> BufferLike:
+        """Reduces every rank's `data`, and gives part r of the result to rank r. Returns `out`, or a new array."""
+        if out is None:
+            out = Layout.of(data).part(self.size).allocate()
+        if dtype is None and self._runs_at_once("ncclReduceScatter", data, out, op, stream):
+            return out
         source, target = self._read(data, dtype), self._write(out, dtype)
         source.check_is(self.size, target)
         self._submit(stream, "ncclReduceScatter", (source, target), target.reduction(op))
+        return out
 
     def broadcast(self, data: BufferLike, *, root: int = 0, stream: Stream | None = None) -> None:
         """Copies the root's `data` into every other rank's."""
         buffer = Buffer(data, "data", None, is_written=not self._is(root))
         self._submit(stream, "ncclBroadcast", (buffer, buffer), (*buffer.elements(), root))
 
-    def all_gather(self, data: BufferLike, out: BufferLike, *, stream: Stream | None = None) -> None:
-        """Fills `out` with every rank's `data`, in order."""
+    def all_gather(self, data: BufferLike, out: BufferLike = None, *, stream: Stream | None = None) -> BufferLike:
+        """Fills `out`, or a new array, with every rank's `data` in order, and returns it."""
+        if out is None:
+            out = Layout.of(data).times(self.size).allocate()
+        if self._runs_at_once("ncclAllGather", data, out, "sum", stream):
+            return out
         source, target = self._read(data), self._write(out)
         target.check_is(self.size, source)
         self._submit(stream, "ncclAllGather", (source, target), source.elements())
+        return out
 
-    def gather(self, data: BufferLike, out: BufferLike, *, root: int = 0, stream: Stream | None = None) -> None:
-        """As `all_gather`, but only the root's `out` is used."""
-        source, target = self._read(data), self._write(out) if self._is(root) else None
-        if target is not None:
+    def gather(
+        self, data: BufferLike, out: BufferLike = None, *, root: int = 0, stream: Stream | None = None
+    ) -> BufferLike:
+        """As `all_gather`, but only the root's `out` is used, and the other ranks get None."""
+        source, target = self._read(data), None
+        if self._is(root):
+            out = Layout.of(data).times(self.size).allocate() if out is None else out
+            target = self._write(out)
             target.check_is(self.size, source)
         self._submit(stream, "ncclGather", (source, target), (*source.elements(), root))
+        return None if target is None else out
 
-    def scatter(self, data: BufferLike, out: BufferLike, *, root: int = 0, stream: Stream | None = None) -> None:
-        """Gives part r of the root's `data` to rank r. The other ranks' `data` is not used."""
+    def scatter(
+        self, data: BufferLike, out: BufferLike = None, *, root: int = 0, stream: Stream | None = None
+    ) -> BufferLike:
+        """Gives part r of the root's `data` to rank r, and returns it. The other ranks' `data` is not used.
+
+        Leave `out` out on every rank or on none: the root then first tells the others its type and shape.
+        """
+        if out is None:
+            self._refuse_deferral("scatter without out", stream)
+            out = _objects.broadcast(self, lambda: Layout.of(data).part(self.size), self._place("root", root)).allocate()
         source, target = self._read(data) if self._is(root) else None, self._write(out)
         if source is not None:
             source.check_is(self.size, target)
         self._submit(stream, "ncclScatter", (source, target), (*target.elements(), root))
+        return out
 
     def all_to_all(self, data: BufferLike, out: BufferLike = None, *, stream: Stream | None = None) -> None:
         """Part r of `data` goes to rank r, and part r of `out`, or of `data` again, comes from it."""
@@ -151,6 +178,28 @@ class Communicator:
     def barrier(self, *, stream: Stream | None = None) -> None:
         """Ends once every rank has begun it."""
         self.all_reduce(bytearray(1), op="max", stream=stream)
+
+    # These four use pickle, so any member of the job can make the others run code.
+
+    def broadcast_object(self, value: Any = None, *, root: int = 0) -> Any:
+        """Returns the root's value on every rank."""
+        self._refuse_deferral("broadcast_object")
+        return _objects.broadcast(self, lambda: value, self._place("root", root))
+
+    def all_gather_object(self, value: Any) -> list[Any]:
+        """Returns a list of every rank's value."""
+        self._refuse_deferral("all_gather_object")
+        return _objects.gather(self, value, None)
+
+    def gather_object(self, value: Any, *, root: int = 0) -> list[Any] | None:
+        """Returns a list of every rank's value on the root, and None elsewhere."""
+        self._refuse_deferral("gather_object")
+        return _objects.gather(self, value, self._place("root", root)) or None
+
+    def scatter_object(self, values: Sequence[Any] | None = None, *, root: int = 0) -> Any:
+        """Returns item r of the root's values on rank r."""
+        self._refuse_deferral("scatter_object")
+        return _objects.scatter(self, values, self._place("root", root))
 
     @contextlib.contextmanager
     def group(self, *, stream: Stream | None = None) -> Iterator[None]:
@@ -196,6 +245,17 @@ class Communicator:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._handle.close(None if error is None else 0)
+
+    def _runs_at_once(self, name: str, data: BufferLike, out: BufferLike, op: str, stream: Stream | None) -> bool:
+        """Makes a blocking call on plain buffers without looking at them in Python, or else returns False."""
+        handle, code = self._handle, OPERATORS.get(op)
+        if stream is not None or code is None or self._group.calls is not None:
+            return False
+        return (not handle._streams or handle.drain(0)) and handle.run((name, data, out, code, handle.size), None, True)
+
+    def _refuse_deferral(self, name: str, stream: Stream | None = None) -> None:
+        if stream is not None or self._group.calls is not None:
+            raise ValueError(f"{name} must first learn a size from other ranks, so it cannot be in a group or a stream")
 
     def _place(self, name: str, rank: int) -> int:
         return _integer(name, rank, 0, self.size - 1)

@@ -15,26 +15,28 @@ from ctypes import c_int, c_void_p
 from typing import Any, Callable, Generator, Sequence, Tuple
 
 from . import _library
-from ._library import IN_PROGRESS, NO_STREAM, SUCCESS, CallInfo, Timeout, UsageError, check, last_error, load
+from ._library import IN_PROGRESS, NO_STREAM, NOT_PLAIN, SUCCESS, CallInfo, Timeout, UsageError, check, last_error, load
 from ._streams import Event, Stream
 
 # A function's name, and its arguments before the communicator and the stream.
 Call = Tuple[str, Tuple[Any, ...]]
 
 _POLL_S = 0.001
-_SHRINK_ABORT = 1
+SHRINK_ABORT = 1
 _open: set[Handle] = set()
 
 
 class Handle:
     def __init__(self, pointer: int, timeout: float | None) -> None:
         self._library = load()
+        self._run, self._run_on_buffers = _library.native().run, _library.native().run_on_buffers
         self._pointer: int | None = pointer
         self._lock = threading.RLock()
         self._is_calling = False
         self._streams: set[Stream] = set()  # that may have calls of this communicator
         self._interruption: BaseException | None = None
         self._wants_abort = False
+        self.free: Callable[[int], object] | None = None  # set by whatever has taken the communicator over
         self.rank, self.size = (self._ask(name) for name in ("ncclCommUserRank", "ncclCommCount"))
         _open.add(self)
         _close_before_fork_exit(self)
@@ -59,9 +61,9 @@ class Handle:
         pointer = self._descend(lambda out: self._library.ncclCommSplit(self._pointer, color, key, out, None))
         return Handle(pointer, self.timeout) if pointer else None
 
-    def shrink(self, excluded: Sequence[int]) -> Handle:
+    def shrink(self, excluded: Sequence[int], flags: int = SHRINK_ABORT) -> Handle:
         ranks, shrink = (c_int * len(excluded))(*excluded), self._library.ncclCommShrink
-        pointer = self._descend(lambda out: shrink(self._pointer, ranks, len(ranks), out, None, _SHRINK_ABORT))
+        pointer = self._descend(lambda out: shrink(self._pointer, ranks, len(ranks), out, None, flags))
         return Handle(pointer, self.timeout)
 
     @property
@@ -84,27 +86,29 @@ class Handle:
         with self._lock:
             return _library.describe_call(self._library.tuttiCommGetLastCall, self._live())
 
-    def run(self, calls: Sequence[Call], stream: int | None = NO_STREAM) -> None:
-        """Makes the calls as a group. The caller keeps the buffers alive."""
+    def run(self, calls: Any, stream: int | None = NO_STREAM, on_buffers: bool = False) -> bool:
+        """Makes a list of calls as a group. The caller keeps the buffers alive.
+
+        With `on_buffers`, `calls` is the first argument of run_on_buffers, and the result is False if that declines.
+        """
         with self._lock:
             pointer = self._pointer or self._live()
             if self._is_calling:
                 raise UsageError("a signal handler cannot communicate on the communicator whose call it interrupted")
             self._is_calling = True
             try:
-                if len(calls) == 1:
-                    name, arguments = calls[0]
-                    code = getattr(self._library, name)(*arguments, pointer, stream)
-                else:
-                    code = self._run_group(calls, pointer, stream)
+                code = (self._run_on_buffers if on_buffers else self._run)(calls, pointer, stream)
                 if code != SUCCESS or self._interruption is not None:
+                    if code == NOT_PLAIN:
+                        return False
                     self._conclude(code)
+                return True
             finally:
                 self._is_calling = False
                 if self._wants_abort:
                     self.abort()
 
-    def complete(self, calls: Sequence[Call], buffers: object) -> None:
+    def complete(self, calls: list[Call], buffers: object) -> None:
         """Runs the calls on this thread if nothing is queued. An interrupted call fails the communicator."""
         if not self._streams or self.drain(0):
             self.run(calls)
@@ -118,12 +122,12 @@ class Handle:
         event.wait()
 
     def enqueue(
-        self, calls: Sequence[Call], stream: Stream, buffers: object, finish: Callable[[], None] | None = None
+        self, calls: list[Call], stream: Stream, buffers: object, finish: Callable[[], None] | None = None
     ) -> Event:
         with self._lock:
             if stream not in self._streams:
                 self._streams = {other for other in self._streams if not other._drain(0)} | {stream}
-            return stream._enqueue(lambda: self.run(calls, stream._handle.value), buffers, finish)
+            return stream._enqueue(self, calls, buffers, finish)
 
     def drain(self, timeout: float | None = None) -> bool:
         """Waits for queued calls, whatever their outcome. Returns False if some still run after `timeout` seconds."""
@@ -154,7 +158,7 @@ class Handle:
     def _end(self, function: Callable[[int], int]) -> None:
         pointer, self._pointer = self._pointer, None
         if pointer is not None:
-            function(pointer)
+            (self.free or function)(pointer)
             self.drain()
             _open.discard(self)
 
@@ -171,19 +175,6 @@ class Handle:
     def _descend(self, make: Callable[[c_void_p], int]) -> int:
         with self._lock:
             return _create(make, self.timeout, self)
-
-    def _run_group(self, calls: Sequence[Call], pointer: int, stream: int | None) -> int:
-        library = self._library
-        try:
-            library.ncclGroupStart()
-            for name, arguments in calls:
-                if getattr(library, name)(*arguments, pointer, stream) != SUCCESS:
-                    break
-        except BaseException:
-            library.ncclSend(None, 0, 0, 0, None, None)  # a call that fails makes the library drop the whole group
-            library.ncclGroupEnd()
-            raise
-        return int(library.ncclGroupEnd())
 
     def _conclude(self, code: int) -> None:
         interruption, self._interruption = self._interruption, None

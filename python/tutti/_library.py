@@ -1,15 +1,17 @@
-"""libtutti.so through ctypes, which releases the GIL during every call. Importing this loads nothing."""
+"""libtutti.so through ctypes, and its frequent calls through libtutti-python.so. Importing this loads nothing."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import os
+import types
 from ctypes import POINTER, c_char, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
 SUCCESS, IN_PROGRESS = 0, 7
+NOT_PLAIN = -1  # from run_on_buffers
 NO_STREAM = 0x7771 << 48
 UNIQUE_ID_BYTES = 128
 
@@ -86,8 +88,7 @@ class _CallInfo(ctypes.Structure):
 InterruptCheck = ctypes.CFUNCTYPE(c_int, c_void_p)
 
 _OUT = POINTER(c_void_p)
-_BUFFERS = (c_void_p, c_void_p, c_size_t, c_int)
-_ON = (c_void_p, c_void_p)  # the communicator and the stream
+_MESSAGE = (c_void_p, c_size_t, c_int, c_int, c_int, c_void_p, _OUT)
 _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "ncclGetUniqueId": (POINTER(UniqueId),),
     "ncclGetLastError": (c_void_p,),
@@ -99,18 +100,6 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "ncclCommCount": (c_void_p, POINTER(c_int)),
     "ncclCommUserRank": (c_void_p, POINTER(c_int)),
     "ncclCommGetAsyncError": (c_void_p, POINTER(c_int)),
-    "ncclGroupStart": (),
-    "ncclGroupEnd": (),
-    "ncclAllReduce": (*_BUFFERS, c_int, *_ON),
-    "ncclReduce": (*_BUFFERS, c_int, c_int, *_ON),
-    "ncclReduceScatter": (*_BUFFERS, c_int, *_ON),
-    "ncclAllGather": (*_BUFFERS, *_ON),
-    "ncclAlltoAll": (*_BUFFERS, *_ON),
-    "ncclBroadcast": (*_BUFFERS, c_int, *_ON),
-    "ncclGather": (*_BUFFERS, c_int, *_ON),
-    "ncclScatter": (*_BUFFERS, c_int, *_ON),
-    "ncclSend": (c_void_p, c_size_t, c_int, c_int, *_ON),
-    "ncclRecv": (c_void_p, c_size_t, c_int, c_int, *_ON),
     "tuttiGetVersion": (),
     "tuttiCommInitFromEnv": (_OUT,),
     "tuttiCommGetLastCall": (c_void_p, POINTER(_CallInfo)),
@@ -118,15 +107,25 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "tuttiCommSetInterruptCheck": (c_void_p, InterruptCheck, c_void_p),
     "tuttiStreamCreate": (_OUT,),
     "tuttiStreamDestroy": (c_void_p,),
-    "tuttiEventRecord": (c_void_p, _OUT),
-    "tuttiEventWait": (c_void_p, c_int),
+    "tuttiStreamWaitEvent": (c_void_p, c_void_p),
+    "tuttiEventGetError": (c_void_p,),
     "tuttiEventGetCall": (c_void_p, POINTER(_CallInfo)),
-    "tuttiEventDestroy": (c_void_p,),
+    "tuttiMailboxCreate": (c_void_p, _OUT),
+    "tuttiMailboxDestroy": (c_void_p, c_int),
+    "tuttiMailboxSend": _MESSAGE,
+    "tuttiMailboxRecv": _MESSAGE,
+    "tuttiMessageWait": (c_void_p, c_int),
+    "tuttiMessageGetInfo": (c_void_p, POINTER(c_int), POINTER(_CallInfo)),
+    "tuttiMessageDestroy": (c_void_p,),
 }
 
 
+_PACKAGED = Path(__file__).parent / "lib"
+_NATIVE = "libtutti-python.so"
+
+
 def _find() -> str:
-    packaged = sorted((Path(__file__).parent / "lib").glob("libtutti.so*"))
+    packaged = sorted(_PACKAGED.glob("libtutti.so*"))
     return os.environ.get("TUTTI_LIBRARY") or str(packaged[0] if packaged else "libtutti.so")
 
 
@@ -142,8 +141,25 @@ def load() -> ctypes.CDLL:
             f"cannot use {path} as Tutti's library ({error}); install tutti-ccl, or set TUTTI_LIBRARY to the "
             "libtutti.so of the same release"
         ) from None
-    library.ncclGetLastError.restype = library.tuttiGetVersion.restype = c_char_p
+    library.ncclGetLastError.restype = library.tuttiGetVersion.restype = library.tuttiEventGetError.restype = c_char_p
     return library
+
+
+@functools.lru_cache(maxsize=None)
+def native() -> Any:
+    """A module with the functions of native/calls.c. Its `path` is their file."""
+    library, folder = load(), Path(_find()).resolve().parent
+    places = (place / _NATIVE for place in (_PACKAGED, folder, folder.parent))  # libnccl.so.2 lies a level down
+    module: Any = types.ModuleType("tutti._native")
+    module.path = str(next(filter(Path.exists, places), _NATIVE))
+    try:
+        add_functions = ctypes.PyDLL(module.path).tuttiPythonLoad
+    except OSError as error:
+        raise Error(f"cannot load {_NATIVE}, which belongs beside {_find()} ({error})") from None
+    add_functions.restype = c_char_p
+    if missing := add_functions(c_void_p(library._handle), ctypes.py_object(module)):
+        raise Error(f"{module.path} needs {missing.decode()}, which this Python or {_find()} lacks")
+    return module
 
 
 def library_version() -> str:
@@ -151,11 +167,15 @@ def library_version() -> str:
     return str(load().tuttiGetVersion().decode())
 
 
-def last_error(code: int) -> Error:
-    """The exception for a result that this thread has just had."""
-    error = _ERRORS.get(code, Error)(load().ncclGetLastError(None).decode(errors="replace"))
+def make_error(code: int, message: bytes) -> Error:
+    error = _ERRORS.get(code, Error)(message.decode(errors="replace"))
     error.code = code
     return error
+
+
+def last_error(code: int) -> Error:
+    """The exception for a result that this thread has just had."""
+    return make_error(code, load().ncclGetLastError(None))
 
 
 def check(code: int) -> None:

@@ -8,26 +8,45 @@ import time
 import weakref
 from collections import deque
 from ctypes import c_void_p
-from typing import Callable
+from typing import TYPE_CHECKING, Callable
 
-from ._library import IN_PROGRESS, SUCCESS, CallInfo, Error, check, describe_call, last_error, load
+from ._library import IN_PROGRESS, SUCCESS, CallInfo, check, describe_call, last_error, load, make_error, native
+
+if TYPE_CHECKING:
+    from ._handle import Call, Handle
 
 # Signal handlers run only between waits.
 _SLICE_MS = 50
 
 
+def wait_in_slices(wait: Callable[[int, int], int], handle: int, timeout: float | None) -> int:
+    """Calls a function such as tuttiEventWait until it has an outcome, or `timeout` seconds have passed."""
+    if timeout is None:
+        while (code := wait(handle, _SLICE_MS)) == IN_PROGRESS:
+            pass
+        return code
+    deadline = time.monotonic() + timeout
+    while True:
+        left_ms = max(0.0, (deadline - time.monotonic()) * 1000)
+        code = wait(handle, math.ceil(min(left_ms, _SLICE_MS)))
+        if code != IN_PROGRESS or left_ms == 0:
+            return code
+
+
 class Event:
     """A place in a stream, from `Stream.record`."""
 
-    def __init__(self, stream: Stream, buffers: object, finish: Callable[[], None] | None) -> None:
-        self._library = stream._library
-        self._handle = c_void_p()
+    _handle = 0
+    _finish: Callable[[], None] | None = None
+    _error: Exception | None = None
+
+    def __init__(self, stream: Stream, buffers: object) -> None:
+        self._native = stream._native
         self._stream: Stream | None = stream  # None once this is reached
-        self._buffers, self._finish = buffers, finish
-        self._error: Exception | None = None
+        self._buffers = buffers
 
     def __del__(self) -> None:
-        self._library.tuttiEventDestroy(self._handle)
+        self._native.destroy(self._handle)
 
     def query(self) -> bool:
         """Whether the calls before the event have ended. Raises the error of one that failed."""
@@ -47,25 +66,21 @@ class Event:
     def last_call(self) -> CallInfo:
         """Waits, and says how the last call before the event ran."""
         self.wait()
-        return describe_call(self._library.tuttiEventGetCall, self._handle.value)
+        return describe_call(load().tuttiEventGetCall, self._handle)
 
     def _await(self, timeout: float | None) -> bool:
         stream = self._stream
         if stream is None:
             return True
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
-        while True:
-            left_ms = max(0.0, (deadline - time.monotonic()) * 1000)
-            code = self._library.tuttiEventWait(self._handle, math.ceil(min(left_ms, _SLICE_MS)))
-            if code != IN_PROGRESS:
-                stream._settle(self if code == SUCCESS else None)
-                return True
-            if left_ms == 0:
-                return False
+        code = wait_in_slices(self._native.wait, self._handle, timeout)
+        if code != IN_PROGRESS:
+            stream._settle(self if code == SUCCESS else None)
+        return code != IN_PROGRESS
 
-    def _end(self, error: Error | None) -> None:
-        self._error = error
-        if error is None and self._finish is not None:
+    def _end(self, code: int) -> None:
+        if code != SUCCESS:
+            self._error = make_error(code, load().tuttiEventGetError(self._handle))
+        elif self._finish is not None:
             try:
                 self._finish()
             except Exception as failure:  # for whoever waits for this event, who may be another thread
@@ -77,16 +92,21 @@ class Stream:
     """Calls that are given a stream return at once, and run in order on the library's progress thread."""
 
     def __init__(self) -> None:
-        self._library = load()
+        self._native = native()
         self._handle = c_void_p()
         self._lock = threading.RLock()
         self._pending: deque[Event] = deque()
-        check(self._library.tuttiStreamCreate(self._handle))
-        weakref.finalize(self, self._library.tuttiStreamDestroy, self._handle).atexit = False
+        check(load().tuttiStreamCreate(self._handle))
+        self._pointer = self._handle.value
+        weakref.finalize(self, load().tuttiStreamDestroy, self._handle).atexit = False
 
     def record(self) -> Event:
         """An event after the calls queued so far."""
-        return self._enqueue(None, None, None)
+        return self._enqueue(None, [], None, None)
+
+    def wait_event(self, event: Event) -> None:
+        """Returns at once. The stream's later calls wait for the event, and fail if it does."""
+        check(load().tuttiStreamWaitEvent(self._handle, event._handle))
 
     def query(self) -> bool:
         """Whether every call has ended. Raises the error of one that failed."""
@@ -96,32 +116,38 @@ class Stream:
         """Waits for every call, and raises the error of one that failed."""
         self.record().wait()
 
-    def _enqueue(self, submit: Callable[[], None] | None, buffers: object, finish: Callable[[], None] | None) -> Event:
-        """Records an event after `submit`. The thread that first sees it reached runs `finish`."""
-        event = Event(self, buffers, None)
+    def _enqueue(
+        self, handle: Handle | None, calls: list[Call], buffers: object, finish: Callable[[], None] | None
+    ) -> Event:
+        """Records an event after the calls. The thread that first sees it reached runs `finish`."""
+        event = Event(self, buffers)
         with self._lock:
-            self._settle()
+            if self._pending:
+                self._settle()
             try:
-                if submit is not None:
-                    submit()
+                if handle is not None:
+                    handle.run(calls, self._pointer)
                 event._finish = finish
             finally:  # an interrupt may come after the calls were queued, and their buffers must still be kept
                 self._pending.append(event)
-                code = self._library.tuttiEventRecord(self._handle, event._handle)
-        check(code)
+                event._handle = self._native.record(self._pointer)
+        if event._handle < 0:
+            code, event._handle = -event._handle, 0
+            raise last_error(code)
         return event
 
     def _settle(self, passed: Event | None = None) -> None:
         """Ends the events that have been reached, in order. `passed` is known to have had no error before it."""
+        pending = self._pending
         with self._lock:
-            while self._pending and (passed is None or passed._stream is not None):
-                event = self._pending[0]
-                code = SUCCESS if passed is not None else self._library.tuttiEventWait(event._handle, 0)
+            while pending and (passed is None or passed._stream is not None):
+                event = pending[0]
+                code = SUCCESS if passed is not None else self._native.wait(event._handle, 0)
                 if code == IN_PROGRESS:
                     return
-                event._end(None if code == SUCCESS else last_error(code))
-                if self._pending and self._pending[0] is event:
-                    self._pending.popleft()
+                event._end(code)
+                if pending and pending[0] is event:
+                    pending.popleft()
 
     def _drain(self, timeout: float | None) -> bool:
         """Waits for the calls queued so far, whatever their outcome."""

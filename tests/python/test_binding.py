@@ -163,6 +163,36 @@ class Calls(unittest.TestCase):
         self.assertRaisesRegex(tutti.UsageError, "has been closed", comm.barrier)
 
     @on_ranks(3)
+    def test_outputs_are_allocated(self, comm, me):
+        self.assertEqual(comm.all_gather(bytes([me.rank])), bytearray([0, 1, 2]))
+        self.assertEqual(comm.gather(ints(me.rank), root=1), ints(0, 1, 2) if me.rank == 1 else None)
+        self.assertEqual(comm.reduce_scatter(ints(1, 2, 3)), ints(3 * me.rank + 3))
+        self.assertEqual(comm.scatter(ints(4, 5, 6) if me.rank == 2 else None, root=2), ints(4 + me.rank))
+        self.assertRaisesRegex(ValueError, "3 equal parts", comm.reduce_scatter, ints(1, 2))
+        self.assertRaises(ValueError if me.rank == 0 else tutti.UsageError, comm.scatter, ints(1, 2))
+        if numpy:
+            rows = numpy.arange(12, dtype="f4").reshape(6, 2)
+            own = rows[2 * me.rank :][:2]
+            for result, expected in (comm.all_gather(own), rows), (comm.scatter(rows if me.rank == 0 else None), own):
+                self.assertEqual((result.tolist(), result.dtype), (expected.tolist(), rows.dtype))
+            self.assertEqual(comm.all_gather(numpy.int64(me.rank)).tolist(), [0, 1, 2])
+
+    @on_ranks(3)
+    def test_objects(self, comm, me):
+        values = [None, {"text": "x" * 3_000_000}, (1.5, {2})]
+        own = values[me.rank]
+        self.assertEqual(comm.broadcast_object(own, root=1), values[1])
+        self.assertEqual(comm.all_gather_object(own), values)
+        self.assertEqual(comm.gather_object(own, root=2), values if me.rank == 2 else None)
+        self.assertEqual(comm.scatter_object(values if me.rank == 1 else None, root=1), own)
+        for call in comm.broadcast_object, comm.all_gather_object, comm.gather_object, comm.scatter_object:
+            error, text = (TypeError, "cannot pickle") if me.rank == 0 else (tutti.UsageError, "rank 0 has a value")
+            self.assertRaisesRegex(error, text, call, [threading.Lock() if me.rank == 0 else None] * 3)
+        with comm.group():
+            self.assertRaisesRegex(ValueError, "cannot be in a group", comm.broadcast_object, 1)
+        self.assertEqual(comm.all_gather_object(me.rank), [0, 1, 2])
+
+    @on_ranks(3)
     def test_split(self, comm, me):
         part = comm.split(None if me.rank == 1 else 7, key=-me.rank)
         if me.rank == 1:
@@ -203,6 +233,19 @@ class Streams(unittest.TestCase):
             comm.recv(received, 1 - me.rank)
         receiving.synchronize()
         self.assertEqual(set(received), {2 - me.rank})
+
+    @on_ranks(2)
+    def test_a_stream_waits_for_anothers_event(self, comm, me):
+        summing, copying, total, copy = tutti.Stream(), tutti.Stream(), ints(1), ints(0)
+        with comm.split(me.rank) as alone:
+            if me.rank == 1:
+                me.expect("queued")
+            comm.all_reduce(total, stream=summing)
+            copying.wait_event(summing.record())
+            alone.all_gather(total, copy, stream=copying)
+            me.post("queued")
+            copying.synchronize()
+        self.assertEqual(copy, ints(2))
 
 
 class Failures(unittest.TestCase):

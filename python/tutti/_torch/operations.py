@@ -13,16 +13,22 @@ from torch._C import _distributed_c10d as c10d
 from torch.autograd import profiler
 
 from .._library import Error
+from .._mailbox import ANY_SOURCE
+from .compiler import never_compiled
+from .dispatch import count_modes
 from .group_state import GroupState
 from .plan import Plan, is_ordinary
 from .profiling import profile
 from .reductions import NATIVE
+from .rendezvous import name_ranks
 from .work import Work, translate
 
 Method = Callable[..., Work]
 Tensors = Sequence[Tensor]
 
 _OPTION_FIELDS = {"root": "rootRank", "op": "reduceOp", "timeout": "timeout"}
+# Whether compiled graphs may wait for a collective, through a registry that holds only the built-in backends' work.
+_graphs_wait = c10d._allow_inflight_collective_as_graph_input
 
 
 def _depth_of(operand: Any) -> int:
@@ -51,13 +57,10 @@ def _collective(name: str, options: Any, *depths: int) -> Callable[[Callable[...
 
     def decorate(make_plan: Callable[..., Plan]) -> Method:
         def run(self: Operations, arguments: tuple[Any, ...]) -> Work:
-            # A compiled graph would wait through a registry that holds only the built-in backends' work.
-            is_async = arguments[-1].asyncOp and not c10d._allow_inflight_collective_as_graph_input()
+            is_async = arguments[-1].asyncOp and not _graphs_wait()
             state = self._state
             try:
-                if is_async:
-                    state.queue.watcher.finish_hooks()
-                else:
+                if not is_async:
                     state.queue.drain()  # before any tensor is read
                 state.collectives += 1
                 return state.queue.run(make_plan(self, *arguments), is_async)
@@ -68,9 +71,7 @@ def _collective(name: str, options: Any, *depths: int) -> Callable[[Callable[...
         def method(self: Operations, *arguments: Any, **named: Any) -> Work:
             if named or not arguments or type(arguments[-1]) is not options:
                 arguments = _spell_out(options, depths, arguments, named)
-            if profiler._is_profiler_enabled:
-                return profile(name, self._state.queue.handle, arguments, lambda: run(self, arguments))
-            return run(self, arguments)
+            return self._route(make_plan.__name__.lstrip("_"), name, arguments, lambda: run(self, arguments))
 
         return method
 
@@ -89,15 +90,45 @@ def _pairs(outputs: Sequence[Any], inputs: Sequence[Any]) -> zip[tuple[Any, Any]
     return zip(outputs, inputs)
 
 
+def _gloos_verdict(rank: int, absent: Sequence[int], timeout: timedelta) -> str:
+    """Programs, and PyTorch's tests, look for these words in the error of a monitored barrier."""
+    if rank != 0:
+        return (
+            f"Rank {rank} successfully reached monitoredBarrier, but received errors while waiting for send/recv from "
+            "rank 0"
+        )
+    if not timeout:
+        return "Rank 0 timed out in monitoredBarrier"
+    return f"{name_ranks(absent).capitalize()} failed to pass monitoredBarrier"
+
+
+@never_compiled
 class Operations:
-    supports_coalescing = supports_splitting = supports_shrinking = supports_tensor_alloc = False
+    supports_splitting = supports_shrinking = True
+    supports_coalescing = supports_tensor_alloc = False
     supports_time_estimate = _supports_time_estimate = supports_reconfigure = supports_window = False
 
-    def _adopt(self, state: GroupState) -> None:
+    def __init__(self, state: GroupState) -> None:
         self._state, self._planner = state, state.planner
 
     def getBackendName(self) -> str:
         return "tutti"
+
+    def as_group(self) -> Any:
+        """A whole ProcessGroup over the same communicators."""
+        raise NotImplementedError
+
+    def shrink(self, ranks_to_exclude: Sequence[int], shrink_flags: int = 0, opts_override: Any = None) -> Operations:
+        return type(self)(self._state.shrink(ranks_to_exclude, shrink_flags))
+
+    def eager_connect_single_device(self, device: torch.device) -> None:
+        """The ranks are connected from the start."""
+
+    def perform_nocolor_split(self, device: torch.device) -> None:
+        """Ranks outside a new group take no part in making it."""
+
+    def _set_sequence_number_for_group(self) -> None:
+        """Every rank counts from 0."""
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._state.set_timeout(timeout)
@@ -112,24 +143,24 @@ class Operations:
         self._state.abort()
 
     def allreduce(self, *arguments: Any, **named: Any) -> Work:
-        """Planning would be a third of the time of a small blocking call on an ordinary tensor, so that skips it."""
-        if len(arguments) != 2 or named or profiler._is_profiler_enabled:
+        """Planning would take longer than a small call on an ordinary tensor, so that skips it."""
+        if len(arguments) != 2 or named or profiler._is_profiler_enabled or count_modes():
             return self._allreduce(*arguments, **named)
         tensors, opts = arguments
-        if type(opts) is not c10d.AllreduceOptions or opts.asyncOp or type(tensors) is not list or len(tensors) != 1:
+        if type(opts) is not c10d.AllreduceOptions or type(tensors) is not list or len(tensors) != 1:
             return self._allreduce(tensors, opts)
-        tensor, state = tensors[0], self._state
-        native = NATIVE.get((tensor.dtype, opts.reduceOp.op.value))
+        tensor, state, op = tensors[0], self._state, int(opts.reduceOp.op)
+        if not opts.asyncOp or _graphs_wait():
+            return Work(tensors) if state.all_reduce_at_once(tensor, op) else self._allreduce(tensors, opts)
+        native = NATIVE.get((tensor.dtype, op))
         if native is None or not is_ordinary(tensor):
             return self._allreduce(tensors, opts)
-        state.queue.drain()
         state.collectives += 1
         address = tensor.data_ptr()
         try:
-            state.queue.handle.run((("ncclAllReduce", (address, address, tensor.numel(), *native)),))
+            return state.queue.start([("ncclAllReduce", (address, address, tensor.numel(), *native))], [tensor], tensor, None)
         except Error as error:
             raise translate(error) from None
-        return Work(tensors)
 
     @_collective("all_reduce", c10d.AllreduceOptions, 1)
     def _allreduce(self, tensors: Tensors, opts: Any) -> Plan:
@@ -148,7 +179,9 @@ class Operations:
         own = tensor.detach().coalesce()
         header = torch.tensor([own._nnz(), own.sparse_dim(), *own.shape], device="cpu")
         headers = header.new_empty((self._planner.size, len(header)))
-        self.all_gather_single(headers, header).wait()
+        self._state.queue.drain()
+        self._planner.all_gather(exchange := Plan([]), headers, header)
+        self._state.queue.run(exchange, False)
         if not (headers[:, 1:] == header[1:]).all():
             raise ValueError(f"the ranks' sparse tensors differ in shape or in sparse_dim: {headers[:, 1:].tolist()}")
         self._planner.sparse_all_reduce(plan, tensor, own, headers[:, 0].tolist())
@@ -272,29 +305,39 @@ class Operations:
 
     def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
         """C++ passes options in place of the timeout."""
+        limit = self._state.timeout if timeout is None else getattr(timeout, "timeout", timeout)
         opts = c10d.BarrierOptions()
-        opts.asyncOp = False
-        if timeout is not None:
-            opts.timeout = max(getattr(timeout, "timeout", timeout), timedelta(milliseconds=1))
-        with self._state.naming_absent_ranks():
+        opts.asyncOp, opts.timeout = False, max(limit, timedelta(milliseconds=1))
+        self._state.answer_roll_call()
+        try:
             self.barrier(opts)
+        except dist.DistBackendError as error:
+            if not (absent := self._state.absent_ranks()):
+                raise
+            verdict = _gloos_verdict(self._planner.rank, absent if wait_all_ranks else absent[:1], limit)
+            raise dist.DistBackendError(f"{error}; {name_ranks(absent)} did not reach the barrier. {verdict}") from None
 
-    def send(self, tensors: Tensors, dstRank: int, tag: int) -> Work | None:
-        return self._transfer("send", self._state.transfers.send, _only(tensors), dstRank, tag)
+    def send(self, tensors: Tensors, dstRank: int, tag: int) -> Work:
+        return self._transfer("send", tensors, self._planner.check_rank("peer", dstRank), tag)
 
-    def recv(self, tensors: Tensors, srcRank: int, tag: int) -> Work | None:
-        return self._transfer("recv", self._state.transfers.recv, _only(tensors), srcRank, tag)
+    def recv(self, tensors: Tensors, srcRank: int, tag: int) -> Work:
+        return self._transfer("recv", tensors, self._planner.check_rank("peer", srcRank), tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
-        raise NotImplementedError("Tutti, like NCCL, cannot receive from any source; pass the sender's rank as src")
+        return self._transfer("recv_anysource", tensors, ANY_SOURCE, tag)
 
-    def _transfer(
-        self, name: str, start: Callable[..., Work | None], tensor: Tensor, peer: int, tag: int
-    ) -> Work | None:
-        self._planner.check_rank("peer", peer)
-        try:
-            if profiler._is_profiler_enabled and peer != self._planner.rank:
-                return profile(name, self._state.transfers.handle, (tensor,), lambda: start(tensor, peer, tag))
-            return start(tensor, peer, tag)
-        except Error as error:
-            raise translate(error) from None
+    def _transfer(self, name: str, tensors: Tensors, peer: int, tag: int) -> Work:
+        def start() -> Work:
+            try:
+                return self._state.transfers.start(name == "send", _only(tensors), peer, tag)
+            except Error as error:
+                raise translate(error) from None
+
+        arguments = (tensors, tag) if peer == ANY_SOURCE else (tensors, peer, tag)
+        return self._route(name, "send" if name == "send" else "recv", arguments, start)
+
+    def _route(self, method: str, name: str, arguments: tuple[Any, ...], run: Callable[[], Work]) -> Work:
+        """Runs an operation. `method` is its name in a ProcessGroup, and `name` in a profile."""
+        if profiler._is_profiler_enabled:
+            return profile(name, self._state.queue.handle, arguments, run)
+        return run()

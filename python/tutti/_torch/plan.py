@@ -26,14 +26,24 @@ def _is_flat(tensor: Tensor) -> bool:
 
 
 def is_ordinary(tensor: Tensor) -> bool:
-    return type(tensor) is Tensor and tensor.is_cpu and tensor.layout is torch.strided and _is_flat(tensor)
+    """Whether the library can use the memory of a tensor of real numbers as it is."""
+    return (
+        type(tensor) is Tensor
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not tensor.is_nested
+        and tensor.is_contiguous()
+        and not tensor.is_neg()
+    )
 
 
 def _unwrap(tensor: Tensor) -> Tensor:
     """The result of a functional collective stands for a tensor; other wrappers have no memory of their own."""
     if hasattr(tensor, "trigger_wait"):
         return tensor.trigger_wait()
-    if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__ and hasattr(tensor, "__tensor_flatten__"):
+    if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__ and (
+        hasattr(tensor, "__tensor_flatten__") or (tensor.numel() and not tensor.data_ptr())
+    ):
         raise TypeError(f"Tutti cannot communicate a {type(tensor).__name__}; pass the plain tensor that it holds")
     return tensor
 
@@ -47,17 +57,6 @@ class Plan:
         self.held: list[Tensor] = []  # whose memory the calls use
         self.steps: list[Callable[[], object]] = []  # once they have ended, from last to first
         self.device: torch.device | None = None  # None for the CPU
-
-    @classmethod
-    def of_all(cls, plans: list[Plan]) -> Plan:
-        whole = cls([])
-        for plan in plans:
-            for tensor in plan.held:
-                whole.held.append(whole._admit(tensor))
-            whole.result += plan.result
-            whole.calls += plan.calls
-            whole.steps += plan.steps
-        return whole
 
     def read(self, tensor: Tensor) -> int:
         """The address of the tensor's values, in order."""
@@ -107,6 +106,8 @@ class Plan:
     def _admit(self, tensor: Tensor) -> Tensor:
         if type(tensor) not in _ORDINARY:
             tensor = _unwrap(tensor)
+        if tensor.is_nested:
+            raise TypeError("Tutti cannot communicate a nested tensor; pass its values")
         if tensor.layout is not torch.strided:
             raise TypeError(f"Tutti cannot communicate a tensor of layout {tensor.layout}, but for a sparse all_reduce")
         if tensor.is_cpu and self.device is None:

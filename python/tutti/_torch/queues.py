@@ -1,31 +1,30 @@
-"""An OpQueue runs plans in order: on the caller's thread, on a host stream, or on a CUDA stream."""
+"""An OpQueue runs a group's collectives in order: on the caller's thread, on a host stream, or on a CUDA stream."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Callable
 
 import torch
+from torch import Tensor
 
-from .._handle import Handle
+from .._handle import Call, Handle
 from .._streams import Stream
 from .plan import Plan
-from .work import DeviceWork, QueuedWork, Watcher, Work, check_health
+from .sequencer import Sequencer
+from .work import DeviceWork, QueuedWork, Work, check_health
 
 
 class OpQueue:
-    """Operations that run in order: a group's collectives, or its transfers with one peer in one direction."""
-
-    def __init__(self, handle: Handle, *, is_for_transfers: bool) -> None:
+    def __init__(self, handle: Handle) -> None:
         self.handle = handle
-        self.watcher = Watcher()
+        self.sequencer = Sequencer()
+        self.given_up: QueuedWork | None = None  # the last whose wait timed out or was interrupted
         self._stream = Stream()
-        # On the current CUDA stream, a receive would hold up the work that leads to its message.
-        self._side_streams: dict[torch.device, Any] | None = {} if is_for_transfers else None
         self._device: torch.device | None = None
 
     def drain(self) -> None:
-        if self.watcher.hooked:
-            self.watcher.finish_hooks()
+        if self.sequencer.steps:
+            self.sequencer.drain()
         if self._stream._pending:
             self._stream._drain(None)
 
@@ -36,29 +35,28 @@ class OpQueue:
             check_health(self.handle)
 
     def run(self, plan: Plan, is_async: bool) -> Work:
+        """Drain first for a blocking call."""
         if plan.device is not None:
             return self._run_on_device(plan)
         if is_async:
-            event = self.handle.enqueue(plan.calls, self._stream, plan.held, plan.finish if plan.steps else None)
-            return QueuedWork(plan.result, event, self.watcher)
+            return self.start(plan.calls, plan.result, plan.held, plan.finish if plan.steps else None)
         self.handle.run(plan.calls)
         if plan.steps:
             plan.finish()
         return Work(plan.result)
 
+    def start(self, calls: list[Call], result: list[Tensor], held: object, finish: Callable[[], None] | None) -> Work:
+        if not self.sequencer.steps or not self.sequencer.holds_back():
+            return QueuedWork(result, self, self.handle.enqueue(calls, self._stream, held, finish))
+        work = QueuedWork(result, self, None)
+        self.sequencer.append(lambda: work.start(lambda: self.handle.enqueue(calls, self._stream, held, finish)))
+        return work
+
     def _run_on_device(self, plan: Plan) -> Work:
+        self.sequencer.drain()
         self._device = plan.device
         with torch.cuda.device(plan.device):
             current = torch.cuda.current_stream(plan.device)
-            if self._side_streams is None:
-                self.handle.run(plan.calls, current.cuda_stream)
-                plan.finish()
-                return DeviceWork(plan.result, self.handle, current, None)
-            if plan.device not in self._side_streams:
-                self._side_streams[plan.device] = torch.cuda.Stream(plan.device)
-            side = self._side_streams[plan.device]
-            side.wait_stream(current)
-            self.handle.run(plan.calls, side.cuda_stream)
-            for tensor in plan.held:
-                tensor.record_stream(side)
-            return DeviceWork(plan.result, self.handle, side, plan.finish)
+            self.handle.run(plan.calls, current.cuda_stream)
+            plan.finish()
+            return DeviceWork(plan.result, self.handle, current)

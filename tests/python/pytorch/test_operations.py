@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import random
+import time
 import unittest
 from pathlib import Path
 from unittest import mock
@@ -39,13 +41,18 @@ def strided(tensor):
     return torch.stack([tensor, tensor], -1)[..., 0]
 
 
+def is_mixed():
+    """PyTorch then stands between the program and Tutti, and passes on neither is_completed nor gather_single."""
+    return "," in dist.get_backend()
+
+
 def blocking(operation, *arguments, **named):
     assert operation(*arguments, **named) is None
 
 
 def waited(operation, *arguments, **named):
     work = operation(*arguments, **named, async_op=True)
-    assert work.wait() and work.is_completed()
+    assert work.wait() and (work.is_completed() or is_mixed())
 
 
 def by_future(operation, *arguments, **named):
@@ -72,7 +79,7 @@ class Collectives(unittest.TestCase):
         same(tensor, torch.cat(everyones))
         run(dist.gather, of(rank), parts := [blank() for _ in ranks if rank == root], root)
         same(parts, everyones if rank == root else [])
-        if hasattr(dist, "gather_single"):
+        if hasattr(dist, "gather_single") and not is_mixed():
             run(dist.gather_single, of(rank), tensor := blank(2 * size), root)
             same(tensor, torch.cat(everyones) if rank == root else blank(2 * size))
         run(dist.scatter, tensor := blank(), everyones if rank == root else None, root)
@@ -232,68 +239,15 @@ class Collectives(unittest.TestCase):
             (TypeError, "float32 with ReduceOp.BAND", lambda: dist.all_reduce(two, ReduceOp.BAND)),
             (TypeError, "bool with ReduceOp.AVG", lambda: dist.all_reduce(two > 0, ReduceOp.AVG)),
             (TypeError, "layout", lambda: dist.broadcast(two.to_sparse(), 0)),
-            (ValueError, "is on meta", lambda: dist.all_reduce(two.to("meta"))),
-            (NotImplementedError, "any source", lambda: dist.recv(two)),
+            (TypeError, "nested", lambda: dist.all_reduce(torch.nested.nested_tensor([two, three]))),
+            (ValueError, "tag is 4294967296", lambda: dist.isend(two, 0, tag=1 << 32)),
         ]:
             self.assertRaisesRegex(error, text, call)
         dist.all_reduce(two)
         self.assertEqual(two.tolist(), [2, 2])
 
 
-class Transfers(unittest.TestCase):
-    @on_ranks(3)
-    def test_a_ring_of_large_batches(self, me):
-        for hop, lay_out in (1, torch.clone), (2, strided), (0, strided):
-            received = lay_out(torch.zeros(1 << 20))
-            sending = dist.P2POp(dist.isend, lay_out(sample(me.rank, 1 << 20)), (me.rank + hop) % 3)
-            for work in dist.batch_isend_irecv([sending, dist.P2POp(dist.irecv, received, (me.rank - hop) % 3)]):
-                work.wait()
-            same(received, sample((me.rank - hop) % 3, 1 << 20))
-
-    @on_ranks(2)
-    def test_collectives_pass_a_pending_receive(self, me):
-        letter, exchanged = torch.tensor([7 * me.rank]), torch.zeros(2, dtype=int)
-        work = dist.irecv(letter, 1) if me.rank == 0 else None
-        dist.all_to_all_single(exchanged, torch.full((2,), me.rank), [1, 1], [1, 1])
-        work.wait() if work else dist.send(letter, 0)
-        self.assertEqual((letter.item(), exchanged.tolist()), (7, [0, 1]))
-
-    @on_ranks(2)
-    def test_tags_are_checked(self, me):
-        tensor = torch.tensor([me.rank])
-        if me.rank == 1:
-            for tag in -5, 6, 7:
-                dist.send(tensor, 0, tag=tag)
-        else:
-            self.assertEqual((dist.recv(tensor, 1, tag=-5), tensor.item()), (1, 1))
-            self.assertRaisesRegex(dist.DistError, "has tag 6, but .* has tag 7", dist.irecv(tensor, 1, tag=7).wait)
-            self.assertRaisesRegex(dist.DistError, "tag", dist.recv, tensor, 1)
-        me.barrier("done")
-
-
-class Groups(unittest.TestCase):
-    @on_ranks(4)
-    def test_subgroups(self, me):
-        odd, half = dist.new_group([1, 3]), dist.new_subgroups(2)[0]
-        dist.all_reduce(tensor := torch.tensor([me.rank]), group=half)
-        self.assertEqual((tensor.item(), dist.get_backend(half), half.name()), (me.rank // 2 * 4 + 1, "tutti", "tutti"))
-        if me.rank % 2:
-            dist.broadcast(tensor, 3, odd)
-            dist.destroy_process_group(odd)
-            self.assertEqual(tensor.item(), 5)
-        dist.all_reduce(tensor, group=dist.new_group(backend="gloo"))
-        self.assertEqual(tensor.item(), 16)
-
-    def test_one_store_serves_one_group_after_another(self):
-        def body(me):
-            for _ in range(5):
-                init(me)
-                dist.all_reduce(tensor := torch.ones(1))
-                dist.destroy_process_group()
-                self.assertEqual(tensor.item(), 3)
-
-        run_ranks(3, body)
-
+class MixedGroups(unittest.TestCase):
     def test_beside_another_backend_in_one_group(self):
         def body(me):
             if torch.__version__ < "2.14":
@@ -302,7 +256,9 @@ class Groups(unittest.TestCase):
             init(me, "cpu:tutti,cuda:gloo")
             self.assertEqual(dist.group.WORLD._get_backend(torch.device("cpu")).name(), "tutti")
             Collectives().check_all(me, [torch.int32], [3])
-            Transfers.test_collectives_pass_a_pending_receive.__wrapped__(self, me)
+            (dist.send, dist.recv)[me.rank](letter := torch.tensor([7 - me.rank]), 1 - me.rank)
+            dist.all_reduce(letter, group=dist.split_group(split_ranks=[[1, 0]], backend="cpu:tutti"))
+            self.assertEqual(letter.item(), 14)
             dist.barrier()
             dist.destroy_process_group()
 
@@ -342,15 +298,38 @@ class Asynchrony(unittest.TestCase):
         me.post("chained")
         self.assertEqual(future.wait().item(), 4)
 
+    @on_ranks(3)
+    def test_callbacks_that_communicate_keep_the_programs_order(self, me):
+        def add_second_sum(number, future):
+            time.sleep(random.Random().random() / 300)
+            dist.all_reduce(second := torch.tensor([100 * number]))
+            return future.value()[0] + second
+
+        futures = []
+        for number in range(30):
+            future = dist.all_reduce(torch.tensor([number]), async_op=True).get_future()
+            time.sleep(random.Random().random() / 300)
+            futures.append(future.then(functools.partial(add_second_sum, number)))
+        dist.all_reduce(last := torch.tensor([-1]))
+        self.assertEqual([last.item(), *(future.wait().item() for future in futures)], [-3, *range(0, 9090, 303)])
+
     @on_ranks(2)
-    def test_blocking_calls_start_no_thread(self, me):
+    def test_a_callback_can_wait_for_a_later_future(self, me):
+        if me.rank == 1:
+            me.expect("chained")
+        first, second = (dist.all_reduce(torch.tensor([value]), async_op=True).get_future() for value in (1, 10))
+        both = first.then(lambda _: first.value()[0] + second.wait()[0])
+        me.post("chained")
+        self.assertEqual(both.wait().item(), 22)
+
+    @on_ranks(2)
+    def test_blocking_collectives_start_no_thread(self, me):
         def threads():
             return {path.read_text().strip() for path in Path("/proc/self/task").glob("*/comm")}
 
         tensor = torch.ones(1 << 20)
         dist.all_reduce(tensor)
         dist.barrier()
-        (dist.send, dist.recv)[me.rank](tensor, 1 - me.rank)
         self.assertNotIn("tutti-progress", threads())
         waited(dist.barrier)
         self.assertIn("tutti-progress", threads())
@@ -371,34 +350,32 @@ class Asynchrony(unittest.TestCase):
 
 class PretendedCuda(torch.Tensor):
     is_cpu, is_cuda = False, True
-    record_stream = mock.Mock()
+
+    def cpu(self):
+        return self.as_subclass(torch.Tensor).clone()
 
 
 class Cuda(unittest.TestCase):
     """With no GPU: host streams stand in for CUDA's, which shows only which stream each call is given."""
 
     @on_ranks(2)
-    def test_collectives_take_the_current_stream_and_a_batch_is_one_group(self, me):
-        hosts, peer = [tutti.Stream(), tutti.Stream()], 1 - me.rank
-        current, side = [mock.Mock(cuda_stream=host._handle.value) for host in hosts]
-        cuda = mock.MagicMock(**{"current_stream.return_value": current, "Stream.return_value": side})
+    def test_collectives_take_the_current_stream_and_transfers_go_through_the_host(self, me):
+        host, peer = tutti.Stream(), 1 - me.rank
+        cuda = mock.MagicMock(**{"current_stream.return_value": mock.Mock(cuda_stream=host._handle.value)})
         tensor, sent, received = (torch.full((1 << 20,), value).as_subclass(PretendedCuda) for value in (1, me.rank, 9))
         with mock.patch("torch.cuda", cuda):
             if me.rank == 1:
                 me.expect("returned")
             dist.all_reduce(tensor)
-            (work,) = dist.batch_isend_irecv(
-                [dist.P2POp(dist.isend, sent, peer), dist.P2POp(dist.irecv, received, peer)]
-            )
+            works = dist.batch_isend_irecv([dist.P2POp(dist.isend, sent, peer), dist.P2POp(dist.irecv, received, peer)])
             me.post("returned")
-            work.wait()
-            side.wait_stream.assert_called_once_with(current)
-            current.wait_event.assert_called_with(side.record_event())
-            self.assertEqual([host.record().last_call().algorithm == "P2P" for host in hosts], [False, True])
+            for work in works:
+                work.wait()
+            self.assertEqual(host.record().last_call().collective, "AllReduce")
             self.assertEqual((tensor.unique().item(), received.unique().item()), (2, peer))
 
             dist.all_reduce(tensor[: 1 + me.rank], async_op=True)
-            self.assertRaises(tutti.UsageError, hosts[0].synchronize)
+            self.assertRaises(tutti.UsageError, host.synchronize)
             me.barrier("told")
             self.assertRaisesRegex(dist.DistBackendError, "ranks disagree", dist.destroy_process_group)
 

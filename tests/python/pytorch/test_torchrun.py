@@ -42,6 +42,30 @@ class Torchrun(unittest.TestCase):
         code = "import torch.distributed as dist; print(dist.Backend.TUTTI, dist.get_default_backend_for_device('cpu'))"
         self.assertEqual(self.run_program(code, TUTTI_LIBRARY="/nowhere").stdout, "tutti gloo\n")
 
+    def test_installing_changes_nothing_for_a_program_on_gloo(self):
+        code = """
+import torch.distributed as dist
+dist.init_process_group("cpu:gloo", store=dist.HashStore(), rank=0, world_size=1)
+print(list(dist.Backend._plugins), dist.group.WORLD.name(), dist.group.WORLD._get_sequence_number_for_group())
+"""
+        without = self.run_program(code, TORCH_DEVICE_BACKEND_AUTOLOAD="0").stdout
+        self.assertEqual(self.run_program(code, TUTTI_LIBRARY="/nowhere").stdout, without)
+
+    def test_a_script_that_names_other_backends_runs_on_tutti_and_is_told_once(self):
+        code = """
+import os, torch, torch.distributed as dist
+for backend in "gloo", "nccl", "cpu:gloo,cuda:nccl", None:
+    dist.init_process_group(backend)
+    dist.all_reduce(tensor := torch.ones(1), group=dist.new_group())
+    dist.monitored_barrier()
+    assert backend is None or dist.get_backend() == backend
+    os.write(1, f"{dist.group.WORLD.name()} {tensor.item()}\\n".encode())
+    dist.destroy_process_group()
+"""
+        launcher = "-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--nproc-per-node=2"
+        done = self.run_program(code, *launcher, TUTTI_TORCH_REPLACE="gloo, NCCL")
+        self.assertEqual((done.stdout, done.stderr.count("TUTTI_TORCH_REPLACE")), ("tutti 2.0\n" * 8, 1))
+
 
 if __name__ == "__main__":
     main()

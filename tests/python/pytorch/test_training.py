@@ -13,10 +13,12 @@ import torch._dynamo  # which every fork's optimizer would otherwise import for 
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
 from torch import nn
-from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch._subclasses import FakeTensorMode
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 
@@ -85,6 +87,71 @@ class Training(unittest.TestCase):
         model = DistributedDataParallel(make_model(me.rank), bucket_cap_mb=1e-4)
         model.register_comm_hook(None, average_in_two_calls)
         self.check(model, me.rank, 3)
+
+    @on_ranks(2)
+    def test_built_in_hooks_give_gloos_weights(self, me):
+        gloo = dist.new_group(backend="gloo")
+        for kind in dist.BuiltinCommHookType.ALLREDUCE, dist.BuiltinCommHookType.FP16_COMPRESS:
+            models = [DistributedDataParallel(make_model(), process_group=g, bucket_cap_mb=1e-4) for g in (None, gloo)]
+            for model in models:
+                model._register_builtin_comm_hook(kind)
+            torch.testing.assert_close(*(weights_of(train(model, me.rank, 2)) for model in models), rtol=0, atol=0)
+
+    @on_ranks(2)
+    def test_power_sgd_over_several_buckets(self, me):
+        """Of full rank, its approximation is exact."""
+        model = DistributedDataParallel(make_model(me.rank), bucket_cap_mb=1e-4)
+        state = powerSGD_hook.PowerSGDState(
+            None, 5, start_powerSGD_iter=2, min_compression_rate=0.1, use_error_feedback=False, warm_start=False
+        )
+        for layer in model.module[0], model.module[1]:
+            layer.weight.register_hook(lambda _: time.sleep(random.Random().random() / 200))
+        state.matrix_approximation_rank, state.orthogonalization_epsilon = 20, 1e-30
+        model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
+        torch.testing.assert_close(weights_of(train(model, me.rank, 2)), weights_of(train(make_model())))
+
+    @on_ranks(2)
+    def test_hooks_do_not_hold_up_the_backward_pass(self, me):
+        for register in [
+            lambda model: model.register_comm_hook(None, default_hooks.allreduce_hook),
+            lambda model: model._register_builtin_comm_hook(dist.BuiltinCommHookType.FP16_COMPRESS),
+        ]:
+            register(model := DistributedDataParallel(make_model(), bucket_cap_mb=1e-4))
+            loss = train(model, me.rank, 2)(torch.arange(3)).sum()
+            name = f"reached the first layer {register.__code__.co_firstlineno}"
+            if me.rank == 0:
+                model.module[0].weight.register_hook(lambda _, name=name: me.post(name))
+            else:
+                me.expect(name)
+            loss.backward()
+
+    @on_ranks(2)
+    def test_ddp_compiled_in_either_order(self, me):
+        self.check(torch.compile(DistributedDataParallel(make_model(me.rank)), backend="eager"), me.rank, 2)
+        self.check(DistributedDataParallel(torch.compile(make_model(me.rank), backend="eager")), me.rank, 2)
+
+    @on_ranks(2)
+    def test_modes_see_the_calls(self, me):
+        model = shard(make_model(), init_device_mesh("cpu", (2,)))
+        with CommDebugMode() as mode:
+            model(torch.arange(3)).sum().backward()
+        with CommDebugMode() as plain:
+            work = dist.all_reduce(tensor := torch.ones(1), async_op=True)
+            work.wait()
+            dist.all_gather(parts := [torch.ones(1), torch.ones(1)], tensor * me.rank)
+            dist.barrier()
+        self.assertEqual((mode.get_total_counts(), plain.get_total_counts()), (8, 2))
+        self.assertEqual((torch.cat(parts).tolist(), work.is_completed()), ([0, 2], True))
+
+    @on_ranks(2)
+    def test_tensors_without_data_are_not_sent(self, me):
+        if me.rank == 0:
+            dist.all_reduce(torch.ones(2, device="meta"))
+            with FakeTensorMode():
+                dist.all_gather_into_tensor(torch.ones(4), torch.ones(2))
+                dist.broadcast(torch.ones(4), 0, async_op=True).wait()
+        dist.all_reduce(tensor := torch.ones(1))
+        self.assertEqual(tensor.item(), 2)
 
     @on_ranks(3)
     def test_fsdp2_and_its_checkpoint(self, me):
