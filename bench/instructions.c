@@ -1,6 +1,5 @@
-// Repeats an 8-byte call on two ranks, for callgrind to count rank 0's instructions in `counted_call`. Rank 1 always goes
-// first, so rank 0 never waits. Prints how many calls were counted.
-// Usage: instructions LIBRARY allreduce|sendrecv
+// Repeats an 8-byte call on two ranks, for callgrind to count rank 0's instructions in `counted_call`. Rank 1 always
+// goes first, so rank 0 never waits. Prints how many calls were counted. Usage: instructions LIBRARY allreduce|sendrecv
 #include <stdatomic.h>
 #include <string.h>
 
@@ -31,7 +30,8 @@ static void *run_rank(void *argument) {
 int main(int argc, char **argv) {
   require(argc == 3, "usage: instructions LIBRARY allreduce|sendrecv");
   struct library library = load(argv[1]);
-  struct workload workload = {strcmp(argv[2], "sendrecv") == 0 ? GROUPED_SEND_RECV : BLOCKING_ALL_REDUCE, 8, .ranks = 2};
+  struct workload workload = {strcmp(argv[2], "sendrecv") == 0 ? GROUPED_SEND_RECV : BLOCKING_ALL_REDUCE, 8,
+                              .ranks = 2};
   ncclComm_t comms[2];
   require(library.ncclCommInitAll(comms, 2, NULL) == ncclSuccess, "init failed");
   struct timed_rank ranks[2] = {{&library, &workload, comms[0], .rank = 0}, {&library, &workload, comms[1], .rank = 1}};

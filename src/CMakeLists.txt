@@ -18,6 +18,7 @@ if(has_lto AND CMAKE_C_COMPILER_ID STREQUAL "GNU" AND NOT TUTTI_SANITIZE)
   set(lto_options -flto -ffat-lto-objects)
   # It would make the weak ncclX aliases strong.
   file(GLOB exports api/*.c)
+  list(FILTER exports EXCLUDE REGEX "/submit\\.c$")
   set_source_files_properties(${exports} PROPERTIES COMPILE_OPTIONS -fno-lto)
   # It would also drop the kernels' requests for unrolling.
   set_property(SOURCE ${kernels} APPEND PROPERTY COMPILE_OPTIONS -fno-lto)

@@ -50,17 +50,17 @@ enum status handle_create(struct comm *comm, ncclComm_t *out) {
 }
 
 static inline enum status check_handle(ncclComm_t handle) {
-  if (handle == NULL) return FAIL(STATUS_ARGUMENT, "comm is NULL");
   if ((uint32_t)bits_of(handle) / SLOTS == ((uint32_t)TAG << TAG_SHIFT) / SLOTS) return STATUS_OK;
+  if (handle == NULL) return FAIL(STATUS_ARGUMENT, "comm is NULL");
   return FAIL(STATUS_ARGUMENT, "comm %p is not a communicator of this library", (void *)handle);
 }
 
 static inline enum status check_state(ncclComm_t handle, uint64_t state, uint64_t refused_bits) {
-  if (!(state & OPEN) || (state ^ bits_of(handle)) >> GENERATION_SHIFT != 0) {
-    return FAIL(STATUS_ARGUMENT, "comm %p has been destroyed or aborted, or was made before a fork", (void *)handle);
-  }
-  if (!(state & refused_bits)) return STATUS_OK;
-  return FAIL(STATUS_IN_PROGRESS, "comm is still in progress; poll ncclCommGetAsyncError until it is done");
+  uint64_t generation = UINT64_MAX << GENERATION_SHIFT, open = (bits_of(handle) & generation) | OPEN;
+  if ((state & (generation | OPEN | refused_bits)) == open) return STATUS_OK;
+  if ((state & (generation | OPEN)) == open)
+    return FAIL(STATUS_IN_PROGRESS, "comm is still in progress; poll ncclCommGetAsyncError until it is done");
+  return FAIL(STATUS_ARGUMENT, "comm %p has been destroyed or aborted, or was made before a fork", (void *)handle);
 }
 
 static enum status hold_unless(ncclComm_t handle, uint64_t hold, uint64_t refused_bits, struct comm **out) {

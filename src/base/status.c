@@ -59,7 +59,7 @@ void error_save(struct error *out, enum status status) {
   out->status = status;
 }
 
-enum status error_restore(const struct error *error) {
+__attribute__((noinline)) enum status error_restore(const struct error *error) {
   if (error->status != STATUS_OK) latest = *error;
   return error->status;
 }

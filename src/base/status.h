@@ -39,7 +39,8 @@ struct error {
 };
 
 // Sets this thread's error, whose old message may be an argument. A non-zero `error` appends errno's text and a remedy.
-__attribute__((cold)) void status_describe(struct site site, int error, const char *format, ...) PRINTF_LIKE(3);
+__attribute__((cold, noinline)) void status_describe(struct site site, int error, const char *format, ...)
+    PRINTF_LIKE(3);
 
 // Puts text in front of the message, and keeps the other fields.
 __attribute__((cold)) void status_prefix(const char *format, ...) PRINTF_LIKE(1);

@@ -68,7 +68,7 @@ void bootstrap_fail_locked(struct bootstrap *bootstrap, enum status status) {
   bootstrap_spread_error(bootstrap, status);
 }
 
-void bootstrap_fail(struct bootstrap *bootstrap, enum status status) {
+__attribute__((noinline)) void bootstrap_fail(struct bootstrap *bootstrap, enum status status) {
   service_lock();
   bootstrap_fail_locked(bootstrap, status);
   service_unlock();

@@ -78,7 +78,7 @@ static void examine(void *library, struct cuda_driver *out) {
   atomic_init(&out->mode, mode);
 }
 
-enum cuda_mode cuda_search(int64_t now_ns) {
+__attribute__((noinline)) enum cuda_mode cuda_search(int64_t now_ns) {
   void *library = NULL;
   if (atomic_load_explicit(&cuda_driver.mode, memory_order_relaxed) == CUDA_MODE_ABSENT) library = find_loaded_driver();
   if (library != NULL) {

@@ -156,11 +156,17 @@ static __attribute__((noinline)) void consider_zcopy(struct op *op) {
   op->may_zcopy = op->zcopy_sources[BUFFER_INPUT].inode != 0 || op->zcopy_sources[BUFFER_OUTPUT].inode != 0;
 }
 
-static inline enum status prepare(struct engine *engine, struct op *op, const struct call *call) {
-  struct plan *plan = call->plan;
+static __attribute__((noinline)) void choose_reduction(const struct engine *engine, struct plan *plan,
+                                                       const struct call *call) {
   uint64_t factor = call->factor;
   if (call->late_factor != NULL) memcpy(&factor, call->late_factor, datatype_traits[plan->type].bytes);
-  reduction_init(&op->reduction, engine->setup.kernels, plan->type, call->redop, engine->setup.links->ranks, factor);
+  reduction_init(&plan->reduction, engine->setup.kernels, plan->type, call->redop, engine->setup.links->ranks, factor);
+  plan->reduction_for = call->redop == REDOP_PRE_MUL_SUM ? REDOPS : call->redop;
+}
+
+static inline enum status prepare(struct engine *engine, struct op *op, const struct call *call) {
+  struct plan *plan = call->plan;
+  if (plan->reduction_for != call->redop) choose_reduction(engine, plan, call);
   if (plan->resolved_end == NULL || call->tile_source != NULL) TRY(place_cursors(engine, op, plan));
   op->is_resolved = plan->resolved_end != NULL && call->tile_source == NULL;
   if (op->is_resolved) {
@@ -177,7 +183,8 @@ static inline enum status prepare(struct engine *engine, struct op *op, const st
 }
 
 // `culprit` is not among the running ops.
-static __attribute__((cold)) enum status give_up(struct engine *engine, struct op *culprit, enum status status) {
+static __attribute__((cold, noinline)) enum status give_up(struct engine *engine, struct op *culprit,
+                                                           enum status status) {
   for (struct op *cut = engine->running; cut != NULL && engine->setup.observer != NULL; cut = cut->next)
     observer_op_ended(engine, cut, false);
   shm_host_revoke_zcopy(&engine->setup.links->shm);
@@ -247,7 +254,8 @@ static enum status advance_cursor(struct engine *engine, struct op *op, struct c
   return STATUS_OK;
 }
 
-static __attribute__((noinline)) enum status advance_cursors(struct engine *engine, struct op *op, bool *moved) {
+static __attribute__((noinline, flatten)) enum status advance_cursors(struct engine *engine, struct op *op,
+                                                                      bool *moved) {
   for (int i = 0; i < op->cursor_count; i++) TRY(advance_cursor(engine, op, &op->cursors[i], moved));
   return STATUS_OK;
 }
@@ -273,7 +281,7 @@ static __attribute__((noinline)) void complete_sends(struct op *op, bool *moved)
   }
 }
 
-static __attribute__((cold)) enum status check_error(struct engine *engine) {
+static __attribute__((cold, noinline)) enum status check_error(struct engine *engine) {
   enum status status = error_slot_check(engine->setup.first_error, STOP_ANY);
   if (status != STATUS_REMOTE) return status;
   int64_t now = clock_now_ns();
@@ -296,7 +304,7 @@ enum status engine_advance(struct engine *engine, bool *moved) {
       continue;
     }
     *at = op->next;
-    if (op->streaming) op->reduction.kernels->finish_streaming();
+    if (op->streaming) op->plan->reduction.kernels->finish_streaming();
     if (engine->setup.observer != NULL) observer_op_ended(engine, op, status == STATUS_OK);
     if (status != STATUS_OK) return give_up(engine, op, status);
     op->next = engine->finished;

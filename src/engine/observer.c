@@ -27,7 +27,7 @@ static void start_channels(const struct engine *engine, const struct op *op) {
     profiler_start_channel(&engine->setup.observer->profiler, &op->call->handles, channel, now_ns);
 }
 
-void observer_op_began(const struct engine *engine, struct op *op) {
+__attribute__((noinline)) void observer_op_began(const struct engine *engine, struct op *op) {
   struct observer *observer = engine->setup.observer;
   if (observer->profiler.version != 0) start_channels(engine, op);
   if (observer->trace == NULL) return;
@@ -46,7 +46,8 @@ void observer_op_began(const struct engine *engine, struct op *op) {
   op->trace_ticket = trace_begin(observer->trace, &call, op->number, op->start_ns);
 }
 
-void observer_cursor_ended(const struct engine *engine, struct op *op, const struct cursor *cursor) {
+__attribute__((noinline)) void observer_cursor_ended(const struct engine *engine, struct op *op,
+                                                     const struct cursor *cursor) {
   if (engine->setup.observer->profiler.version == 0) return;
   int stages = op->cursor_count / op->plan->channels, channel = (int)(cursor - op->cursors) / stages;
   for (int i = channel * stages; i < (channel + 1) * stages; i++) {
@@ -55,7 +56,7 @@ void observer_cursor_ended(const struct engine *engine, struct op *op, const str
   profiler_stop_channel(&engine->setup.observer->profiler, &op->call->handles, channel, clock_now_ns());
 }
 
-void observer_op_ended(const struct engine *engine, struct op *op, bool is_done) {
+__attribute__((noinline)) void observer_op_ended(const struct engine *engine, struct op *op, bool is_done) {
   struct observer *observer = engine->setup.observer;
   if (observer->trace != NULL && op->trace_ticket != 0) {
     bool is_known = is_done || op->framings != 0;

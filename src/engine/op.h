@@ -32,6 +32,10 @@ struct plan {
   bool has_parts;    // a buffer has a part for each rank
   bool may_stream;   // the output is too large for the cache, and is not read again
 
+  // The engine keeps these. Only one op at a time reduces, since only collectives do.
+  struct reduction reduction;
+  enum redop reduction_for;  // REDOPS if it serves no further call
+
   // A plan of one tile and few steps is resolved once, by the engine that first runs it.
   bool is_examined;
   struct resolved_step *resolved, *resolved_end;  // owned; or NULL
@@ -101,7 +105,6 @@ struct op {
   struct op *next;  // among those running, or those finished
   uint64_t number;  // among the communicator's collectives, or the sends to or receives from this peer
   struct signature signature;
-  struct reduction reduction;
   char *buffers[BUFFERS];
   size_t pitches[BUFFERS];                     // between the ranks' parts
   struct zcopy_source zcopy_sources[BUFFERS];  // of the buffers' starts; set only if `may_zcopy`

@@ -64,8 +64,27 @@ static enum status find_targets(struct link_table *links, const struct op *op, c
   return STATUS_OK;
 }
 
-enum status step_resolve(struct link_table *links, const struct op *op, const struct cursor *cursor,
-                         struct resolved_step *resolved) {
+static bool is_local_pair(const struct link *link) {
+  return link == NULL || (link_is_local(link) && shm_of(link)->is_pair);
+}
+
+static void find_short_form(const struct plan *plan, struct resolved_step *resolved) {
+  resolved->is_short = false;
+  if (plan->protocol != PROTOCOL_LL || resolved->piece_count != 1 || resolved->source_count > 2 ||
+      resolved->target_count > 1)
+    return;
+  struct link *first = resolved->sources[0], *second = resolved->source_count == 2 ? resolved->sources[1] : NULL;
+  resolved->piece = *resolved->pieces;
+  resolved->from = first != NULL ? first : second;
+  resolved->to = resolved->target_count > 0 ? resolved->targets[0] : NULL;
+  resolved->link_count = (unsigned)(resolved->from != NULL) + (resolved->to != NULL);
+  resolved->is_short = (first == NULL || second == NULL) && is_local_pair(resolved->from) &&
+                       is_local_pair(resolved->to) && resolved->piece.bytes == resolved->in_bytes &&
+                       resolved->piece.bytes == resolved->out_bytes;
+}
+
+__attribute__((noinline)) enum status step_resolve(struct link_table *links, const struct op *op,
+                                                   const struct cursor *cursor, struct resolved_step *resolved) {
   const struct step *step = cursor->step;
   cut_pieces(op, cursor, resolved);
   TRY(find_sources(links, op, cursor, resolved));
@@ -82,5 +101,6 @@ enum status step_resolve(struct link_table *links, const struct op *op, const st
     resolved->answers |= resolved->sources[i] == resolved->targets[0];
   resolved->is_flat = is_one_piece && resolved->pieces->bytes == resolved->out_bytes;
   resolved->src_is_like_frame = step->to.whole_tile ? !op->plan->has_parts : is_one_piece;
+  find_short_form(op->plan, resolved);
   return STATUS_OK;
 }

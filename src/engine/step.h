@@ -21,6 +21,9 @@ struct resolved_step {
   struct link *targets[MAX_TARGETS];
   struct piece *pieces;
   size_t in_bytes, out_bytes;  // of each frame
+  struct link *from, *to;      // for a short step; either may be NULL
+  struct piece piece;          // the same
+  unsigned link_count;         // how many of `from` and `to` it has
   int source_count, target_count, piece_count;
   int raw;           // the source that is the caller's input, or -1
   uint8_t src, dst;  // enum buffer
@@ -29,6 +32,7 @@ struct resolved_step {
   bool is_plain_receive;   // the one frame that comes is what `dst` is to hold
   bool answers;            // the first target is a source too
   bool is_flat;            // the one piece fills the frames that go
+  bool is_short;           // one piece by LL, from at most one pair of this host and to at most one
   bool src_is_like_frame;  // the pieces lie in `src` as they do in those frames
 };
 

@@ -73,7 +73,7 @@ enum status executor_classify(const struct executor *executor, struct task *task
   return task->stream == TUTTI_NO_STREAM || cuda_mode() < CUDA_MODE_OLD ? STATUS_OK : ask_driver(executor, task);
 }
 
-enum status executor_check(const struct executor *executor) {
+__attribute__((noinline)) enum status executor_check(const struct executor *executor) {
   enum status status = error_slot_check(&executor->setup.bootstrap->first_error, STOP_ANY);
   if (status != STATUS_OK && atomic_load_explicit(&executor->has_failed_call, memory_order_acquire))
     status_prefix("%s", executor->failed_call);
@@ -196,7 +196,7 @@ static void keep_spare(struct executor *executor, struct op **list) {
 }
 
 // A CUDA stream cannot report the failure, and few programs ask the communicator.
-static __attribute__((cold)) void fail_tasks(struct executor *executor) {
+static __attribute__((cold, noinline)) void fail_tasks(struct executor *executor) {
   enum status status = executor_check(executor);
   bool has_cuda_task = false;
   keep_spare(executor, &executor->engine.failed);
@@ -262,7 +262,7 @@ static __attribute__((cold, noinline)) bool fail(struct executor *executor, enum
   return true;
 }
 
-static enum status start_tasks(struct executor *executor, bool *moved) {
+static __attribute__((noinline, flatten)) enum status start_tasks(struct executor *executor) {
   for (struct task **at = &executor->starting, *task; (task = *at) != NULL;) {
     if (task->cuda != NULL && !staged_op_is_filled(&task->cuda->staged, 0)) {
       at = &task->next;
@@ -276,7 +276,6 @@ static enum status start_tasks(struct executor *executor, bool *moved) {
       return executor->engine.running != NULL ? STATUS_OK : STATUS_SYSTEM;
     }
     *at = task->next;
-    *moved = true;
     TRY(engine_start(&executor->engine, op, &task->call));
   }
   return STATUS_OK;
@@ -301,10 +300,10 @@ static __attribute__((noinline)) enum status check_queued(struct executor *execu
 }
 
 // The one pass: starts what can start, and advances what runs. Never waits. Returns true if anything moved.
-static inline bool advance(struct executor *executor, const struct waiter *waiter) {
+static inline bool advance(struct executor *executor, const struct waiter *waiter, bool has_queued) {
   bool moved = false;
-  enum status status = waiter->wakeup != NULL ? check_queued(executor, waiter) : STATUS_OK;
-  if (status == STATUS_OK && executor->starting != NULL) status = start_tasks(executor, &moved);
+  enum status status = has_queued ? check_queued(executor, waiter) : STATUS_OK;
+  if (status == STATUS_OK && executor->starting != NULL) status = start_tasks(executor);
   if (status == STATUS_OK) status = engine_advance(&executor->engine, &moved);
   if (status != STATUS_OK) return fail(executor, status);
   if (executor->watchdog.stuck != NULL && executor->watchdog.stuck->has_moved) watchdog_clear(executor);
@@ -312,13 +311,15 @@ static inline bool advance(struct executor *executor, const struct waiter *waite
   return moved;
 }
 
-void executors_drive(struct executor *const *executors, size_t count, struct waiter *waiter) {
-  for (bool has_results = false; !has_results && !waiter_must_stop(waiter);) {
-    bool moved = false;
+// A blocking call gets a copy of this loop in which `count` and `has_limits` are constants.
+static inline void drive(struct executor *const *executors, size_t count, struct waiter *waiter, bool has_limits) {
+  while (!has_limits || !waiter_must_stop(waiter)) {
+    bool moved = false, has_results = false;
     for (size_t i = 0; i < count; i++) {
-      moved |= advance(executors[i], waiter);
+      moved |= advance(executors[i], waiter, has_limits && waiter->wakeup != NULL);
       has_results |= executor_has_results(executors[i]);
     }
+    if (has_results) break;
     if (moved) {
       waiter_reset(waiter, executors, count);
     } else {
@@ -326,6 +327,11 @@ void executors_drive(struct executor *const *executors, size_t count, struct wai
     }
   }
   waiter_reset(waiter, executors, count);
+}
+
+__attribute__((noinline, flatten)) void executors_drive(struct executor *const *executors, size_t count,
+                                                        struct waiter *waiter) {
+  drive(executors, count, waiter, true);
 }
 
 bool executor_can_run(const struct executor *executor, const struct task *task) {
@@ -341,7 +347,7 @@ enum status executor_run(struct executor *executor, struct task *task) {
   task->call.successor = NULL;
   enum status status = engine_start(&executor->engine, &op, &task->call);
   if (status == STATUS_OK) {
-    executors_drive(&executor, 1, &(struct waiter){0});
+    drive(&(struct executor *){executor}, 1, &(struct waiter){0}, false);
   } else {
     fail(executor, status);
   }

@@ -16,7 +16,7 @@ enum { MOST_KEPT_TASKS = 4096 };
 
 static struct task_group *spares;  // queued groups that have ended; under LOCK_PROGRESS
 
-static bool grow(void *array, size_t count, size_t size) {
+static __attribute__((noinline)) bool grow(void *array, size_t count, size_t size) {
   void *old, *grown;
   memcpy(&old, array, sizeof old);
   if ((grown = reallocarray(old, count, size)) != NULL) memcpy(array, &grown, sizeof grown);
@@ -36,7 +36,7 @@ static enum status reserve(struct task_group *group, size_t count) {
 
 enum status task_group_add(struct task_group **group, const struct task *task) {
   if (*group == NULL && (*group = calloc(1, sizeof **group)) == NULL) return FAIL_NO_MEMORY("a group");
-  TRY(reserve(*group, (*group)->count + 1));
+  if ((*group)->count == (*group)->capacity) TRY(reserve(*group, (*group)->count + 1));
   memcpy(&(*group)->tasks[(*group)->count++], task, offsetof(struct task, is_ready));
   return STATUS_OK;
 }
@@ -205,7 +205,7 @@ static enum status enqueue_all(struct task_group *group, size_t count, cudaStrea
 }
 
 // Leaves the group to its tasks, and gives the caller a spare one.
-static void hand_over(struct task_group **owner) {
+static __attribute__((noinline)) void hand_over(struct task_group **owner) {
   release_handles(*owner);
   lock_take(LOCK_PROGRESS);
   task_group_release(*owner);
@@ -213,7 +213,7 @@ static void hand_over(struct task_group **owner) {
   lock_drop(LOCK_PROGRESS);
 }
 
-static enum status queue_group(struct task_group **owner, size_t count) {
+static __attribute__((noinline)) enum status queue_group(struct task_group **owner, size_t count) {
   cudaStream_t awaited = NULL;
   (*owner)->is_queued = true;
   (*owner)->users = 1;
@@ -228,7 +228,7 @@ static enum status queue_group(struct task_group **owner, size_t count) {
 }
 
 // Failures reach the program through each communicator's first error.
-static bool detach(struct task_group *group) {
+static __attribute__((noinline)) bool detach(struct task_group *group) {
   enum status status = STATUS_OK;
   lock_take(LOCK_PROGRESS);
   for (size_t i = 0; i < group->executor_count && status == STATUS_OK; i++)
@@ -247,7 +247,7 @@ static bool detach(struct task_group *group) {
 }
 
 // Each communicator is released as soon as its tasks have ended, since another thread may be waiting to abort it.
-static enum status run_here(struct task_group **owner, bool may_detach) {
+static __attribute__((flatten)) enum status run_here(struct task_group **owner, bool may_detach) {
   struct task_group *group = *owner;
   for (struct task *task = group->tasks; task < group->tasks + group->count; task++) {
     executor_add(task);
@@ -281,7 +281,7 @@ static enum status run_here(struct task_group **owner, bool may_detach) {
 }
 
 // A snapshot for a stream is taken by a transfer from the rank to itself, which the same stream orders.
-static enum status add_snapshot_tasks(struct task_group *group) {
+static __attribute__((noinline)) enum status add_snapshot_tasks(struct task_group *group) {
   for (size_t i = 0, count = group->count; i < count; i++) {
     struct task *send = &group->tasks[i];
     const void *source = group->overlaps.tasks[i].early_source;

@@ -242,7 +242,7 @@ enum status overlaps_resolve(struct task_group *group) {
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): a receive releases sends, whose snapshots release receives, and there it ends
-void overlaps_release(const struct task *task, void (*offer)(struct task *)) {
+__attribute__((noinline)) void overlaps_release(const struct task *task, void (*offer)(struct task *)) {
   struct task_group *group = task->group;
   struct overlaps *overlaps = &group->overlaps;
   size_t place = (size_t)(task - group->tasks);
@@ -259,7 +259,7 @@ void overlaps_release(const struct task *task, void (*offer)(struct task *)) {
   }
 }
 
-void overlaps_destroy(struct overlaps *overlaps) {
+__attribute__((noinline)) void overlaps_destroy(struct overlaps *overlaps) {
   for (size_t i = 0; overlaps->tasks != NULL && i < overlaps->count; i++) free(overlaps->tasks[i].snapshot);
   free(overlaps->tasks);
   free(overlaps->edges);

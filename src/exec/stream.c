@@ -236,7 +236,7 @@ enum status stream_find(cudaStream_t handle, struct stream **out) {
   return *out != NULL ? stream_check_earlier(*out, &(struct stream_entry){.ticket = UINT64_MAX}) : STATUS_ARGUMENT;
 }
 
-void stream_append(struct stream *stream, struct stream_entry *place) {
+__attribute__((noinline)) void stream_append(struct stream *stream, struct stream_entry *place) {
   place->previous = stream->last;
   place->next = NULL;
   *(stream->last != NULL ? &stream->last->next : &stream->first) = place;
@@ -255,8 +255,8 @@ enum status stream_check_earlier(const struct stream *stream, const struct strea
   return status;
 }
 
-struct stream_entry *stream_remove(struct stream *stream, struct stream_entry *place, enum status status,
-                                   const tuttiCallInfo_t *ran) {
+__attribute__((noinline)) struct stream_entry *stream_remove(struct stream *stream, struct stream_entry *place,
+                                                             enum status status, const tuttiCallInfo_t *ran) {
   if (status == STATUS_OK) {
     stream->last_call = *ran;
   } else if (stream->error.status == STATUS_OK || place->ticket < stream->failed_ticket) {

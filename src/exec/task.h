@@ -22,7 +22,7 @@ struct task {
   cudaStream_t stream;
   enum ordering ordering;
   struct placement placement;
-  bool is_registered;  // its buffers are, as a tuner plugin is told
+  bool is_registered;  // its buffers are, as a tuner plugin is told; unset without one
 
   // The rest is set when its group is submitted.
   bool is_ready;  // it has been passed on to start

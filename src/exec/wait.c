@@ -69,12 +69,13 @@ static void sleep_on(const struct wakeup *wakeup, struct executor *const *execut
   for (size_t i = 0; i < count; i++) doorbell_drain(&executors[i]->setup.links->shm.doorbell);
 }
 
-void waiter_set_asleep(const struct waiter *waiter, struct executor *const *executors, size_t count, bool is_asleep) {
+__attribute__((noinline)) void waiter_set_asleep(const struct waiter *waiter, struct executor *const *executors,
+                                                 size_t count, bool is_asleep) {
   for (size_t i = 0; i < count; i++) shm_host_set_asleep(&executors[i]->setup.links->shm, is_asleep);
   if (waiter->wakeup != NULL) atomic_store_explicit(&waiter->wakeup->is_asleep, is_asleep, memory_order_seq_cst);
 }
 
-void waiter_idle(struct waiter *waiter, struct executor *const *executors, size_t count) {
+__attribute__((noinline)) void waiter_idle(struct waiter *waiter, struct executor *const *executors, size_t count) {
   bool may_spin = waiter->phase == WAITER_SPINNING && !executors[0]->setup.is_oversubscribed;
   if (may_spin && ++waiter->polls % POLLS_PER_CLOCK_READ != 0) {
     relax();

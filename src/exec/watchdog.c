@@ -172,7 +172,7 @@ static enum status examine(struct executor *executor, int64_t now_ns, int64_t po
   return check_time_limits(executor, now_ns);
 }
 
-void watchdog_watch(struct executor *executor) {
+__attribute__((noinline)) void watchdog_watch(struct executor *executor) {
   struct watchdog *watchdog = &executor->watchdog;
   int64_t now_ns = clock_now_ns(), polled_ns = watchdog->watched_ns;
   if ((now_ns - polled_ns < WATCH_INTERVAL_NS && watchdog->answer_deadline_ns == 0) ||
@@ -183,7 +183,7 @@ void watchdog_watch(struct executor *executor) {
   if (status != STATUS_OK) bootstrap_fail(executor->setup.bootstrap, status);
 }
 
-void watchdog_clear(struct executor *executor) {
+__attribute__((noinline)) void watchdog_clear(struct executor *executor) {
   struct watchdog *watchdog = &executor->watchdog;
   if (watchdog->stuck == NULL) return;
   wait_chain_publish(executor->setup.bootstrap, (struct wait_state){.awaited = -1});

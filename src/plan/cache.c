@@ -109,7 +109,8 @@ static void generate(const struct plan_cache *cache, struct plan *plan, struct p
 
 static enum status insert(struct plan_cache *cache, const struct plan_key *key, const struct choice *choice,
                           struct cached_plan **out) {
-  struct plan plan = {plan_key_collective(key), key->call & 15, plan_key_root(key), .bytes = query_of(key).bytes};
+  struct plan plan = {plan_key_collective(key), key->call & 15, plan_key_root(key), .bytes = query_of(key).bytes,
+                      .reduction_for = REDOPS};
   struct program program;
   apply_choice(cache, choice, &plan);
   generate(cache, &plan, &program);
@@ -127,7 +128,8 @@ static enum status insert(struct plan_cache *cache, const struct plan_key *key, 
   return STATUS_OK;
 }
 
-enum status plan_cache_add(struct plan_cache *cache, const struct plan_key *key, struct cached_plan **out) {
+__attribute__((noinline)) enum status plan_cache_add(struct plan_cache *cache, const struct plan_key *key,
+                                                     struct cached_plan **out) {
   struct tuner_query query = query_of(key);
   struct options options = {.best = {SCHEDULE_COPY, PROTOCOL_SIMPLE, 1, MAX_CHUNK_BYTES, .chooser = "model"}};
   bool is_to_self = query.collective == COLLECTIVE_SEND && plan_key_root(key) == cache->rank;
@@ -138,8 +140,8 @@ enum status plan_cache_add(struct plan_cache *cache, const struct plan_key *key,
   return STATUS_OK;
 }
 
-enum status plan_cache_ask_plugin(struct plan_cache *cache, int grouped, bool is_registered,
-                                  struct cached_plan **plan) {
+__attribute__((noinline)) enum status plan_cache_ask_plugin(struct plan_cache *cache, int grouped, bool is_registered,
+                                                            struct cached_plan **plan) {
   struct plan_key key = (*plan)->key;
   struct tuner_query query = query_of(&key);
   const struct options *options = &(*plan)->options;

@@ -74,6 +74,11 @@ static enum status place_pair(struct shm_host *host, int lane, int index, struct
   link->out_slots = link->in_slots = base + (size_t)2 * RING_BYTES;
   link->receipts = &link->out->receipt;
   link->own_receipt = &link->in->receipt;
+  link->own_tag = side ? TAG_OF_HIGH_SIDE : TAG_OF_LOW_SIDE;
+  link->peers_tag = side ? TAG_OF_LOW_SIDE : TAG_OF_HIGH_SIDE;
+  // In a collective both sides send at once. Transfers tend to take turns, and then do best with a single line.
+  if (lane != P2P_LANE || side == 0) link->held[0] = &link->out->mailbox;
+  if (lane != P2P_LANE || side == 1) link->away[0] = &link->in->mailbox;
   for (; link->free_count < SLOTS_PER_WRITER; link->free_count++) {
     link->free_slots[link->free_count] = (uint8_t)(side * SLOTS_PER_WRITER + link->free_count);
   }

@@ -5,8 +5,9 @@
 
 #include "transport/shm/host.h"
 
-// A header's word, from the lowest bits up. A receipt is its upper two fields.
-enum { STAMP_MASK = 0xff, SLOT_SHIFT = 8, SLOT_MASK = 0x7, IS_ZCOPY = 1 << 11, GIVEN_SHIFT = 12, TAKEN_SHIFT = 20 };
+// A header's word, from the lowest bits up: the stamp, its side's tag, and then these. A receipt is its upper two
+// fields.
+enum { STAMP_MASK = 0x3f, SLOT_SHIFT = 8, SLOT_MASK = 0x7, IS_ZCOPY = 1 << 11, GIVEN_SHIFT = 12, TAKEN_SHIFT = 20 };
 _Static_assert(2 * SLOTS_PER_WRITER <= 8 && HEADERS < (int)STAMP_MASK, "slots fit `given`, and no lap repeats a stamp");
 
 static uint64_t own_receipt(const struct shm_link *link) {
@@ -18,11 +19,7 @@ static uint64_t receipt_gain(const struct shm_link *link, uint64_t receipt) {
   return ((receipt >> TAKEN_SHIFT) - link->acknowledged) & (UINT64_MAX >> TAKEN_SHIFT);
 }
 
-static void accept_receipt(struct shm_link *link, uint64_t receipt) {
-  uint64_t gain = receipt_gain(link, receipt);
-  if (gain == 0 || gain > link->sent - link->acknowledged) return;
-  link->acknowledged += gain;
-  uint8_t given = (uint8_t)(receipt >> GIVEN_SHIFT);
+static __attribute__((noinline)) void take_back_slots(struct shm_link *link, uint8_t given) {
   for (unsigned returned = given ^ link->seen_given; returned != 0; returned &= returned - 1) {
     memmove(link->free_slots + 1, link->free_slots, SLOTS_PER_WRITER - 1);
     link->free_slots[0] = (uint8_t)__builtin_ctz(returned);
@@ -32,7 +29,14 @@ static void accept_receipt(struct shm_link *link, uint64_t receipt) {
   link->seen_given = given;
 }
 
-static void read_receipts(struct shm_link *link) {
+static inline void accept_receipt(struct shm_link *link, uint64_t receipt) {
+  uint64_t gain = receipt_gain(link, receipt);
+  if (gain - 1 >= link->sent - link->acknowledged) return;
+  link->acknowledged += gain;
+  if ((uint8_t)(receipt >> GIVEN_SHIFT) != link->seen_given) take_back_slots(link, (uint8_t)(receipt >> GIVEN_SHIFT));
+}
+
+static __attribute__((noinline)) void read_receipts(struct shm_link *link) {
   if (link->is_pair) {
     accept_receipt(link, atomic_load_explicit(link->receipts, memory_order_acquire));
     return;
@@ -85,9 +89,12 @@ char *shm_slot(struct shm_link *link, bool answering) {
 
 bool shm_slot_is_warm(const struct shm_link *link) { return link->warm_slots >> next_slot(link) & 1; }
 
-// Quicker than a call to memcpy for a cell's worth or less.
-static inline void copy_short(char *to, const char *from, size_t bytes) {
-  if (bytes >= 8) {
+void shm_copy_short(char *to, const char *from, size_t bytes) {
+  if (bytes - 8 <= 8) {
+    uint64_t head, tail;
+    memcpy(&head, from, 8), memcpy(&tail, from + bytes - 8, 8);
+    memcpy(to, &head, 8), memcpy(to + bytes - 8, &tail, 8);
+  } else if (bytes > 8) {
     for (size_t at = 0; at + 8 < bytes; at += 8) {
       memcpy(to + at, from + at, 8);
       __asm__("");  // keeps the compiler from turning the loop back into that call
@@ -114,23 +121,27 @@ static inline void write_lines(char *line, size_t line_bytes, uint64_t stamp, co
     atomic_store_explicit(stamp_of(line, line_bytes), stamp, memory_order_release);
   }
   if (bytes == 0) return;
-  copy_short(line, payload, bytes);
+  shm_copy_short(line, payload, bytes);
   atomic_store_explicit(stamp_of(line, line_bytes), stamp, memory_order_release);
 }
 
-// Carries on from the last call. True once every cell is in.
+// Carries on from the last call. True once every line is in.
 static inline bool read_lines(struct shm_link *link, char *body, size_t line_bytes, char *payload, size_t bytes) {
   size_t room = line_bytes - STAMP_BYTES, index = link->lines_read;
+  uint64_t stamp = (link->taken + 1) << 8 | link->peers_tag;
+  // The header has come, so the body has too, or is about to. Asking for all its lines at once overlaps the misses.
+  for (size_t at = 0; index == 0 && at < bytes * line_bytes / room; at += CACHE_LINE_BYTES)
+    __builtin_prefetch(body + at);
   for (; index * room < bytes; index++) {
     char *line = body + index * line_bytes;
-    if (atomic_load_explicit(stamp_of(line, line_bytes), memory_order_acquire) != link->taken + 1) break;
+    if (atomic_load_explicit(stamp_of(line, line_bytes), memory_order_acquire) != stamp) break;
     if (bytes - index * room >= room) {
       memcpy(payload + index * room, line, room);
     } else {
-      copy_short(payload + index * room, line, bytes - index * room);
+      shm_copy_short(payload + index * room, line, bytes - index * room);
     }
   }
-  link->lines_read = index;
+  link->lines_read = index * room < bytes ? index : 0;
   return index * room >= bytes;
 }
 
@@ -144,11 +155,10 @@ static inline void prefetch_for_writing(const char *line) {
 
 // The next frame is likely to be like this one, and its lines are still in the reader's cache. Fetching them while
 // waiting anyway took an 8-byte AllReduce from 0.43 to 0.35 us between distant cores.
-static inline void claim_next_lines(const struct shm_link *link, const struct frame *frame) {
-  prefetch_for_writing((const char *)&link->out->headers[link->sent % HEADERS]);
-  if (frame->protocol != PROTOCOL_LL) return;
+static __attribute__((noinline)) void claim_next_lines(struct shm_link *link, size_t ll_bytes) {
+  prefetch_for_writing((const char *)&link->out->headers[++link->sent_by_ring % HEADERS]);
   const char *line = link->out->ll[link->sent % STAMPED_BODIES];
-  for (size_t at = INLINE_BYTES; at < frame->bytes; at += LL_LINE_BYTES - STAMP_BYTES, line += LL_LINE_BYTES)
+  for (size_t at = INLINE_BYTES; at < ll_bytes; at += LL_LINE_BYTES - STAMP_BYTES, line += LL_LINE_BYTES)
     prefetch_for_writing(line);
 }
 
@@ -158,47 +168,90 @@ static inline uint64_t take_slot(struct shm_link *link) {
   return bits;
 }
 
-static inline void publish_header(const struct shm_link *link, const struct frame *frame, uint64_t bits) {
-  struct header *header = &link->out->headers[link->sent % HEADERS];
-  header->signature = frame->signature;
-  atomic_store_explicit(&header->word, own_receipt(link) | ((link->sent + 1) & STAMP_MASK) | bits,
+static inline void move_mailbox(struct mailbox *from[2], struct mailbox *to[2]) {
+  to[to[0] != NULL] = from[0];
+  from[0] = from[1];
+  from[1] = NULL;
+}
+
+static inline struct header *next_header(const struct shm_link *link) {
+  return link->held[0] != NULL ? &link->held[0]->header : &link->out->headers[link->sent_by_ring % HEADERS];
+}
+
+static inline void publish_header(const struct shm_link *link, struct header *header, struct signature signature,
+                                  uint64_t bits) {
+  header->signature = signature;
+  atomic_store_explicit(&header->word, own_receipt(link) | ((link->sent + 1) & STAMP_MASK) | link->own_tag | bits,
                         memory_order_release);
 }
 
-static inline void finish_sending(struct shm_link *link, const struct frame *frame) {
+static inline void count_sent(struct shm_link *link, size_t ll_bytes) {
   link->sent++;
-  claim_next_lines(link, frame);
+  if (link->held[0] != NULL) {
+    move_mailbox(link->held, link->away);
+  } else {
+    claim_next_lines(link, ll_bytes);
+  }
+}
+
+static inline void wake_readers(struct shm_link *link) {
   for (int reader = 0; reader < link->readers; reader++) rank_state_wake(&link->peers[reader], link->doorbell);
+}
+
+static __attribute__((noinline)) void write_stamped_body(const struct shm_link *link, const char *payload,
+                                                         size_t bytes) {
+  write_lines(link->held[0] != NULL ? link->held[0]->ll : link->out->ll[link->sent % STAMPED_BODIES], LL_LINE_BYTES,
+              (link->sent + 1) << 8 | link->own_tag, payload + INLINE_BYTES, bytes - INLINE_BYTES);
+}
+
+static inline void send_ll(struct shm_link *link, struct signature signature, const char *payload, size_t bytes) {
+  struct header *header = next_header(link);
+  if (bytes <= INLINE_BYTES) {
+    shm_copy_short(header->payload, payload, bytes);
+    publish_header(link, header, signature, 0);
+  } else {
+    memcpy(header->payload, payload, INLINE_BYTES);
+    publish_header(link, header, signature, 0);
+    write_stamped_body(link, payload, bytes);
+  }
+  count_sent(link, bytes);
 }
 
 bool shm_send(struct link *base, const struct frame *frame, const char *payload) {
   struct shm_link *link = shm_of(base);
-  struct header *header = &link->out->headers[link->sent % HEADERS];
-  size_t body = link->sent % STAMPED_BODIES, inlined = 0;
-  uint64_t stamp = link->sent + 1, bits = 0;
-  if (frame->protocol == PROTOCOL_SIMPLE) {
+  if (frame->protocol == PROTOCOL_LL) {
+    send_ll(link, frame->signature, payload, frame->bytes);
+  } else if (frame->protocol == PROTOCOL_LL128) {
+    publish_header(link, next_header(link), frame->signature, 0);
+    write_lines(link->out->ll128[link->sent % STAMPED_BODIES], LL128_LINE_BYTES, (link->sent + 1) << 8 | link->own_tag,
+                payload, frame->bytes);
+    count_sent(link, 0);
+  } else {
     char *slot = shm_slot(link, false);
     if (payload != slot && frame->bytes > 0) memcpy(slot, payload, frame->bytes);
-    bits = take_slot(link);
-  } else if (frame->protocol == PROTOCOL_LL) {
-    inlined = min_size(frame->bytes, INLINE_BYTES);
-    copy_short(header->payload, payload, inlined);
+    publish_header(link, next_header(link), frame->signature, take_slot(link));
+    count_sent(link, 0);
   }
-  publish_header(link, frame, bits);
-  if (frame->protocol == PROTOCOL_LL && frame->bytes > inlined) {
-    write_lines(link->out->ll[body], LL_LINE_BYTES, stamp, payload + inlined, frame->bytes - inlined);
-  } else if (frame->protocol == PROTOCOL_LL128) {
-    write_lines(link->out->ll128[body], LL128_LINE_BYTES, stamp, payload, frame->bytes);
-  }
-  finish_sending(link, frame);
+  wake_readers(link);
   return false;
+}
+
+bool shm_pair_has_room(struct shm_link *link, size_t bytes) {
+  return link->sent - link->acknowledged < (bytes <= INLINE_BYTES ? HEADERS : STAMPED_BODIES) &&
+         !rank_state_is_gone(link->peers);
+}
+
+void shm_pair_send(struct shm_link *link, struct signature signature, const char *payload, size_t bytes) {
+  send_ll(link, signature, payload, bytes);
+  rank_state_wake(link->peers, link->doorbell);
 }
 
 void shm_send_zcopy(struct shm_link *link, const struct frame *frame, const struct zcopy_source *source) {
   _Static_assert(sizeof *source <= INLINE_BYTES, "it travels in the header");
-  memcpy(link->out->headers[link->sent % HEADERS].payload, source, sizeof *source);
-  publish_header(link, frame, take_slot(link) | IS_ZCOPY);
-  finish_sending(link, frame);
+  memcpy(next_header(link)->payload, source, sizeof *source);
+  publish_header(link, next_header(link), frame->signature, take_slot(link) | IS_ZCOPY);
+  count_sent(link, 0);
+  wake_readers(link);
   link->last_zcopy = link->sent;
 }
 
@@ -214,13 +267,37 @@ enum readiness shm_complete(struct link *base, bool *moved) {
                                                                                          : LINK_BLOCKED;
 }
 
-static bool is_next(const struct shm_link *link, uint64_t word) {
-  return ((word ^ (link->taken + 1)) & STAMP_MASK) == 0;
+// The header of the next frame, or NULL if that has not come.
+static inline struct header *find_next(const struct shm_link *link, uint64_t *word) {
+  uint8_t stamp = (uint8_t)(((link->taken + 1) & STAMP_MASK) | link->peers_tag);
+  if (link->away[0] != NULL &&
+      (uint8_t)(*word = atomic_load_explicit(&link->away[0]->header.word, memory_order_acquire)) == stamp)
+    return &link->away[0]->header;
+  struct header *header = &link->in->headers[link->taken_by_ring % HEADERS];
+  return (uint8_t)(*word = atomic_load_explicit(&header->word, memory_order_acquire)) == stamp ? header : NULL;
 }
 
+static inline bool has_come_by_mailbox(const struct shm_link *link) { return (void *)link->arrived == link->away[0]; }
+
 bool shm_is_quiet(const struct shm_link *link) {
-  uint64_t word = atomic_load_explicit(&link->in->headers[link->taken % HEADERS].word, memory_order_relaxed);
-  return !is_next(link, word) && !rank_state_is_gone(link->peers);
+  uint64_t word;
+  return find_next(link, &word) == NULL && !rank_state_is_gone(link->peers);
+}
+
+// NULL until all of it has come.
+static __attribute__((noinline)) char *read_stamped_body(struct shm_link *link, char *destination, size_t bytes) {
+  char *payload = destination != NULL ? destination : link->staging;
+  char *body = has_come_by_mailbox(link) ? link->away[0]->ll : link->in->ll[link->taken % STAMPED_BODIES];
+  if (!read_lines(link, body, LL_LINE_BYTES, payload + INLINE_BYTES, bytes - INLINE_BYTES)) return NULL;
+  return memcpy(payload, link->arrived->payload, INLINE_BYTES);
+}
+
+const char *shm_pair_receive(struct shm_link *link, struct signature signature, char *destination, size_t bytes) {
+  uint64_t word;
+  struct header *header = link->arrived = find_next(link, &word);
+  if (header == NULL || !signature_equal(header->signature, signature) || link->base.payload != NULL) return NULL;
+  accept_receipt(link, word);
+  return bytes <= INLINE_BYTES ? header->payload : read_stamped_body(link, destination, bytes);
 }
 
 static __attribute__((noinline)) enum readiness receive_zcopy(struct shm_link *link, const struct header *header,
@@ -238,10 +315,9 @@ static __attribute__((noinline)) enum readiness receive_zcopy(struct shm_link *l
 }
 
 static enum readiness try_receive(struct shm_link *link, const struct frame *frame, char *destination) {
-  struct header *header = &link->in->headers[link->taken % HEADERS];
-  size_t body = link->taken % STAMPED_BODIES;
-  uint64_t word = atomic_load_explicit(&header->word, memory_order_acquire);
-  if (!is_next(link, word)) return LINK_BLOCKED;
+  uint64_t word;
+  struct header *header = link->arrived = find_next(link, &word);
+  if (header == NULL) return LINK_BLOCKED;
   if (!signature_equal(header->signature, frame->signature)) return LINK_MISMATCH;
   if (link->is_pair) accept_receipt(link, word);
 
@@ -252,14 +328,12 @@ static enum readiness try_receive(struct shm_link *link, const struct frame *fra
     link->warm_slots |= (uint8_t)(link->is_pair << link->read_slot);
     payload = link->in_slots + slot_offset(link, link->read_slot);
   } else if (frame->protocol == PROTOCOL_LL128) {
-    if (!read_lines(link, link->in->ll128[body], LL128_LINE_BYTES, payload, frame->bytes)) return LINK_BLOCKED;
+    if (!read_lines(link, link->in->ll128[link->taken % STAMPED_BODIES], LL128_LINE_BYTES, payload, frame->bytes))
+      return LINK_BLOCKED;
   } else if (frame->bytes <= INLINE_BYTES) {
     payload = header->payload;
-  } else {
-    if (!read_lines(link, link->in->ll[body], LL_LINE_BYTES, payload + INLINE_BYTES, frame->bytes - INLINE_BYTES)) {
-      return LINK_BLOCKED;
-    }
-    memcpy(payload, header->payload, INLINE_BYTES);
+  } else if ((payload = read_stamped_body(link, destination, frame->bytes)) == NULL) {
+    return LINK_BLOCKED;
   }
   link->base.payload = payload;
   return LINK_READY;
@@ -274,9 +348,23 @@ enum readiness shm_poll_receive(struct link *base, const struct frame *frame, ch
   return readiness == LINK_BLOCKED && was_gone ? LINK_PEER_CLOSED : readiness;
 }
 
-static struct signature next_signature(const struct link *link) {
-  return shm_of(link)->in->headers[shm_of(link)->taken % HEADERS].signature;
+static struct signature next_signature(const struct link *link) { return shm_of(link)->arrived->signature; }
+
+// Clearing a ring's header keeps an old stamp from passing for a new one, since frames in mailboxes skip the ring. It
+// also gives the writer the line back sooner than if this side had only read it.
+static inline void count_taken(struct shm_link *link, bool is_pair) {
+  if (has_come_by_mailbox(link)) {
+    move_mailbox(link->away, link->held);
+  } else {
+    if (is_pair) atomic_store_explicit(&link->arrived->word, 0, memory_order_relaxed);
+    link->taken_by_ring++;
+  }
+  link->taken++;
+  atomic_store_explicit(link->own_receipt, own_receipt(link), memory_order_release);
+  rank_state_wake(link->peers, link->doorbell);
 }
+
+void shm_pair_release(struct shm_link *link) { count_taken(link, true); }
 
 void shm_release(struct link *base, const struct frame *frame) {
   struct shm_link *link = shm_of(base);
@@ -289,12 +377,9 @@ void shm_release(struct link *base, const struct frame *frame) {
     }
     link->given ^= (uint8_t)(1U << coldest);
   }
-  link->taken++;
   link->base.payload = NULL;
   link->is_zcopy = false;
-  link->lines_read = 0;
-  atomic_store_explicit(link->own_receipt, own_receipt(link), memory_order_release);
-  rank_state_wake(link->peers, link->doorbell);
+  count_taken(link, link->is_pair);
 }
 
 static size_t frame_bytes(enum medium medium, enum protocol protocol, int host_ranks) {

@@ -7,6 +7,8 @@
 //   SIMPLE  a plain slot, covered by the header's stamp, that reductions read and write directly.
 // A pair's slots change owner: the reader keeps the slot that it has just read, which is in its cache now, and gives
 // back one that is not. That halves the traffic between the two cores.
+// A pair's mailboxes do the same for a header and its LL body. A side that holds one writes its next frame there, and
+// otherwise uses its ring. Mailboxes are used in the order in which they came, so the reader has two places to look.
 // A SIMPLE frame may instead be a zero-copy send: its slot stays empty, and the reader takes the payload from the
 // writer's heap.
 //
@@ -32,6 +34,8 @@ enum {
   HEADERS = 16,
   STAMPED_BODIES = 8,
   SLOTS_PER_WRITER = 4,
+  TAG_OF_LOW_SIDE = 0x40,
+  TAG_OF_HIGH_SIDE = 0x80,
 };
 
 // Longer frames are faster, so a host with few ranks gets them, within the memory that a rank's pairs take among eight.
@@ -49,12 +53,18 @@ struct header {
 };
 _Static_assert(sizeof(struct header) == CACHE_LINE_BYTES, "shared between processes");
 
+struct mailbox {
+  _Alignas(2 * CACHE_LINE_BYTES) struct header header;
+  char ll[STAMPED_LINES * LL_LINE_BYTES];
+};
+
 // One writer's part of a link. Each protocol has bodies of its own, so that old payload cannot pass for a stamp.
 struct ring {
   struct header headers[HEADERS];
   _Alignas(2 * CACHE_LINE_BYTES) _Atomic uint64_t receipt;  // of a pair's reader
   _Alignas(2 * CACHE_LINE_BYTES) char ll[STAMPED_BODIES][STAMPED_LINES * LL_LINE_BYTES];
   char ll128[STAMPED_BODIES][STAMPED_LINES * LL128_LINE_BYTES];
+  struct mailbox mailbox;  // of a pair; at first this writer holds it
 };
 
 struct shm_link {
@@ -69,16 +79,19 @@ struct shm_link {
   char *out_slots;
   const _Atomic uint64_t *receipts;  // one per reader
   size_t receipt_stride;
-  uint64_t sent, acknowledged;
-  uint64_t last_zcopy;  // the value of `sent` after it
+  uint64_t sent, acknowledged, sent_by_ring;
+  unsigned own_tag, peers_tag;        // set in every stamp, so that a side never takes its own for the other's
+  struct mailbox *held[2], *away[2];  // oldest first, and then NULL
+  uint64_t last_zcopy;                // the value of `sent` after it
   struct store_policy slot_store_policy, zcopy_store_policy;
   int slowest_reader;  // the reader in the way, as an index of `peers`
 
   struct ring *in;
   char *in_slots;
   _Atomic uint64_t *own_receipt;
-  uint64_t taken;
-  bool is_zcopy;  // the payload of the frame that has arrived
+  uint64_t taken, taken_by_ring;
+  struct header *arrived;  // of the next frame, once that has come
+  bool is_zcopy;           // the payload of the frame that has arrived
   struct peer_mapping peer_mapping;
   size_t lines_read;
   char *staging;  // owned; where stamped payload is put together
@@ -102,3 +115,13 @@ char *shm_slot(struct shm_link *link, bool answering);
 bool shm_slot_is_warm(const struct shm_link *link);
 void shm_send_zcopy(struct shm_link *link, const struct frame *frame, const struct zcopy_source *source);
 bool shm_is_quiet(const struct shm_link *link);
+
+// The same frames as above in fewer instructions, for a pair and LL. They give false or NULL if the link is not ready,
+// and the operations above then say why.
+bool shm_pair_has_room(struct shm_link *link, size_t bytes);
+void shm_pair_send(struct shm_link *link, struct signature signature, const char *payload, size_t bytes);
+const char *shm_pair_receive(struct shm_link *link, struct signature signature, char *destination, size_t bytes);
+void shm_pair_release(struct shm_link *link);
+
+// Quicker than a call to memcpy for a line's worth or less.
+void shm_copy_short(char *to, const char *from, size_t bytes);
