@@ -57,10 +57,7 @@ MUST_USE static inline enum status api_hold_running(ncclComm_t handle, struct co
     held_;                                             \
   })
 
-// What ncclSend, ncclRecv, ncclCommDestroy and ncclCommAbort do. Their names may lead to another library in the
-// process.
-MUST_USE enum status api_transfer(enum collective collective, void *buffer, size_t count, ncclDataType_t datatype,
-                                  int peer, ncclComm_t comm, cudaStream_t stream);
+// What ncclCommDestroy and ncclCommAbort do. Their names may lead to another library in the process.
 MUST_USE enum status api_end(ncclComm_t handle, enum absence why);
 
 // What every call demands of a buffer of `count` elements.

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "api/submit.h"
 #include "base/clock.h"
 #include "base/lock.h"
 #include "bootstrap/bootstrap.h"
@@ -180,7 +181,9 @@ static enum status queue_transfer(struct flow *flow, enum collective collective,
                                   ncclDataType_t datatype, int peer) {
   TRY(error_restore(&flow->box->error));
   if (flow->stream == NULL) TRY(stream_create(&flow->stream));
-  return api_transfer(collective, buffer, count, datatype, peer, flow->box->comm, flow->stream);
+  bool is_send = collective == COLLECTIVE_SEND;
+  return submit(&(struct arguments){collective, is_send ? buffer : NULL, is_send ? NULL : buffer, count, datatype,
+                                    ncclSum, peer, flow->box->comm, flow->stream, NULL});
 }
 
 static enum status record(struct flow *flow, tuttiEvent_t *out) {
