@@ -1,7 +1,8 @@
 """PyTorch's own DistributedTest on Tutti. Prints how many tests pass, and the reason for each that does not.
 
 Many of its tests ask for a backend by name, or for more ranks. So a test that is skipped is tried again in the next
-pass, where the suite is told another name while every group is still Tutti's. Arguments pick tests by name.
+pass, where the suite is told another name while every group is still Tutti's. A test that fails is run on Gloo
+in the same way, and is held against Tutti unless it fails there too. Arguments pick tests by name.
 """
 
 import collections
@@ -21,30 +22,24 @@ import torch.distributed as dist
 from support.hosts import isolate
 
 PASSES = [("tutti", 4), ("gloo", 4), ("mpi", 4), ("nccl", 4), ("gloo", 8)]
-KNOWN_FAILURES = {
-    "any_source": "Tutti cannot receive from any source",
-    "monitored_barrier": "PyTorch keeps dist.monitored_barrier for Gloo, or the test expects Gloo's wording",
-    "_cuda": "the test takes a GPU without asking whether there is one",
-    "batch_isend_irecv_op_err": "the test takes a GPU without asking whether there is one",
-}
 
 
-def always_tutti(function):
+def always(real_backend, function):
     @functools.wraps(function)
     def call(*arguments, backend=None, **named):
-        return function(*arguments, backend="tutti", **named)
+        return function(*arguments, backend=real_backend, **named)
 
     return call
 
 
-def load_suite(alias, ranks, folder):
+def load_suite(backend, alias, ranks, folder):
     os.environ.update(BACKEND=alias, WORLD_SIZE=str(ranks), TEMP_DIR=folder, NCCL_SOCKET_IFNAME="lo")
     os.environ["INIT_METHOD"] = f"file://{folder}/store"
     from torch.testing._internal.common_distributed import DistTestCases
 
     for feature in "ddp", "subgroup", "plugin":
         DistTestCases.backend_feature[feature].add("tutti")
-    dist.init_process_group, dist.new_group = always_tutti(dist.init_process_group), always_tutti(dist.new_group)
+    dist.init_process_group, dist.new_group = always(backend, dist.init_process_group), always(backend, dist.new_group)
     dist.is_mpi_available = dist.is_nccl_available = lambda: True
     from torch.testing._internal.distributed import distributed_test as suite
 
@@ -58,19 +53,24 @@ def load_suite(alias, ranks, folder):
     return Tutti
 
 
-def run_pass(alias, ranks, is_wanted):
+def run_pass(backend, alias, ranks, is_wanted):
     """Each test's outcome and its reason. The suite reads its settings on import, so a pass is a process."""
     outcomes = {}
     with tempfile.TemporaryDirectory() as folder:
-        tests = load_suite(alias, ranks, folder)
+        tests = load_suite(backend, alias, ranks, folder)
         tests.setUpClass()
         for name in filter(is_wanted, unittest.defaultTestLoader.getTestCaseNames(tests)):
             tests(name).run(result := unittest.TestResult())
             problems = result.errors + result.failures
             outcome = "failed" if problems else "skipped" if result.skipped else "passed"
             outcomes[name] = outcome, "".join(text for _, text in problems or result.skipped)
-            print(f"as {alias} on {ranks} ranks: {name} {outcome}", file=sys.stderr, flush=True)
+            print(f"{backend} as {alias} on {ranks} ranks: {name} {outcome}", file=sys.stderr, flush=True)
     return outcomes
+
+
+def run_in_a_process(*arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(run_pass, *arguments).result()
 
 
 def needs_a_gpu(reason):
@@ -87,18 +87,19 @@ def is_to_run(outcomes, name):
 def main():
     if no_sandbox := isolate():
         sys.exit(f"Some of these tests listen on every interface, and so need a network namespace: {no_sandbox}")
-    outcomes, passes = {}, collections.Counter()
+    outcomes, passes, shared_failures = {}, collections.Counter(), set()
     for alias, ranks in PASSES:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-            new = pool.submit(run_pass, alias, ranks, functools.partial(is_to_run, outcomes)).result()
+        new = run_in_a_process("tutti", alias, ranks, functools.partial(is_to_run, outcomes))
+        if failed := [name for name, (outcome, _) in new.items() if outcome == "failed"]:
+            on_gloo = run_in_a_process("gloo", "gloo" if alias == "tutti" else alias, ranks, failed.__contains__)
+            shared_failures.update(name for name in failed if on_gloo[name][0] == "failed")
         passes[alias] += sum(outcome == "passed" for outcome, _ in new.values())
         outcomes.update(new)
-    by_reason, is_as_known = collections.defaultdict(list), True
+    by_reason, is_as_gloo = collections.defaultdict(list), True
     for name, (outcome, reason) in outcomes.items():
         if outcome == "failed":
-            known = [text for part, text in KNOWN_FAILURES.items() if part in name]
-            is_as_known &= bool(known)
-            reason = known[0] if known else reason
+            is_as_gloo &= name in shared_failures
+            reason = "fails on Gloo too" if name in shared_failures else reason
         elif needs_a_gpu(reason):
             reason = "needs a GPU"
         elif "github.com/pytorch" in reason:
@@ -109,7 +110,7 @@ def main():
             print(f"{len(names)} {outcome}: {reason}\n    {' '.join(names)}")
     counts = collections.Counter(outcome for outcome, _ in outcomes.values())
     print(f"PyTorch {torch.__version__}: {dict(counts)}; passed under each name: {dict(passes)}")
-    sys.exit(not is_as_known or not counts["passed"])
+    sys.exit(not is_as_gloo or not counts["passed"])
 
 
 if __name__ == "__main__":
