@@ -1,9 +1,18 @@
 # The long tests and the benchmarks of docs/failures.md and docs/numerics.md.
-.PHONY: test-chaos test-cycles bench-detection bench-determinism
+.PHONY: test-random test-chaos test-cycles bench-detection bench-determinism
 
 ROUNDS ?= 1000
 SEED ?= 1
 CYCLES ?= 10000
+
+PROGRAMS ?= 20000
+AT_ONCE ?= 4
+
+test-random: build-tests ## Run PROGRAMS random programs from SEED, a quarter of them with a fault
+	seq $(SEED) 250 $$(($(SEED) + $(PROGRAMS) - 1)) | xargs -P $(AT_ONCE) -n 1 $(BUILD)/tests/test_random_programs 250 \
+	  > $(BUILD)/random.log
+	@awk '/^ *[0-9]+ / { count = $$1; $$1 = ""; sum[$$0] += count } END { for (what in sum) print sum[what] what }' \
+	  $(BUILD)/random.log | sort -rn
 
 test-chaos: build-tests ## Inject random faults, for ROUNDS rounds from SEED
 	$(BUILD)/tests/test_chaos $(ROUNDS) $(SEED)

@@ -98,7 +98,7 @@ NCCL_API(ncclCommShrink, ncclComm_t handle, int *excludeRanksList, int excludeRa
 static enum status get_growing_id(const struct comm *comm, ncclUniqueId *uniqueId) {
   struct job_id id;
   TRY(NOT_NULL(uniqueId));
-  TRY(root_start(&comm->bootstrap->peers[comm->rank].contact.address, &id));
+  TRY(root_start_for(&comm->bootstrap->peers[comm->rank].contact.address, &comm->bootstrap->endpoint, &id));
   id_write(&id, uniqueId);
   return STATUS_OK;
 }

@@ -1,33 +1,40 @@
 // Allocating and registering buffers.
+#include <search.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
 #include "api/api.h"
+#include "base/arithmetic.h"
 #include "base/lock.h"
 #include "base/settings.h"
 #include "comm/registry.h"
 #include "cuda/memory.h"
-#include "engine/step.h"
+#include "sched/call_fields.h"
+#include "transport/shm/heap.h"
 
-enum { PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20, BUCKETS = 256 };
+enum { PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
 
 // Kept so that freeing anything else is an error and not a crash.
 struct allocation {
   void *start;
-  CUcontext context;  // NULL for host memory
-  struct allocation *next;
+  CUcontext context;         // NULL for host memory
+  struct heap_block *block;  // NULL for private memory
 };
-static struct allocation *allocations[BUCKETS];  // under LOCK_MEMORY
+static void *allocations;  // a search tree, under LOCK_MEMORY
 
-static struct allocation **bucket_of(const void *start) {
-  return &allocations[hash_mix(0, (uintptr_t)start) % BUCKETS];
+static int compare_starts(const void *left, const void *right) {
+  uintptr_t a = (uintptr_t)((const struct allocation *)left)->start,
+            b = (uintptr_t)((const struct allocation *)right)->start;
+  return (a > b) - (a < b);
 }
 
-static enum status allocate_on_host(size_t bytes, void **out) {
-  int may_share;
+static enum status allocate_on_host(size_t bytes, struct allocation *allocation) {
+  int may_share, zcopy_kib;
+  void **out = &allocation->start;
   TRY(setting_integer(SETTING_TUTTI_SHARE_BUFFERS, &may_share));
-  *out = may_share && bytes >= LEAST_ZCOPY_BYTES ? heap_allocate(bytes) : NULL;
-  if (*out != NULL) return STATUS_OK;
+  TRY(setting_integer(SETTING_TUTTI_ZERO_COPY_KIB, &zcopy_kib));
+  if (may_share && bytes >= (size_t)zcopy_kib << 10 && (allocation->block = heap_allocate(bytes, out)) != NULL)
+    return STATUS_OK;
   size_t alignment = bytes >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : PAGE_BYTES;
   *out = aligned_alloc(alignment, round_up(bytes, alignment));
   errno = ENOMEM;
@@ -36,26 +43,36 @@ static enum status allocate_on_host(size_t bytes, void **out) {
   return STATUS_OK;
 }
 
+static enum status free_allocation(struct allocation *allocation) {
+  enum status status = STATUS_OK;
+  if (allocation->block != NULL) {
+    heap_free(allocation->block);
+  } else if (allocation->context == NULL) {
+    free(allocation->start);
+  } else if (allocation->start != NULL) {
+    status = memory_free_on_device(allocation->start, allocation->context);
+  }
+  free(allocation);
+  return status;
+}
+
 static enum status allocate(void **ptr, size_t size) {
   TRY(NOT_NULL(ptr));
   *ptr = NULL;
   if (size == 0) return STATUS_OK;
   if (size > MAX_COUNT) return FAIL(STATUS_ARGUMENT, "size %zu is larger than any address space", size);
-  struct allocation *allocation = malloc(sizeof *allocation);
+  struct allocation *allocation = calloc(1, sizeof *allocation);
   if (allocation == NULL) return FAIL_NO_MEMORY("a buffer");
-  CUcontext context = cuda_current_context();
-  void *start = NULL;
-  enum status status = context != NULL ? memory_allocate_on_device(size, &start) : allocate_on_host(size, &start);
-  if (status != STATUS_OK) {
-    free(allocation);
-    return status;
-  }
+  allocation->context = cuda_current_context();
+  enum status status = allocation->context != NULL ? memory_allocate_on_device(size, &allocation->start)
+                                                   : allocate_on_host(size, allocation);
   lock_take(LOCK_MEMORY);
-  *allocation = (struct allocation){start, context, *bucket_of(start)};
-  *bucket_of(start) = allocation;
+  if (status == STATUS_OK && tsearch(allocation, &allocations, compare_starts) == NULL)
+    status = FAIL_NO_MEMORY("a buffer");
   lock_drop(LOCK_MEMORY);
-  *ptr = start;
-  return STATUS_OK;
+  if (status != STATUS_OK) TRY(free_allocation(allocation));
+  if (status == STATUS_OK) *ptr = allocation->start;
+  return status;
 }
 
 NCCL_API(ncclMemAlloc, void **ptr, size_t size) { return RESULT(allocate(ptr, size)); }
@@ -63,18 +80,12 @@ NCCL_API(ncclMemAlloc, void **ptr, size_t size) { return RESULT(allocate(ptr, si
 static enum status release(void *ptr) {
   if (ptr == NULL) return STATUS_OK;
   lock_take(LOCK_MEMORY);
-  struct allocation **at = bucket_of(ptr);
-  while (*at != NULL && (*at)->start != ptr) at = &(*at)->next;
-  struct allocation *allocation = *at;
-  if (allocation != NULL) *at = allocation->next;
+  struct allocation **found = tfind(&(struct allocation){.start = ptr}, &allocations, compare_starts);
+  struct allocation *allocation = found != NULL ? *found : NULL;
+  if (allocation != NULL) tdelete(allocation, &allocations, compare_starts);
   lock_drop(LOCK_MEMORY);
-  if (allocation == NULL)
-    return FAIL(STATUS_ARGUMENT, "ptr %p is not from ncclMemAlloc, or has been freed already", ptr);
-  CUcontext context = allocation->context;
-  free(allocation);
-  if (context != NULL) return memory_free_on_device(ptr, context);
-  if (!heap_free(ptr)) free(ptr);
-  return STATUS_OK;
+  if (allocation != NULL) return free_allocation(allocation);
+  return FAIL(STATUS_ARGUMENT, "ptr %p is not from ncclMemAlloc, or has been freed already", ptr);
 }
 
 NCCL_API(ncclMemFree, void *ptr) { return RESULT(release(ptr)); }

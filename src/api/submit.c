@@ -104,6 +104,7 @@ static __attribute__((cold, noinline)) enum status refuse_stopped(const struct c
   if (atomic_load_explicit(&comm->is_finalized, memory_order_relaxed))
     return FAIL(STATUS_USAGE, "comm has been finalized");
   enum status status = error_slot_check(comm->first_error, STOP_ANY);
+  executor_note_refusal(comm->executor);
   status_prefix("rank %d cannot start %s", comm->rank, collective_traits[collective].name);
   return status;
 }

@@ -1,6 +1,7 @@
 #include "base/descriptor.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -38,7 +39,16 @@ void descriptor_begin(void) {
   lock_on_fork(LOCK_DESCRIPTORS, close_all);
 }
 
+int descriptor_avoid_standard(int fd) {
+  if (fd < 0 || fd > STDERR_FILENO) return fd;
+  int higher = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), error = errno;
+  close(fd);
+  errno = error;
+  return higher;
+}
+
 int descriptor_end(int fd) {
+  fd = descriptor_avoid_standard(fd);
   int error = errno;
   if (fd >= 0 && !remember((size_t)fd)) {
     close(fd);

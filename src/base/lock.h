@@ -23,3 +23,6 @@ pthread_mutex_t *lock_mutex(enum lock lock);
 
 // In a forked child, `reset` drops the parent's state that the lock guards. Call while holding the lock.
 void lock_on_fork(enum lock lock, void (*reset)(void));
+
+// The same for `prepare`, which runs in the parent just before a fork, with every lock held.
+void lock_before_fork(enum lock lock, void (*prepare)(void));

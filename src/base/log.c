@@ -5,12 +5,14 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/arithmetic.h"
 #include "base/conf_file.h"
+#include "base/descriptor.h"
 #include "base/hash.h"
 #include "base/lock.h"
 #include "base/settings.h"
@@ -130,7 +132,10 @@ static FILE *open_file(void) {
   char path[PATH_MAX];
   expand_path(pattern, path, sizeof path);
   // Appending keeps lines whole when several ranks name the same file.
-  int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0666);
+  int fd = descriptor_avoid_standard(open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  // Each writer holds a shared lock, so only one that is alone discards what an earlier job has left.
+  if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0) (void)!ftruncate(fd, 0);
+  if (fd >= 0) flock(fd, LOCK_SH | LOCK_NB);
   FILE *file = fd >= 0 ? fdopen(fd, "a") : NULL;
   if (file == NULL) {
     char buffer[128];

@@ -10,36 +10,37 @@
 
 // TEXT(name), INTEGER(name, default, least, most) or SECONDS(name, default), where 0 seconds means never.
 // docs/settings.md describes each, and a test keeps the two in step.
-#define SETTINGS(TEXT, INTEGER, SECONDS)        \
-  TEXT(NCCL_DEBUG)                              \
-  TEXT(NCCL_DEBUG_SUBSYS)                       \
-  TEXT(NCCL_DEBUG_FILE)                         \
-  TEXT(NCCL_CONF_FILE)                          \
-  TEXT(NCCL_TUNER_PLUGIN)                       \
-  TEXT(NCCL_PROFILER_PLUGIN)                    \
-  TEXT(TUTTI_TRACE)                             \
-  TEXT(NCCL_ALGO)                               \
-  TEXT(NCCL_PROTO)                              \
-  INTEGER(NCCL_MIN_NCHANNELS, -2, 0, INT_MAX)   \
-  INTEGER(NCCL_MAX_NCHANNELS, -2, 1, INT_MAX)   \
-  INTEGER(NCCL_MIN_CTAS, 0, 0, INT_MAX)         \
-  INTEGER(NCCL_MAX_CTAS, 0, 0, INT_MAX)         \
-  TEXT(NCCL_COMM_ID)                            \
-  TEXT(NCCL_SOCKET_IFNAME)                      \
-  TEXT(NCCL_SOCKET_FAMILY)                      \
-  TEXT(NCCL_HOSTID)                             \
-  INTEGER(NCCL_SHM_DISABLE, 0, 0, 1)            \
-  INTEGER(NCCL_COMM_BLOCKING, -1, 0, 1)         \
-  INTEGER(NCCL_MULTI_RANK_GPU_ENABLE, 0, 0, 1)  \
-  TEXT(TUTTI_SECRET)                            \
-  SECONDS(TUTTI_INIT_TIMEOUT, 600)              \
-  SECONDS(TUTTI_HOST_TIMEOUT, 30)               \
-  SECONDS(TUTTI_STALL_WARNING, 60)              \
-  SECONDS(TUTTI_TIMEOUT, 0)                     \
-  INTEGER(TUTTI_DETERMINISTIC, 0, 0, 1)         \
-  INTEGER(TUTTI_CUDA_STAGING_MIB, 16, 1, 65536) \
-  INTEGER(TUTTI_SHARE_BUFFERS, 1, 0, 1)         \
-  TEXT(TUTTI_SIMD)                              \
+#define SETTINGS(TEXT, INTEGER, SECONDS)         \
+  TEXT(NCCL_DEBUG)                               \
+  TEXT(NCCL_DEBUG_SUBSYS)                        \
+  TEXT(NCCL_DEBUG_FILE)                          \
+  TEXT(NCCL_CONF_FILE)                           \
+  TEXT(NCCL_TUNER_PLUGIN)                        \
+  TEXT(NCCL_PROFILER_PLUGIN)                     \
+  TEXT(TUTTI_TRACE)                              \
+  TEXT(NCCL_ALGO)                                \
+  TEXT(NCCL_PROTO)                               \
+  INTEGER(NCCL_MIN_NCHANNELS, -2, 0, INT_MAX)    \
+  INTEGER(NCCL_MAX_NCHANNELS, -2, 1, INT_MAX)    \
+  INTEGER(NCCL_MIN_CTAS, 0, 0, INT_MAX)          \
+  INTEGER(NCCL_MAX_CTAS, 0, 0, INT_MAX)          \
+  TEXT(NCCL_COMM_ID)                             \
+  TEXT(NCCL_SOCKET_IFNAME)                       \
+  TEXT(NCCL_SOCKET_FAMILY)                       \
+  TEXT(NCCL_HOSTID)                              \
+  INTEGER(NCCL_SHM_DISABLE, 0, 0, 1)             \
+  INTEGER(NCCL_COMM_BLOCKING, -1, 0, 1)          \
+  INTEGER(NCCL_MULTI_RANK_GPU_ENABLE, 0, 0, 1)   \
+  TEXT(TUTTI_SECRET)                             \
+  SECONDS(TUTTI_INIT_TIMEOUT, 600)               \
+  SECONDS(TUTTI_HOST_TIMEOUT, 30)                \
+  SECONDS(TUTTI_STALL_WARNING, 60)               \
+  SECONDS(TUTTI_TIMEOUT, 0)                      \
+  INTEGER(TUTTI_DETERMINISTIC, 0, 0, 1)          \
+  INTEGER(TUTTI_CUDA_STAGING_MIB, 16, 1, 65536)  \
+  INTEGER(TUTTI_SHARE_BUFFERS, 1, 0, 1)          \
+  INTEGER(TUTTI_ZERO_COPY_KIB, 4096, 8, INT_MAX) \
+  TEXT(TUTTI_SIMD)                               \
   INTEGER(TUTTI_NCCL_VERSION, 23007, 2000, INT_MAX)
 
 // The variables that the plugins, the fake GPUs and the Python package read for themselves, since they cannot call this

@@ -1,14 +1,16 @@
 #include "base/socket.h"
 
 #include <inttypes.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/arithmetic.h"
-#include "base/clock.h"
 #include "base/descriptor.h"
 
 struct local_name local_name_for(uint64_t token) {
@@ -90,14 +92,30 @@ int socket_start_connecting_local(uint64_t token) {
   return start_connecting((struct sockaddr *)&name.address, name.bytes);
 }
 
-void socket_keep_alive(int fd, int64_t timeout_ns) {
-  if (timeout_ns >= NEVER_NS) return;
-  int milliseconds = (int)min_size((size_t)(timeout_ns / MILLISECOND_NS), INT32_MAX);
-  int probe_seconds = max_int(1, min_int(milliseconds / 5000, 60));
+bool socket_keep_alive(int fd, int seconds) {
+  if (setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &seconds, sizeof seconds) != 0) return false;
+  set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, seconds);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 127);  // the most, since the caller decides when to give up
   set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, probe_seconds);
-  set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, probe_seconds);
-  set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, milliseconds);
+  return true;
+}
+
+size_t socket_undelivered_bytes(int fd) {
+  struct tcp_info info;
+  int bytes = 0;
+  if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
+      (info.tcpi_state == TCP_ESTABLISHED || info.tcpi_state == TCP_FIN_WAIT1))
+    ioctl(fd, SIOCOUTQ, &bytes);
+  return (size_t)bytes;
+}
+
+bool socket_error_is_outage(int error) {
+  return error == ETIMEDOUT || error == EHOSTUNREACH || error == EHOSTDOWN || error == ENETUNREACH || error == ENETDOWN;
+}
+
+bool socket_error_is_remote(int error) {
+  return error == 0 || error == ECONNRESET || error == EPIPE || error == ECONNABORTED || error == ECONNREFUSED ||
+         error == ENOTCONN || socket_error_is_outage(error);
 }
 
 static ssize_t moved_or_blocked(ssize_t result) {
@@ -113,6 +131,37 @@ ssize_t socket_send(int fd, struct iovec *parts, size_t count) {
 ssize_t socket_receive(int fd, struct iovec *parts, size_t count) {
   if (count == 1) return moved_or_blocked(recv(fd, parts->iov_base, parts->iov_len, 0));
   return moved_or_blocked(recvmsg(fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = count}, 0));
+}
+
+ssize_t socket_receive_drained(struct drainable_socket *socket, struct iovec *parts, size_t count) {
+  pthread_mutex_lock(&socket->mutex);
+  size_t bytes = min_size(socket->end - socket->at, parts->iov_len);
+  if (bytes > 0) memcpy(parts->iov_base, socket->drained + socket->at, bytes);
+  socket->at += bytes;
+  ssize_t got = bytes > 0 ? (ssize_t)bytes : socket_receive(socket->fd, parts, count);
+  pthread_mutex_unlock(&socket->mutex);
+  return got;
+}
+
+static ssize_t drain_more(struct drainable_socket *socket) {
+  int waiting = 0;
+  ioctl(socket->fd, SIOCINQ, &waiting);
+  if (waiting == 0) return socket_peer_has_closed(socket->fd) ? -1 : 0;
+  if (socket->end + (size_t)waiting > socket->capacity) {
+    char *grown = realloc(socket->drained, 2 * socket->end + (size_t)waiting);
+    if (grown == NULL) return -1;
+    socket->drained = grown;
+    socket->capacity = 2 * socket->end + (size_t)waiting;
+  }
+  return socket_receive(socket->fd, &(struct iovec){socket->drained + socket->end, (size_t)waiting}, 1);
+}
+
+bool socket_drain(struct drainable_socket *socket) {
+  ssize_t got;
+  pthread_mutex_lock(&socket->mutex);
+  while ((got = drain_more(socket)) > 0) socket->end += (size_t)got;
+  pthread_mutex_unlock(&socket->mutex);
+  return got == 0;
 }
 
 bool socket_peer_has_closed(int fd) { return poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) > 0; }

@@ -1,5 +1,7 @@
 // Non-blocking stream sockets, TCP or local. Nothing here waits or raises SIGPIPE.
+// Threads: any.
 #pragma once
+#include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -26,12 +28,34 @@ int socket_accept(int listener);
 int socket_start_connecting(const union address *address);
 int socket_start_connecting_local(uint64_t token);
 
-// Makes reads fail once the other host has been silent for about this long.
-void socket_keep_alive(int fd, int64_t timeout_ns);
+// Makes the kernel ask the other host for a sign of life whenever an idle socket has had none for this long. False
+// unless the socket is TCP.
+bool socket_keep_alive(int fd, int seconds);
+
+// What the other host has yet to acknowledge. 0 once it has closed the socket, and for one that is not TCP.
+size_t socket_undelivered_bytes(int fd);
+
+// Whether an error of a socket is the network's or the peer's doing, and whether it is the network's.
+bool socket_error_is_remote(int error);
+bool socket_error_is_outage(int error);
 
 // These return the bytes moved, 0 if the call would block, or -1 with errno set (0 for an orderly end).
 ssize_t socket_send(int fd, struct iovec *parts, size_t count);
 ssize_t socket_receive(int fd, struct iovec *parts, size_t count);
+
+// A socket that one thread reads, and that another may drain into memory ahead of it.
+struct drainable_socket {
+  int fd;  // borrowed
+  pthread_mutex_t mutex;
+  char *drained;  // owned
+  size_t at, end, capacity;
+};
+
+// As socket_receive, starting with what has been drained.
+ssize_t socket_receive_drained(struct drainable_socket *socket, struct iovec *parts, size_t count);
+
+// Takes all that has come. Returns false at the end of the connection, or without memory.
+bool socket_drain(struct drainable_socket *socket);
 
 // Reads nothing, so data may still be waiting.
 bool socket_peer_has_closed(int fd);

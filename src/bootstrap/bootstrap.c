@@ -8,6 +8,8 @@
 #include "base/clock.h"
 #include "bootstrap/connection.h"
 #include "bootstrap/control.h"
+#include "bootstrap/leave.h"
+#include "bootstrap/root.h"
 
 #define PARENT_CHECK_NS (20 * MILLISECOND_NS)
 
@@ -49,11 +51,21 @@ void bootstrap_tell_all(struct bootstrap *bootstrap, enum purpose purpose, enum 
 
 void bootstrap_spread_error(struct bootstrap *bootstrap, enum status status) {
   if (!error_slot_set(&bootstrap->first_error, status)) return;
+  bootstrap->has_spread_error = true;
+  if (bootstrap->link_table != NULL) shm_host_mark_failed(&bootstrap->link_table->shm);
+  roots_fail_for(&bootstrap->endpoint, &bootstrap->first_error.error);
   struct error_report report;
   size_t bytes = error_report_write(&bootstrap->first_error.error, &report);
   bootstrap_tell_all(bootstrap, PURPOSE_CONTROL, MESSAGE_ERROR, &report, bytes);
   bootstrap_tell_all(bootstrap, PURPOSE_CHECK_IN, MESSAGE_ERROR, &report, bytes);
   bootstrap_announce(bootstrap);
+}
+
+enum status bootstrap_report_error(const struct bootstrap *bootstrap, struct connection *connection) {
+  struct error_report report;
+  if (!bootstrap->has_spread_error) return STATUS_OK;
+  return connection_send(connection, MESSAGE_ERROR, &report,
+                         error_report_write(&bootstrap->first_error.error, &report));
 }
 
 void bootstrap_blame_self(const struct bootstrap *bootstrap) {
@@ -154,11 +166,14 @@ void bootstrap_watch(struct bootstrap *bootstrap, int rank) {
   service_unlock();
 }
 
-bool bootstrap_knows_absence(struct bootstrap *bootstrap, int rank) {
+bool bootstrap_is_absence_explained(struct bootstrap *bootstrap, int rank) {
   service_lock();
-  bool is_known = bootstrap->peers[rank].absence != PRESENT;
+  const struct peer *peer = &bootstrap->peers[rank];
+  bool is_explained = peer->absence != PRESENT && (peer->absence != ABSENT_UNREACHABLE || peer->has_closed_data ||
+                                                   socket_error_is_outage(peer->error) ||
+                                                   shm_host_is_without_error(&bootstrap->link_table->shm, rank));
   service_unlock();
-  return is_known;
+  return is_explained;
 }
 
 static void warn_of_slow_init(struct bootstrap *bootstrap, int peer) {
@@ -177,7 +192,11 @@ enum status bootstrap_check(const struct bootstrap *bootstrap) {
 
 enum status bootstrap_await(struct bootstrap *bootstrap, int peer) {
   TRY(bootstrap_check(bootstrap));
-  if (peer >= 0 && bootstrap->peers[peer].absence != PRESENT) return bootstrap_explain_absence_locked(bootstrap, peer);
+  if (peer >= 0 && bootstrap->peers[peer].absence != PRESENT) {
+    enum status status = bootstrap_explain_absence_locked(bootstrap, peer);
+    if (bootstrap->has_lost_root) status_prefix("the process that made the unique id has ended during init");
+    return status;
+  }
   int64_t now = clock_now_ns();
   if (now >= bootstrap->deadline_ns) {
     return FAIL(STATUS_TIMEOUT, "init timed out after %g s (TUTTI_INIT_TIMEOUT) waiting for %s",
@@ -206,17 +225,17 @@ enum status bootstrap_reach(struct bootstrap *bootstrap, int peer, enum purpose 
   return STATUS_OK;
 }
 
-static enum readiness get_data_socket(void *context, int peer, int lane, int *fd) {
+static enum readiness get_data_socket(void *context, int peer, int lane, struct drainable_socket **socket) {
   struct bootstrap *bootstrap = context;
   struct connection *connection = NULL;
   service_lock();
   enum status status = bootstrap_reach(bootstrap, peer, (enum purpose)lane, &connection);
   if (status != STATUS_OK) bootstrap_fail_locked(bootstrap, status);
   // A connection that the peer has closed may still hold its data.
-  if (connection != NULL && connection->phase >= OPEN) *fd = connection->watcher.fd;
+  if (connection != NULL && connection->phase >= OPEN && connection->watcher.fd >= 0) *socket = &connection->data;
   bool is_hopeless = connection == NULL || connection->phase == ENDED;
   service_unlock();
-  return *fd >= 0 ? LINK_READY : is_hopeless ? LINK_PEER_CLOSED : LINK_BLOCKED;
+  return *socket != NULL ? LINK_READY : is_hopeless ? LINK_PEER_CLOSED : LINK_BLOCKED;
 }
 
 void bootstrap_attach(struct bootstrap *bootstrap, struct link_table *link_table) {
@@ -256,7 +275,8 @@ enum status bootstrap_enroll(struct bootstrap *bootstrap, int rank, int ranks, u
   bootstrap->rank = rank;
   bootstrap->ranks = ranks;
   bootstrap->uplink = rank > 0 ? tree_parent(rank) : -1;
-  bootstrap->endpoint = (struct endpoint){&control_ops, token, .secret = *secret};
+  bootstrap->endpoint =
+      (struct endpoint){&control_ops, token, .secret = *secret, .host_timeout_ns = bootstrap->timeouts.host_ns};
   enum status status = service_enroll(&bootstrap->endpoint);
   if (status == STATUS_OK) status = service_contact(interface, &self->contact);
   self->contact.token = token;
@@ -267,17 +287,18 @@ enum status bootstrap_enroll(struct bootstrap *bootstrap, int rank, int ranks, u
 void bootstrap_destroy(struct bootstrap *bootstrap, enum absence why) {
   if (bootstrap == NULL) return;
   service_lock();
-  control_leave(bootstrap, why);
+  for (int64_t nap_ns; (nap_ns = leave_advance(bootstrap, why)) > 0;)
+    service_await(&bootstrap->changed, clock_now_ns() + nap_ns);
+  roots_forget(&bootstrap->endpoint);
   service_withdraw(&bootstrap->endpoint);
   service_unlock();
-  for (struct inbox_message *inbox_message = bootstrap->inbox_message, *next; inbox_message != NULL;
-       inbox_message = next) {
-    next = inbox_message->next;
-    free(inbox_message);
+  for (struct inbox_message *message = bootstrap->inbox, *next; message != NULL; message = next) {
+    next = message->next;
+    free(message);
   }
-  for (struct peer_status *peer_status = bootstrap->peer_statuses, *next; peer_status != NULL; peer_status = next) {
-    next = peer_status->next;
-    free(peer_status);
+  for (struct peer_status *status = bootstrap->peer_statuses, *next; status != NULL; status = next) {
+    next = status->next;
+    free(status);
   }
   for (int purpose = 0; purpose < PURPOSES; purpose++) free(bootstrap->connections[purpose]);
   pthread_cond_destroy(&bootstrap->changed);

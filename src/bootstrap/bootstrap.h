@@ -13,7 +13,9 @@ struct peer {
   char host[HOST_NAME_BYTES];
   int pid;
   enum absence absence;
-  int error;  // errno, for ABSENT_UNREACHABLE
+  int error;             // errno, for ABSENT_UNREACHABLE
+  bool has_closed_data;  // a data socket has ended
+  bool has_had_goodbye;  // from this rank
 };
 
 struct inbox_message {
@@ -34,7 +36,8 @@ _Static_assert(LANES <= 64, "a bit for each lane");
 struct peer_status {
   struct peer_status *next;
   int rank;
-  bool is_asked, is_answered;
+  int64_t asked_ns;  // 0 unless a question is open
+  bool is_answered;
   struct answer answer;
   struct goodbye goodbye;  // zeroed while the rank is there
 };
@@ -54,6 +57,12 @@ struct bootstrap_timeouts {
   int64_t init_ns, host_ns, warning_ns;
 };
 
+// See bootstrap/leave.h.
+struct leaving {
+  int64_t start_ns, progress_ns;
+  size_t undelivered_bytes;
+};
+
 struct bootstrap {
   struct endpoint endpoint;
   int rank, ranks;
@@ -70,11 +79,16 @@ struct bootstrap {
   struct wait_probe chain;        // the fullest answer to its latest probe
   _Atomic uint64_t thread;        // the program's thread that made it or last made a call; needs no lock
   struct link_table *link_table;  // borrowed; NULL until attached
+  bool has_spread_error;          // its first error is one that the other ranks are told of
   bool has_left;
+  struct leaving leaving;
+  struct contact children[MOST_CHILDREN];  // in the control tree, as the root has given them; during init
+  int child_count;
+  bool has_lost_root;  // after it had answered, and before init was over
 
   int uplink;                                 // a lower rank, or -1
   struct connection **connections[PURPOSES];  // owned; by rank. Check-ins are by 0 and 1
-  struct inbox_message *inbox_message;
+  struct inbox_message *inbox;                // owned; MESSAGE_DATA that has yet to be read
   struct peer_status *peer_statuses;
   pthread_cond_t changed;
 };
@@ -92,7 +106,7 @@ MUST_USE enum status bootstrap_create(struct bootstrap_timeouts timeouts, struct
 MUST_USE enum status bootstrap_enroll(struct bootstrap *bootstrap, int rank, int ranks, uint64_t token,
                                       const struct secret *secret, const union address *interface);
 
-// Says goodbye. Accepts NULL. The link table must outlive this call.
+// Leaves, as bootstrap/leave.h describes. Accepts NULL. The link table must outlive this call.
 void bootstrap_destroy(struct bootstrap *bootstrap, enum absence why);
 
 // From here on the bootstrap wakes the link table and lends it sockets.
@@ -121,8 +135,9 @@ MUST_USE enum status bootstrap_explain_absence(struct bootstrap *bootstrap, int 
 // Connects to a rank, so that its death is seen even while the tree between the two is being repaired or is stopped.
 void bootstrap_watch(struct bootstrap *bootstrap, int rank);
 
-// Whether the control network has found the rank gone.
-bool bootstrap_knows_absence(struct bootstrap *bootstrap, int rank);
+// Whether the rank is known to have gone of its own accord. One that goes because of a failure may be seen to go before
+// its report has come.
+bool bootstrap_is_absence_explained(struct bootstrap *bootstrap, int rank);
 
 // The rest is for src/bootstrap, under the service lock.
 
@@ -133,6 +148,9 @@ MUST_USE enum status bootstrap_explain_absence_locked(const struct bootstrap *bo
 
 // As bootstrap_fail_locked, for a failure that another process has reported.
 void bootstrap_spread_error(struct bootstrap *bootstrap, enum status status);
+
+// Sends the error that it has spread, if any, over a control connection that has missed it.
+MUST_USE enum status bootstrap_report_error(const struct bootstrap *bootstrap, struct connection *connection);
 
 // Wakes whoever waits for the bootstrap, in init or in a call.
 void bootstrap_announce(struct bootstrap *bootstrap);

@@ -22,7 +22,11 @@ static void on_ready(struct watcher *watcher);
 static struct connection *create(void) {
   struct connection *connection = malloc(sizeof *connection);
   if (connection == NULL) return NULL;
-  *connection = (struct connection){.watcher = {-1, on_ready}, .next = connections, .link = &connections};
+  *connection = (struct connection){.watcher = {-1, on_ready},
+                                    .liveness.probe = -1,
+                                    .data.mutex = PTHREAD_MUTEX_INITIALIZER,
+                                    .next = connections,
+                                    .link = &connections};
   if (connections != NULL) connections->link = &connection->next;
   return connections = connection;
 }
@@ -34,6 +38,8 @@ void connection_close(struct connection *connection) {
   if (connection->next != NULL) connection->next->link = connection->link;
   service_unwatch(&connection->watcher);
   if (connection->body != connection->small_body) free(connection->body);
+  descriptor_close(&connection->liveness.probe);
+  free(connection->data.drained);
   free(connection->queue);
   free(connection);
 }
@@ -58,6 +64,7 @@ static void end(struct connection *connection, enum status status) {
   }
   if (connection->phase != OPEN || purpose_has_messages(connection->dial.purpose))
     service_unwatch(&connection->watcher);
+  descriptor_close(&connection->liveness.probe);
   connection->phase = ENDED;
   connection->alarm_ns = 0;
   connection->owner->ops->ended(connection->owner, connection, status);
@@ -66,6 +73,22 @@ static void end(struct connection *connection, enum status status) {
 static void set_alarm(struct connection *connection, int64_t from_now_ns) {
   connection->alarm_ns = clock_now_ns() + from_now_ns;
   service_wake_by(connection->alarm_ns);
+}
+
+static void set_owner(struct connection *connection, struct endpoint *owner) {
+  connection->owner = owner;
+  connection->liveness.timeout_ns = owner->host_timeout_ns > 0 ? owner->host_timeout_ns : NEVER_NS;
+  connection->liveness.heard_ns = clock_now_ns();
+}
+
+static void await_liveness_check(struct connection *connection) {
+  connection->alarm_ns = connection->liveness.due_ns;
+  if (connection->alarm_ns != 0) service_wake_by(connection->alarm_ns);
+}
+
+static void watch_liveness(struct connection *connection) {
+  liveness_watch(&connection->liveness, connection->watcher.fd, clock_now_ns());
+  await_liveness_check(connection);
 }
 
 // 1 once `bytes` have come, 0 if more are due, -1 at the end of the connection. Reads nothing beyond them.
@@ -148,17 +171,36 @@ static void read_message(struct connection *connection) {
   if (!goes_on) end(connection, FAIL(STATUS_REMOTE, "the connection was closed"));
 }
 
+// An event comes once, since a socket whose reader is elsewhere stays ready.
+static enum status watch_data_socket(struct connection *connection) {
+  return service_watch(&connection->watcher, EPOLLRDHUP | EPOLLONESHOT | (connection->is_drained ? EPOLLIN : 0));
+}
+
+void connection_drain(struct connection *connection) {
+  if (connection->is_drained) return;
+  connection->is_drained = true;
+  if (connection->phase == OPEN) connection->is_drained = watch_data_socket(connection) == STATUS_OK;
+}
+
+static void examine_data_socket(struct connection *connection) {
+  if (connection->is_drained) connection->is_drained = socket_drain(&connection->data);
+  if (!socket_peer_has_closed(connection->watcher.fd) && watch_data_socket(connection) == STATUS_OK) return;
+  shutdown(connection->watcher.fd, SHUT_WR);  // which acknowledges the peer's end at once
+  end(connection, FAIL(STATUS_REMOTE, "the connection was closed"));
+}
+
 static void open_up(struct connection *connection) {
   connection->phase = OPEN;
-  connection->alarm_ns = 0;
+  connection->data.fd = connection->watcher.fd;
+  connection->liveness.heard_ns = clock_now_ns();
+  watch_liveness(connection);
   connection->last_error = 0;
   if (!connection->owner->ops->opened(connection->owner, connection)) {
     connection_close(connection);
     return;
   }
-  enum status status = purpose_has_messages(connection->dial.purpose)
-                           ? flush(connection)
-                           : service_watch(&connection->watcher, EPOLLRDHUP | EPOLLONESHOT);
+  enum status status =
+      purpose_has_messages(connection->dial.purpose) ? flush(connection) : watch_data_socket(connection);
   if (status != STATUS_OK) end(connection, status);
 }
 
@@ -186,7 +228,8 @@ static void attempt_failed(struct connection *connection, int error) {
   if (error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS || error == EADDRNOTAVAIL) {
     give_up_dialling(connection, STATUS_SYSTEM, error, "cannot open a socket to");
   } else if (error == EAGAIN || connection->dial.awaits_listener ||
-             (hung_up && ++connection->hang_ups < MAX_HANG_UPS)) {
+             (hung_up && ++connection->hang_ups < MAX_HANG_UPS) ||
+             (socket_error_is_outage(error) && !liveness_has_expired(&connection->liveness, clock_now_ns()))) {
     retry_soon(connection);
   } else if (uses_local_socket(connection) && connection->dial.purpose != PURPOSE_ARENA) {
     connection->avoids_local_socket = true;
@@ -205,7 +248,7 @@ static int attempt(struct connection *connection) {
   if (connection->watcher.fd < 0) return errno;
   connection->phase = AWAITING_CHALLENGE;
   connection->received = 0;
-  connection->alarm_ns = 0;
+  watch_liveness(connection);
   return service_watch(&connection->watcher, EPOLLIN) == STATUS_OK ? 0 : ENOMEM;
 }
 
@@ -216,7 +259,7 @@ enum status connection_dial(struct endpoint *owner, const struct dial *dial, str
   TRY(random_fill(hello.nonce, sizeof hello.nonce));
   struct connection *connection = create();
   if (connection == NULL) return FAIL_NO_MEMORY("a connection");
-  connection->owner = owner;
+  set_owner(connection, owner);
   connection->dial = *dial;
   connection->dial.contact.address = service_localise(dial->contact.address);
   connection->hello = hello;
@@ -239,6 +282,7 @@ static void answer_challenge(struct connection *connection) {
       handshake_proof(&connection->dial.secret, PROVER_CLIENT, &connection->challenge, &connection->hello);
   write_small(connection, &connection->hello, sizeof connection->hello);
   connection->phase = AWAITING_VERDICT;
+  connection->liveness.heard_ns = clock_now_ns();
 }
 
 static void take_verdict(struct connection *connection) {
@@ -317,7 +361,7 @@ static void judge_hello(struct connection *connection) {
     return;
   }
   unauthenticated--;
-  connection->owner = endpoint;
+  set_owner(connection, endpoint);
   connection->dial = (struct dial){.purpose = hello->purpose, .peer = (int)hello->rank};
   open_up(connection);
 }
@@ -341,7 +385,7 @@ static void on_ready(struct watcher *watcher) {
       return;
     case OPEN:
       if (!purpose_has_messages(connection->dial.purpose)) {
-        if (socket_peer_has_closed(watcher->fd)) end(connection, FAIL(STATUS_REMOTE, "the connection was closed"));
+        examine_data_socket(connection);
       } else if (connection->queued == 0 || flush(connection) == STATUS_OK) {
         read_message(connection);
       }
@@ -349,6 +393,20 @@ static void on_ready(struct watcher *watcher) {
     default: return;
   }
   if (state < 0) attempt_failed(connection, connection->last_error);
+}
+
+// Returns errno if the attempt has failed, and ends an open connection that has.
+static int check_liveness(struct connection *connection, int64_t now) {
+  enum liveness_verdict verdict =
+      liveness_check(&connection->liveness, connection->watcher.fd, &connection->dial.contact.address, now);
+  await_liveness_check(connection);
+  if (verdict == LIVENESS_ALIVE) return 0;
+  if (connection->phase != OPEN) return ETIMEDOUT;
+  shutdown(connection->watcher.fd, SHUT_RDWR);  // a data socket's reader still gets what has come
+  connection->last_error = ETIMEDOUT;
+  status_describe(HERE, ETIMEDOUT, "the connection was lost");
+  end(connection, STATUS_REMOTE);
+  return ETIMEDOUT;
 }
 
 void connections_ring_alarms(int64_t now) {
@@ -361,9 +419,10 @@ void connections_ring_alarms(int64_t now) {
       connection_close(connection);
       continue;
     }
-    int error = attempt(connection);
+    bool is_open = connection->phase == OPEN;
+    int error = connection->phase == AWAITING_RETRY ? attempt(connection) : check_liveness(connection, now);
     if (error == 0) continue;
-    attempt_failed(connection, error);
+    if (!is_open) attempt_failed(connection, error);
     next = connections;
   }
 }

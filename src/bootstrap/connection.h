@@ -2,6 +2,8 @@
 // Until a peer has proved the secret, it can make this process read 56 bytes and hold one socket for a while.
 // Threads: under the service lock.
 #pragma once
+#include "base/socket.h"
+#include "bootstrap/liveness.h"
 #include "bootstrap/service.h"
 
 struct dial {
@@ -17,7 +19,7 @@ struct connection {
   struct watcher watcher;
   enum { AWAITING_RETRY, AWAITING_CHALLENGE, AWAITING_VERDICT, AWAITING_HELLO, OPEN, ENDED } phase;
   struct endpoint *owner;  // NULL until an accepted connection is admitted
-  struct dial dial;        // of an accepted connection, only the purpose and the peer
+  struct dial dial;        // of an accepted connection, only the purpose, the peer, and what its owner adds
   bool is_greeted;         // for the owner's use
 
   struct challenge challenge;
@@ -26,6 +28,9 @@ struct connection {
   int attempts, hang_ups;
   int last_error;  // errno of the latest attempt
   bool avoids_local_socket;
+  struct liveness liveness;
+  struct drainable_socket data;  // for a data lane, once it is open
+  bool is_drained;
 
   union {
     struct verdict verdict;
@@ -48,6 +53,9 @@ MUST_USE enum status connection_send(struct connection *connection, enum message
 
 // Gives the messages queued on an unfinished dial to the connection that replaces it, and closes the dial.
 void connection_supersede(struct connection *dial, struct connection *replacement);
+
+// From now on the service takes what comes on a data socket into memory, where its reader finds it.
+void connection_drain(struct connection *connection);
 
 // Accepts NULL.
 void connection_close(struct connection *connection);

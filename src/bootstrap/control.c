@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/socket.h"
 #include "bootstrap/connection.h"
+#include "bootstrap/leave.h"
 #include "bootstrap/peer_query.h"
 #include "bootstrap/wait_chain.h"
 
@@ -39,16 +40,11 @@ static bool opened(struct endpoint *endpoint, struct connection *connection) {
   struct connection **slot = &bootstrap->connections[purpose][connection->dial.peer];
   if (*slot != NULL && *slot != connection) connection_supersede(*slot, connection);
   *slot = connection;
-  // Not on data sockets: there, the timeout would also fire while a stopped peer's window is full.
-  if (purpose_has_messages(purpose)) socket_keep_alive(connection->watcher.fd, bootstrap->timeouts.host_ns);
+  if (purpose != PURPOSE_CHECK_IN)
+    connection->dial.contact.address = service_localise(bootstrap->peers[connection->dial.peer].contact.address);
   if (purpose == PURPOSE_CONTROL) {
     enum status status = connection_send(connection, MESSAGE_GREETING, NULL, 0);
-    if (status == STATUS_OK && error_slot_has(&bootstrap->first_error, STOP_ERROR) &&
-        !error_slot_has(&bootstrap->first_error, STOP_ABORTED)) {
-      struct error_report report;
-      status = connection_send(connection, MESSAGE_ERROR, &report,
-                               error_report_write(&bootstrap->first_error.error, &report));
-    }
+    if (status == STATUS_OK) status = bootstrap_report_error(bootstrap, connection);
     if (status != STATUS_OK) bootstrap_fail_locked(bootstrap, status);
   }
   bootstrap_announce(bootstrap);
@@ -69,15 +65,15 @@ static void note_absence(struct bootstrap *bootstrap, int rank, enum absence abs
 }
 
 static bool add_to_inbox(struct bootstrap *bootstrap, int sender, const void *data, size_t bytes) {
-  struct inbox_message *inbox_message = malloc(sizeof *inbox_message + bytes), **end = &bootstrap->inbox_message;
-  if (inbox_message == NULL) {
+  struct inbox_message *message = malloc(sizeof *message + bytes), **end = &bootstrap->inbox;
+  if (message == NULL) {
     bootstrap_fail_locked(bootstrap, FAIL_NO_MEMORY("a control message"));
     return true;
   }
-  *inbox_message = (struct inbox_message){.sender = sender, .bytes = bytes};
-  memcpy(inbox_message->data, data, bytes);
+  *message = (struct inbox_message){.sender = sender, .bytes = bytes};
+  memcpy(message->data, data, bytes);
   while (*end != NULL) end = &(*end)->next;
-  *end = inbox_message;
+  *end = message;
   pthread_cond_broadcast(&bootstrap->changed);
   return true;
 }
@@ -87,6 +83,10 @@ static bool received(struct endpoint *endpoint, struct connection *connection, e
   struct bootstrap *bootstrap = bootstrap_of(endpoint);
   int peer = connection->dial.peer;
   bool is_root = connection->dial.purpose == PURPOSE_CHECK_IN;
+  if (kind == MESSAGE_CHILD && is_root && bytes == sizeof(struct contact) && bootstrap->child_count < MOST_CHILDREN) {
+    memcpy(&bootstrap->children[bootstrap->child_count++], data, bytes);
+    return true;
+  }
   connection->is_greeted = true;
   if (kind == MESSAGE_ERROR) bootstrap_spread_error(bootstrap, error_report_read(data, bytes));
   if (kind == MESSAGE_DATA) return add_to_inbox(bootstrap, is_root ? from_root(peer) : peer, data, bytes);
@@ -100,6 +100,10 @@ static bool received(struct endpoint *endpoint, struct connection *connection, e
     struct goodbye goodbye;
     memcpy(&goodbye, data, sizeof goodbye);
     peer_query_take_goodbye(bootstrap, peer, &goodbye);
+    for (int lane = 0; lane < LANES; lane++) {
+      struct connection *lanes_socket = bootstrap_connection(bootstrap, peer, (enum purpose)lane);
+      if (lanes_socket != NULL) connection_drain(lanes_socket);
+    }
     note_absence(
         bootstrap, peer,
         goodbye.absence > PRESENT && goodbye.absence < ABSENCES ? (enum absence)goodbye.absence : ABSENT_EXITED, 0);
@@ -107,20 +111,51 @@ static bool received(struct endpoint *endpoint, struct connection *connection, e
   return false;
 }
 
+static bool has_gone(const struct peer *peer) {
+  return peer->absence != PRESENT && peer->absence != ABSENT_UNREACHABLE;
+}
+
+static void lose_host(struct bootstrap *bootstrap, int peer, int error) {
+  note_absence(bootstrap, peer, ABSENT_UNREACHABLE, error);
+  bootstrap_fail_locked(
+      bootstrap,
+      FAIL_RANK(STATUS_REMOTE, peer,
+                "%s is cut off: its host has not answered for %g s (TUTTI_HOST_TIMEOUT), as seen from rank %d",
+                bootstrap_name_locked(bootstrap, peer).text, clock_seconds(bootstrap->timeouts.host_ns),
+                bootstrap->rank));
+}
+
 static void control_ended(struct bootstrap *bootstrap, const struct connection *connection) {
   int peer = connection->dial.peer, error = connection->last_error;
-  enum absence known = bootstrap->peers[peer].absence;
-  if (!connection->is_greeted || (known != PRESENT && known != ABSENT_UNREACHABLE)) {
+  if (!connection->is_greeted || has_gone(&bootstrap->peers[peer])) {
     note_absence(bootstrap, peer, ABSENT_UNREACHABLE, error);
-  } else if (error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH) {
-    note_absence(bootstrap, peer, ABSENT_UNREACHABLE, error);
-    bootstrap_fail_locked(
-        bootstrap,
-        FAIL_RANK(STATUS_REMOTE, peer, "%s is cut off: its host has not answered for %g s (TUTTI_HOST_TIMEOUT)",
-                  bootstrap_name_locked(bootstrap, peer).text, clock_seconds(bootstrap->timeouts.host_ns)));
+  } else if (socket_error_is_outage(error)) {
+    lose_host(bootstrap, peer, error);
   } else {
     note_absence(bootstrap, peer, ABSENT_DEAD, 0);
     bootstrap_fail_locked(bootstrap, bootstrap_explain_absence_locked(bootstrap, peer));
+  }
+}
+
+static void data_ended(struct bootstrap *bootstrap, const struct connection *connection) {
+  int peer = connection->dial.peer;
+  if (connection->watcher.fd < 0) {
+    note_absence(bootstrap, peer, ABSENT_UNREACHABLE, connection->last_error);
+  } else if (socket_error_is_outage(connection->last_error) && !has_gone(&bootstrap->peers[peer])) {
+    lose_host(bootstrap, peer, connection->last_error);
+  } else if (bootstrap->link_table != NULL) {
+    bootstrap->peers[peer].has_closed_data = true;
+    link_table_mark_gone(bootstrap->link_table, peer);
+  }
+}
+
+// The root may have gone before it had answered all ranks, and those cannot tell their parents. So each looks for
+// itself.
+static void seek_children(struct bootstrap *bootstrap) {
+  int end = tree_end(bootstrap->rank, bootstrap->ranks), index = 0;
+  bootstrap->has_lost_root = true;
+  for (int child = bootstrap->rank + 1; child < end; child = tree_end(child, bootstrap->ranks), index++) {
+    if (bootstrap->peers[child].contact.token == 0) bootstrap->peers[child].contact = bootstrap->children[index];
   }
 }
 
@@ -156,6 +191,7 @@ static void ended(struct endpoint *endpoint, struct connection *connection, enum
   } else if (purpose == PURPOSE_CHECK_IN) {
     // Once it has answered, the root's process is free to go.
     if (!connection->is_greeted) lose_root(bootstrap, connection, status);
+    if (connection->is_greeted && peer == 0) seek_children(bootstrap);
   } else if (status != STATUS_REMOTE) {
     bootstrap_blame_self(bootstrap);
     bootstrap_fail_locked(bootstrap, status);
@@ -164,10 +200,8 @@ static void ended(struct endpoint *endpoint, struct connection *connection, enum
     return;
   } else if (purpose == PURPOSE_CONTROL) {
     control_ended(bootstrap, connection);
-  } else if (purpose != PURPOSE_ARENA && connection->watcher.fd < 0) {
-    note_absence(bootstrap, peer, ABSENT_UNREACHABLE, connection->last_error);
-  } else if (purpose != PURPOSE_ARENA && bootstrap->link_table != NULL) {
-    link_table_mark_gone(bootstrap->link_table, peer);
+  } else if (purpose != PURPOSE_ARENA) {
+    data_ended(bootstrap, connection);
   }
   if (purpose_has_messages(purpose)) bootstrap_hang_up(bootstrap, peer, purpose);
   bootstrap_announce(bootstrap);
@@ -185,16 +219,6 @@ static void repair_tree(struct endpoint *endpoint) {
 
 static void starved(struct endpoint *endpoint) { bootstrap_fail_locked(bootstrap_of(endpoint), STATUS_SYSTEM); }
 
-void control_leave(struct bootstrap *bootstrap, enum absence why) {
-  if (bootstrap->has_left) return;
-  bootstrap->has_left = true;
-  struct goodbye goodbye = {.absence = why, .latest = call_history_latest(&bootstrap->call_history)};
-  for (uint64_t back = 0; back < GOODBYE_CALLS; back++)
-    call_history_find(&bootstrap->call_history, goodbye.latest - back, &goodbye.calls[back]);
-  bootstrap_tell_all(bootstrap, PURPOSE_CONTROL, MESSAGE_GOODBYE, &goodbye, sizeof goodbye);
-  if (bootstrap->link_table != NULL) link_table_mark_gone(bootstrap->link_table, bootstrap->rank);
-}
-
-static void exiting(struct endpoint *endpoint) { control_leave(bootstrap_of(endpoint), ABSENT_EXITED); }
+static int64_t exiting(struct endpoint *endpoint) { return leave_advance(bootstrap_of(endpoint), ABSENT_EXITED); }
 
 const struct endpoint_ops control_ops = {admit, opened, received, ended, repair_tree, starved, exiting};

@@ -5,6 +5,3 @@
 #include "bootstrap/bootstrap.h"
 
 extern const struct endpoint_ops control_ops;
-
-// Says goodbye, once.
-void control_leave(struct bootstrap *bootstrap, enum absence why);

@@ -6,7 +6,7 @@
 #include "bootstrap/connection.h"
 
 static struct inbox_message **find_in_inbox(struct bootstrap *bootstrap, int sender) {
-  struct inbox_message **at = &bootstrap->inbox_message;
+  struct inbox_message **at = &bootstrap->inbox;
   while (*at != NULL && (*at)->sender != sender) at = &(*at)->next;
   return at;
 }
@@ -18,15 +18,15 @@ static enum status keep_in_touch(struct bootstrap *bootstrap, int rank) {
 }
 
 enum status exchange_receive(struct bootstrap *bootstrap, int sender, void *out, size_t bytes) {
-  struct inbox_message **at, *inbox_message;
-  while ((inbox_message = *(at = find_in_inbox(bootstrap, sender))) == NULL) {
+  struct inbox_message **at, *message;
+  while ((message = *(at = find_in_inbox(bootstrap, sender))) == NULL) {
     if (sender >= 0) TRY(keep_in_touch(bootstrap, sender));
     TRY(bootstrap_await(bootstrap, sender));
   }
-  bool fits = inbox_message->bytes == bytes;
-  if (fits) memcpy(out, inbox_message->data, bytes);
-  *at = inbox_message->next;
-  free(inbox_message);
+  bool fits = message->bytes == bytes;
+  if (fits) memcpy(out, message->data, bytes);
+  *at = message->next;
+  free(message);
   return fits ? STATUS_OK
               : FAIL_RANK(STATUS_USAGE, sender, "rank %d and rank %d are setting up different communicators",
                           bootstrap->rank, sender);

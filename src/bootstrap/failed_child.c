@@ -36,7 +36,7 @@ static void ended(struct endpoint *endpoint, struct connection *connection, enum
 
 static void ignore(struct endpoint *endpoint) { (void)endpoint; }
 
-static const struct endpoint_ops failed_child_ops = {admit, opened, received, ended, ignore, ignore, ignore};
+static const struct endpoint_ops failed_child_ops = {admit, opened, received, ended, ignore, ignore, NULL};
 
 enum status failed_child_create(struct failed_child **out) {
   *out = calloc(1, sizeof **out);

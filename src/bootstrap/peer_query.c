@@ -4,35 +4,46 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
+#include "base/clock.h"
 #include "bootstrap/connection.h"
 
 // NULL if memory has run out, which only costs a diagnosis.
-static struct peer_status *peer_status_of(struct bootstrap *bootstrap, int rank) {
-  struct peer_status *peer_status = bootstrap->peer_statuses;
-  while (peer_status != NULL && peer_status->rank != rank) peer_status = peer_status->next;
-  if (peer_status == NULL && (peer_status = malloc(sizeof *peer_status)) != NULL) {
-    *peer_status = (struct peer_status){.next = bootstrap->peer_statuses, .rank = rank};
-    bootstrap->peer_statuses = peer_status;
+static struct peer_status *status_of(struct bootstrap *bootstrap, int rank) {
+  struct peer_status *known = bootstrap->peer_statuses;
+  while (known != NULL && known->rank != rank) known = known->next;
+  if (known == NULL && (known = malloc(sizeof *known)) != NULL) {
+    *known = (struct peer_status){.next = bootstrap->peer_statuses, .rank = rank};
+    bootstrap->peer_statuses = known;
   }
-  return peer_status;
+  return known;
+}
+
+// One question at a time, or they would pile up at a stopped rank.
+static void ask(struct bootstrap *bootstrap, struct peer_status *status, uint64_t number) {
+  struct connection *connection = NULL;
+  if (status->asked_ns == 0 && bootstrap_reach(bootstrap, status->rank, PURPOSE_CONTROL, &connection) == STATUS_OK &&
+      connection != NULL && connection_send(connection, MESSAGE_PEER_QUERY, &number, sizeof number) == STATUS_OK)
+    status->asked_ns = clock_now_ns();
 }
 
 bool peer_query_poll(struct bootstrap *bootstrap, int rank, uint64_t number, struct answer *out) {
   service_lock();
-  struct peer_status *peer_status = peer_status_of(bootstrap, rank);
-  struct connection *connection = NULL;
-  bool is_answered = peer_status != NULL && peer_status->is_answered;
+  struct peer_status *status = status_of(bootstrap, rank);
+  bool is_answered = status != NULL && status->is_answered;
   if (is_answered) {
-    *out = peer_status->answer;
-    peer_status->is_answered = false;
+    *out = status->answer;
+    status->is_answered = false;
   }
-  // One question at a time, or they would pile up at a stopped rank.
-  if (peer_status != NULL && !peer_status->is_asked &&
-      bootstrap_reach(bootstrap, rank, PURPOSE_CONTROL, &connection) == STATUS_OK && connection != NULL) {
-    peer_status->is_asked = connection_send(connection, MESSAGE_PEER_QUERY, &number, sizeof number) == STATUS_OK;
-  }
+  if (status != NULL) ask(bootstrap, status, number);
   service_unlock();
   return is_answered;
+}
+
+int64_t peer_query_silence_ns(struct bootstrap *bootstrap, int rank) {
+  struct peer_status *status = status_of(bootstrap, rank);
+  if (status != NULL)
+    ask(bootstrap, status, collective_is_p2p(bootstrap->waiting.collective) ? 0 : bootstrap->waiting.number);
+  return status != NULL && status->asked_ns != 0 ? clock_now_ns() - status->asked_ns : 0;
 }
 
 static uint64_t lanes_in_transit(const struct bootstrap *bootstrap, int peer) {
@@ -62,11 +73,11 @@ bool peer_query_take_report(struct bootstrap *bootstrap, int rank, const void *d
   struct answer answer;
   if (bytes != sizeof answer) return false;
   memcpy(&answer, data, bytes);
-  struct peer_status *peer_status = peer_status_of(bootstrap, rank);
-  if (peer_status == NULL) return true;
-  peer_status->answer = answer;
-  peer_status->is_asked = false;
-  peer_status->is_answered = true;
+  struct peer_status *known = status_of(bootstrap, rank);
+  if (known == NULL) return true;
+  known->answer = answer;
+  known->asked_ns = 0;
+  known->is_answered = true;
   return true;
 }
 
@@ -74,8 +85,8 @@ enum status peer_query_compare(const struct bootstrap *bootstrap, int rank, uint
                                struct signature signature) {
   struct signature own;
   if (!call_history_find(&bootstrap->call_history, number, &own) || signature_equal(own, signature)) return STATUS_OK;
-  struct call_fields terms = signature_read(own, number);
-  describe_disagreement(bootstrap->rank, &terms, rank, signature);
+  struct call_fields fields = signature_read(own, number);
+  describe_disagreement(bootstrap->rank, &fields, rank, signature);
   return STATUS_USAGE;
 }
 
@@ -87,8 +98,8 @@ static enum status check_goodbye(const struct bootstrap *bootstrap, int rank, co
 }
 
 void peer_query_take_goodbye(struct bootstrap *bootstrap, int rank, const struct goodbye *goodbye) {
-  struct peer_status *peer_status = peer_status_of(bootstrap, rank);
-  if (peer_status != NULL) peer_status->goodbye = *goodbye;
+  struct peer_status *known = status_of(bootstrap, rank);
+  if (known != NULL) known->goodbye = *goodbye;
   // Those who wait for the rank may not be its neighbours, and would only see that it has left.
   enum status status = check_goodbye(bootstrap, rank, goodbye);
   if (status != STATUS_OK) bootstrap_fail_locked(bootstrap, status);

@@ -17,3 +17,6 @@ MUST_USE enum status peer_query_compare(const struct bootstrap *bootstrap, int r
 bool peer_query_answer(struct bootstrap *bootstrap, struct connection *connection, const void *data, size_t bytes);
 bool peer_query_take_report(struct bootstrap *bootstrap, int rank, const void *data, size_t bytes);
 void peer_query_take_goodbye(struct bootstrap *bootstrap, int rank, const struct goodbye *goodbye);
+
+// For a stuck rank: asks, and tells how long its question has been open.
+int64_t peer_query_silence_ns(struct bootstrap *bootstrap, int rank);

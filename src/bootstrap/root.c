@@ -17,10 +17,11 @@ struct joiner {
 
 struct root {
   struct endpoint endpoint;
-  struct listener *listener;  // of a fixed id
-  struct check_in first;      // the others must agree with it
-  struct joiner *joiners;     // by rank; NULL until the first comes
-  int64_t timeout_ns;         // of the rank whose patience ends first
+  struct listener *listener;     // of a fixed id
+  const struct endpoint *grown;  // the communicator that its id is to grow, or NULL
+  struct check_in first;         // the others must agree with it
+  struct joiner *joiners;        // by rank; NULL until the first comes
+  int64_t timeout_ns;            // of the rank whose time runs out first
   int expected, arrived, connected;
   bool is_complete;
   struct error error;  // after a failure, the root stays to tell those still to come
@@ -53,6 +54,17 @@ static bool is_expected(const struct root *root, int rank) {
   return checks_in_with(root->first.shard, rank, root->first.ranks, root->first.shards);
 }
 
+static enum status answer(const struct root *root, int rank) {
+  struct connection *connection = root->joiners[rank].connection;
+  int ranks = root->first.ranks;
+  // Children check in with their parent's own root.
+  bool is_own = shard_of(rank, ranks, root->first.shards) == root->first.shard;
+  for (int child = rank + 1; is_own && child < tree_end(rank, ranks); child = tree_end(child, ranks))
+    TRY(connection_send(connection, MESSAGE_CHILD, &root->joiners[child].check_in.contact, sizeof(struct contact)));
+  return connection_send(connection, MESSAGE_DATA, &root->joiners[tree_parent(rank)].check_in.contact,
+                         sizeof(struct contact));
+}
+
 static void answer_joiners(struct root *root) {
   // The same fixed id may serve the next communicator at once.
   service_stop_listening(&root->listener);
@@ -61,10 +73,7 @@ static void answer_joiners(struct root *root) {
   // Another root of the job may start later and time out later, and this one must be there to pass that on.
   root->endpoint.alarm_ns = clock_now_ns() + 2 * root->timeout_ns;
   for (int rank = 0; rank < root->first.ranks; rank++) {
-    const struct contact *parent = &root->joiners[tree_parent(rank)].check_in.contact;
-    struct connection *connection = root->joiners[rank].connection;
-    enum status status =
-        connection != NULL ? connection_send(connection, MESSAGE_DATA, parent, sizeof *parent) : STATUS_OK;
+    enum status status = root->joiners[rank].connection != NULL ? answer(root, rank) : STATUS_OK;
     if (status != STATUS_OK) fail_job(root, status);
   }
 }
@@ -215,10 +224,11 @@ static void starved(struct endpoint *endpoint) {
 static const struct endpoint_ops root_ops = {admit, opened, received, ended, time_out, starved, NULL};
 
 // Gives a random id its contact.
-static enum status start(struct job_id *id) {
+static enum status start(struct job_id *id, const struct endpoint *grown) {
   descriptor_raise_limit();  // the root holds a socket per rank
   struct root *root = calloc(1, sizeof *root);
   if (root == NULL) return FAIL_NO_MEMORY("a root");
+  root->grown = grown;
   root->endpoint = (struct endpoint){&root_ops, id->root.token, .secret = id->secret};
   service_lock();
   struct endpoint *earlier = service_find(id->root.token);
@@ -236,15 +246,19 @@ static enum status start(struct job_id *id) {
 }
 
 enum status root_start(const union address *interface, struct job_id *out) {
+  return root_start_for(interface, NULL, out);
+}
+
+enum status root_start_for(const union address *interface, const struct endpoint *grown, struct job_id *out) {
   *out = (struct job_id){.magic = WIRE_MAGIC, .root.address = *interface};
   TRY(random_fill(&out->secret, sizeof out->secret));
   TRY(random_fill(&out->root.token, sizeof out->root.token));
-  return start(out);
+  return start(out, grown);
 }
 
 enum status root_start_fixed(const struct job_id *id) {
   struct job_id copy = *id;
-  return start(&copy);
+  return start(&copy, NULL);
 }
 
 void root_cancel(const struct job_id *id) {
@@ -252,4 +266,23 @@ void root_cancel(const struct job_id *id) {
   struct endpoint *endpoint = service_find(id->root.token);
   if (endpoint != NULL && endpoint->ops == &root_ops) destroy(root_of(endpoint));
   service_unlock();
+}
+
+static struct root *find_root_for(const struct endpoint *grown, struct endpoint *from) {
+  while (from != NULL && (from->ops != &root_ops || root_of(from)->grown != grown)) from = from->next;
+  return from != NULL ? root_of(from) : NULL;
+}
+
+void roots_fail_for(const struct endpoint *grown, const struct error *error) {
+  for (struct root *root = find_root_for(grown, service_endpoints()); root != NULL;
+       root = find_root_for(grown, root->endpoint.next)) {
+    if (!root->is_complete) fail_job(root, error_restore(error));
+  }
+}
+
+void roots_forget(const struct endpoint *grown) {
+  for (struct root *root; (root = find_root_for(grown, service_endpoints())) != NULL;) {
+    root->grown = NULL;
+    if (root->error.status != STATUS_OK) destroy(root);
+  }
 }

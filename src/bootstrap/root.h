@@ -2,7 +2,7 @@
 // root stays until they have all said that the tree stands, so that it can tell everyone of a failure before that.
 // Threads: any; the root lives on the service thread and frees itself.
 #pragma once
-#include "bootstrap/wire.h"
+#include "bootstrap/service.h"
 
 // The contents of an ncclUniqueId.
 struct job_id {
@@ -19,8 +19,16 @@ _Static_assert(sizeof(struct job_id) == 80, "must fit a unique id");
 // Starts a root with a random secret on the interface.
 MUST_USE enum status root_start(const union address *interface, struct job_id *out);
 
+// The same for an id that is to grow a communicator.
+MUST_USE enum status root_start_for(const union address *interface, const struct endpoint *grown, struct job_id *out);
+
 // Starts the root that a fixed id names.
 MUST_USE enum status root_start_fixed(const struct job_id *id);
 
 // Ends a root of this process that nobody will use.
 void root_cancel(const struct job_id *id);
+
+// Under the service lock. When a communicator or its grow fails, the new ranks at its roots are told. When it ends, so
+// do the roots that have failed.
+void roots_fail_for(const struct endpoint *grown, const struct error *error);
+void roots_forget(const struct endpoint *grown);

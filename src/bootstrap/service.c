@@ -284,8 +284,14 @@ __attribute__((destructor)) static void say_goodbye(void) {
   clock_gettime(CLOCK_REALTIME, &deadline);
   deadline.tv_sec++;
   if (pthread_mutex_timedlock(lock_mutex(LOCK_SERVICE), &deadline) != 0) return;
-  for (struct endpoint *endpoint = service.endpoints; endpoint != NULL; endpoint = endpoint->next) {
-    if (endpoint->ops->exiting != NULL) endpoint->ops->exiting(endpoint);
+  for (;; service_lock()) {
+    int64_t nap_ns = 0;
+    for (struct endpoint *endpoint = service.endpoints; endpoint != NULL; endpoint = endpoint->next) {
+      int64_t own_ns = endpoint->ops->exiting != NULL ? endpoint->ops->exiting(endpoint) : 0;
+      if (own_ns > nap_ns) nap_ns = own_ns;
+    }
+    lock_drop(LOCK_SERVICE);
+    if (nap_ns == 0) return;
+    clock_sleep(nap_ns);
   }
-  lock_drop(LOCK_SERVICE);
 }

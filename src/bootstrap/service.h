@@ -24,15 +24,17 @@ struct endpoint_ops {
   void (*alarm)(struct endpoint *self);
   // The process cannot accept connections. This thread's message says why.
   void (*starved)(struct endpoint *self);
-  // The process is exiting normally.
-  void (*exiting)(struct endpoint *self);
+  // The process is exiting normally. Unless this returns 0, it is called again after that many nanoseconds. May be
+  // NULL.
+  int64_t (*exiting)(struct endpoint *self);
 };
 
 struct endpoint {
   const struct endpoint_ops *ops;
   uint64_t token;
   struct secret secret;
-  int64_t alarm_ns;  // 0 for none
+  int64_t alarm_ns;         // 0 for none
+  int64_t host_timeout_ns;  // for its connections; 0 for none
   struct endpoint *next;
 };
 

@@ -7,14 +7,18 @@
 #include "base/clock.h"
 #include "bootstrap/connection.h"
 #include "bootstrap/control.h"
+#include "bootstrap/peer_query.h"
 
 // A proof needs each rank to have polled after the rank that it waits for began its call. These two add up to less than
 // WAIT_CHAIN_PROOF_NS, which makes sure of that without a common clock.
 #define STALEST_POLL_NS (400 * MILLISECOND_NS)
 #define SLOWEST_LAP_NS (500 * MILLISECOND_NS)
 
+// A rank that is running answers well within this, however busy its host.
+#define SILENCE_NS (250 * MILLISECOND_NS)
+
 // A probe goes on past the hops that it describes, in case the cycle is long. The rest of the text is kept for the end.
-enum { MOST_HOPS = 1 << 14, ENDING_BYTES = 320 };
+enum { MOST_HOPS = 1 << 14, ENDING_BYTES = 448 };
 
 #define APPEND(probe, ...) \
   snprintf((probe)->text + strlen((probe)->text), sizeof(probe)->text - strlen((probe)->text), __VA_ARGS__)
@@ -51,10 +55,10 @@ static void pass_back(struct wait_probe answer) {
 static void pass_on(struct bootstrap *bootstrap, struct wait_probe *probe) {
   const struct wait_state *waiting = &bootstrap->waiting;
   if (!probe->is_cut_short) {
-    struct call_fields terms = signature_read(waiting->signature, waiting->number);
-    terms.collective = waiting->collective;
-    if (collective_is_p2p(terms.collective)) terms.root = waiting->awaited;
-    APPEND(probe, " in call %" PRIu64 ", %s, for %s", waiting->number, call_describe(&terms).text,
+    struct call_fields fields = signature_read(waiting->signature, waiting->number);
+    fields.collective = waiting->collective;
+    if (collective_is_p2p(fields.collective)) fields.root = waiting->awaited;
+    APPEND(probe, " in call %" PRIu64 ", %s, for %s", waiting->number, call_describe(&fields).text,
            bootstrap_name_locked(bootstrap, waiting->awaited).text);
   }
   probe->collective = waiting->collective;
@@ -85,9 +89,9 @@ void wait_chain_start(struct bootstrap *bootstrap) {
 enum chain_state wait_chain_read(struct bootstrap *bootstrap, char text[MESSAGE_BYTES]) {
   service_lock();
   snprintf(text, MESSAGE_BYTES, "%s", bootstrap->chain.text);
-  enum chain_state state = bootstrap->chain.is_complete    ? CHAIN_COMPLETE
-                           : bootstrap->chain.is_cut_short ? CHAIN_CUT_SHORT
-                                                           : CHAIN_UNANSWERED;
+  enum chain_state state = bootstrap->chain.is_complete                                    ? CHAIN_COMPLETE
+                           : bootstrap->chain.is_cut_short && !bootstrap->chain.has_ending ? CHAIN_CUT_SHORT
+                                                                                           : CHAIN_UNANSWERED;
   service_unlock();
   return state;
 }
@@ -157,6 +161,8 @@ static struct bootstrap *extend(struct bootstrap *bootstrap, struct wait_probe *
   struct bootstrap *waiter = find_waiter(bootstrap);
   bool is_same_thread = probe->process == bootstrap->peers[bootstrap->rank].contact.local_name &&
                         probe->thread == atomic_load_explicit(&bootstrap->thread, memory_order_relaxed);
+  if (probe->is_cut_short && (waiter == NULL || (waiter != bootstrap && is_same_thread)))
+    APPEND(probe, ", up to %s", bootstrap_name_locked(bootstrap, bootstrap->rank).text);
   if (waiter != bootstrap && is_same_thread) {
     APPEND(probe, ", which belongs to the waiting thread; a thread that has several ranks must put their calls in one "
                   "group, between ncclGroupStart and ncclGroupEnd");
@@ -180,21 +186,29 @@ static struct bootstrap *extend(struct bootstrap *bootstrap, struct wait_probe *
   return NULL;
 }
 
-// Each hop answers, since the next may be stopped. Past the recorded path only the end of a cycle can, at its origin.
+// Each hop answers, since the next may be stopped. Past the recorded path, only the last does: the one that ends the
+// chain, or whose awaited rank is silent. It answers through the rank at which the path ends.
 static void continue_description(struct bootstrap *bootstrap, int sender, struct wait_probe *probe) {
   bool is_recorded = !probe->is_cut_short;
+  int relay = probe->relay;
   struct bootstrap *waiter = extend(bootstrap, probe), *origin = find_waiter(bootstrap);
   if (is_recorded)
     probe->path[probe->path_length++] =
         (struct probe_hop){bootstrap->endpoint.token, waiter != NULL ? waiter->endpoint.token : 0, .sender = sender};
+  if (waiter != NULL) probe->relay = is_recorded ? waiter->rank : waiter == bootstrap ? relay : -1;
   if (waiter != NULL && probe->hops < MOST_HOPS) pass_on(waiter, probe);
   probe->is_complete = waiter == NULL;
+  probe->has_ending =
+      waiter != NULL && probe->is_cut_short && peer_query_silence_ns(waiter, waiter->waiting.awaited) >= SILENCE_NS;
+  if (probe->has_ending) APPEND(probe, ", up to %s", bootstrap_name_locked(waiter, waiter->waiting.awaited).text);
   if (origin != NULL && origin->endpoint.token == probe->origin) {
     probe->path_length = 0;
-  } else if (!is_recorded) {
-    return;
+    pass_back(*probe);
+  } else if (is_recorded) {
+    pass_back(*probe);
+  } else if (probe->is_complete || probe->has_ending) {
+    send_to(bootstrap, relay, MESSAGE_PROBE_ANSWER, probe);
   }
-  pass_back(*probe);
 }
 
 static bool read_probe(const void *data, size_t bytes, struct wait_probe *out) {

@@ -55,6 +55,7 @@ enum message_kind {
   MESSAGE_CHECK_IN,      // struct check_in; the root answers with data that holds the parent's contact
   MESSAGE_PROBE,         // struct wait_probe
   MESSAGE_PROBE_ANSWER,  // the same, on its way back
+  MESSAGE_CHILD,         // the contact of a child in the control tree; the root sends them before its answer
   MESSAGE_KINDS,
 };
 
@@ -96,6 +97,8 @@ struct wait_probe {
   uint32_t collective;       // and what that rank has called
   int32_t origin_rank;
   uint32_t hops, path_length;
+  int32_t relay;  // once cut short: the rank at which the path ends, or -1 if that is in another communicator
+  uint16_t has_ending, reserved;
   uint16_t seeks_proof;
   uint16_t has_crossed;   // from one communicator to another
   uint16_t is_cut_short;  // the text and the path have stopped growing
@@ -103,7 +106,7 @@ struct wait_probe {
   struct probe_hop path[PROBE_PATH_HOPS];
   char text[MESSAGE_BYTES - 128];
 };
-_Static_assert(sizeof(struct wait_probe) == 1144, "wire format");
+_Static_assert(sizeof(struct wait_probe) == 1152, "wire format");
 
 struct report {
   uint64_t number;  // as asked
@@ -122,6 +125,9 @@ struct check_in {
 _Static_assert(sizeof(struct check_in) == 152, "wire format");
 
 // The control network is a binomial tree, in which every subtree is a range of ranks.
+enum { MOST_CHILDREN = 20 };
+_Static_assert(MAX_RANKS <= 1 << MOST_CHILDREN, "rank 0 has the most");
+
 static inline int tree_parent(int rank) { return rank & (rank - 1); }
 
 static inline int tree_end(int rank, int ranks) {

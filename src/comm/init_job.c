@@ -165,6 +165,11 @@ static void place_failed_children(struct init_job *job) {
   if (job->kind != INIT_JOB_SHRINK && !job->has_gathered)
     failed_child_place(&job->failed_children[0], parent->bootstrap, job->child_id, &child_failure,
                        &parent->failed_children);
+  if (job->kind == INIT_JOB_GROW) {
+    service_lock();
+    roots_fail_for(&parent->bootstrap->endpoint, &child_failure);
+    service_unlock();
+  }
   if (job->kind != INIT_JOB_GROW)
     failed_child_place(&job->failed_children[1], parent->bootstrap, id_of_child(job), &child_failure,
                        &parent->failed_children);

@@ -1,16 +1,17 @@
 #include "comm/registry.h"
 
 #include <pthread.h>
+#include <search.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/queue.h>
 
 #include "base/hash.h"
 
 enum entry_kind { ENTRY_OPERATOR, ENTRY_BUFFER, ENTRY_CHILD_ID };
 enum { FIRST_OPERATOR = 1 << 20, OPERATORS = 1 << 30 };
 
-struct entry {
-  struct entry *next;
+struct registry_entry {
   enum entry_kind kind;
   uint64_t key;
   union {
@@ -18,6 +19,7 @@ struct entry {
     struct {
       uintptr_t start;
       size_t bytes;
+      LIST_ENTRY(registry_entry) link;
     } buffer;
     uint64_t uses;
   };
@@ -25,7 +27,8 @@ struct entry {
 
 struct registry {
   pthread_mutex_t mutex;
-  struct entry *entries;  // owned
+  void *entries;  // owned; a search tree
+  LIST_HEAD(, registry_entry) buffers;
   uint32_t next_operator;
 };
 
@@ -40,35 +43,41 @@ enum status registry_create(struct registry **out) {
 
 void registry_destroy(struct registry *registry) {
   if (registry == NULL) return;
-  for (struct entry *entry = registry->entries, *next; entry != NULL; entry = next) {
-    next = entry->next;
-    free(entry);
-  }
+  tdestroy(registry->entries, free);
   pthread_mutex_destroy(&registry->mutex);
   free(registry);
 }
 
-// These two run under the mutex.
-
-static struct entry **find(struct registry *registry, enum entry_kind kind, uint64_t key) {
-  struct entry **at = &registry->entries;
-  while (*at != NULL && ((*at)->kind != kind || (*at)->key != key)) at = &(*at)->next;
-  return at;
+static int compare_entries(const void *left, const void *right) {
+  const struct registry_entry *a = left, *b = right;
+  return a->kind != b->kind ? (int)a->kind - (int)b->kind : (a->key > b->key) - (a->key < b->key);
 }
 
-static struct entry *add(struct registry *registry, struct entry contents) {
-  struct entry *entry = malloc(sizeof *entry);
+// These two run under the mutex.
+
+static struct registry_entry *find(struct registry *registry, enum entry_kind kind, uint64_t key) {
+  struct registry_entry **found =
+      tfind(&(struct registry_entry){.kind = kind, .key = key}, &registry->entries, compare_entries);
+  return found != NULL ? *found : NULL;
+}
+
+// A buffer's key is the address of its entry.
+static struct registry_entry *add(struct registry *registry, struct registry_entry contents) {
+  struct registry_entry *entry = malloc(sizeof *entry);
   if (entry == NULL) return NULL;
   *entry = contents;
-  entry->next = registry->entries;
-  return registry->entries = entry;
+  if (entry->kind == ENTRY_BUFFER) entry->key = (uintptr_t)entry;
+  if (tsearch(entry, &registry->entries, compare_entries) != NULL) return entry;
+  free(entry);
+  return NULL;
 }
 
 static bool remove_entry(struct registry *registry, enum entry_kind kind, uint64_t key) {
   pthread_mutex_lock(&registry->mutex);
-  struct entry **at = find(registry, kind, key), *entry = *at;
+  struct registry_entry *entry = find(registry, kind, key);
   bool exists = entry != NULL;
-  if (exists) *at = entry->next;
+  if (exists) tdelete(entry, &registry->entries, compare_entries);
+  if (exists && kind == ENTRY_BUFFER) LIST_REMOVE(entry, buffer.link);
   pthread_mutex_unlock(&registry->mutex);
   free(entry);
   return exists;
@@ -77,7 +86,7 @@ static bool remove_entry(struct registry *registry, enum entry_kind kind, uint64
 enum status registry_add_operator(struct registry *registry, const struct pre_mul_sum *op, int *out) {
   pthread_mutex_lock(&registry->mutex);
   uint32_t key = FIRST_OPERATOR + registry->next_operator++ % OPERATORS;
-  bool is_added = add(registry, (struct entry){.kind = ENTRY_OPERATOR, .key = key, .op = *op}) != NULL;
+  bool is_added = add(registry, (struct registry_entry){.kind = ENTRY_OPERATOR, .key = key, .op = *op}) != NULL;
   pthread_mutex_unlock(&registry->mutex);
   *out = (int)key;
   return is_added ? STATUS_OK : FAIL_NO_MEMORY("an operator");
@@ -85,7 +94,7 @@ enum status registry_add_operator(struct registry *registry, const struct pre_mu
 
 bool registry_find_operator(struct registry *registry, int op, struct pre_mul_sum *out) {
   pthread_mutex_lock(&registry->mutex);
-  const struct entry *entry = *find(registry, ENTRY_OPERATOR, (uint64_t)op);
+  const struct registry_entry *entry = find(registry, ENTRY_OPERATOR, (uint64_t)op);
   if (entry != NULL) *out = entry->op;
   pthread_mutex_unlock(&registry->mutex);
   return entry != NULL;
@@ -97,8 +106,9 @@ bool registry_remove_operator(struct registry *registry, int op) {
 
 enum status registry_add_buffer(struct registry *registry, const void *start, size_t bytes, void **out) {
   pthread_mutex_lock(&registry->mutex);
-  struct entry *entry = add(registry, (struct entry){.kind = ENTRY_BUFFER, .buffer = {(uintptr_t)start, bytes}});
-  if (entry != NULL) entry->key = (uintptr_t)entry;
+  struct registry_entry *entry = add(
+      registry, (struct registry_entry){.kind = ENTRY_BUFFER, .buffer = {.start = (uintptr_t)start, .bytes = bytes}});
+  if (entry != NULL) LIST_INSERT_HEAD(&registry->buffers, entry, buffer.link);
   pthread_mutex_unlock(&registry->mutex);
   if (entry == NULL) return FAIL_NO_MEMORY("a registration");
   *out = entry;
@@ -108,9 +118,9 @@ enum status registry_add_buffer(struct registry *registry, const void *start, si
 bool registry_covers(struct registry *registry, const void *start, size_t bytes) {
   bool is_covered = false;
   pthread_mutex_lock(&registry->mutex);
-  for (const struct entry *entry = registry->entries; entry != NULL && !is_covered; entry = entry->next) {
-    is_covered = entry->kind == ENTRY_BUFFER && bytes <= entry->buffer.bytes &&
-                 (uintptr_t)start - entry->buffer.start <= entry->buffer.bytes - bytes;
+  for (const struct registry_entry *entry = LIST_FIRST(&registry->buffers); entry != NULL && !is_covered;
+       entry = LIST_NEXT(entry, buffer.link)) {
+    is_covered = bytes <= entry->buffer.bytes && (uintptr_t)start - entry->buffer.start <= entry->buffer.bytes - bytes;
   }
   pthread_mutex_unlock(&registry->mutex);
   return is_covered;
@@ -122,9 +132,9 @@ bool registry_remove_buffer(struct registry *registry, const void *registration)
 
 enum status registry_next_child_id(struct registry *registry, uint64_t kind, uint64_t *out) {
   pthread_mutex_lock(&registry->mutex);
-  struct entry *entry = *find(registry, ENTRY_CHILD_ID, kind);
-  if (entry == NULL) entry = add(registry, (struct entry){.kind = ENTRY_CHILD_ID, .key = kind, .uses = 0});
-  // Not hash_mix, which has fixed points among small numbers: a first split's meeting and its colour 1 would be one.
+  struct registry_entry *entry = find(registry, ENTRY_CHILD_ID, kind);
+  if (entry == NULL) entry = add(registry, (struct registry_entry){.kind = ENTRY_CHILD_ID, .key = kind, .uses = 0});
+  // Not hash_mix, which has fixed points among small numbers: a first split's gathering and its colour 1 would be one.
   if (entry != NULL) *out = hash_keyed(&(struct secret){{kind, ++entry->uses}}, "", 0);
   pthread_mutex_unlock(&registry->mutex);
   return entry != NULL ? STATUS_OK : FAIL_NO_MEMORY("a communicator");

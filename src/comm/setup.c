@@ -48,6 +48,7 @@ enum status setup_read_settings(const struct comm_config *config, struct own_set
              &tuning_config->most_channels);
   TRY(setting_integer(SETTING_TUTTI_DETERMINISTIC, &tuning_config->is_deterministic));
   TRY(setting_integer(SETTING_TUTTI_CUDA_STAGING_MIB, &out->staging_mib));
+  TRY(setting_integer(SETTING_TUTTI_ZERO_COPY_KIB, &out->zcopy_kib));
   out->may_share_memory = !setting_nccl_integer(SETTING_NCCL_SHM_DISABLE);
   TRY(setting_duration(SETTING_TUTTI_STALL_WARNING, &out->warning_ns));
   TRY(setting_duration(SETTING_TUTTI_TIMEOUT, &out->timeout_ns));
@@ -67,6 +68,7 @@ static enum status create_executor(struct comm *comm, const struct own_settings 
       .topology = {{comm->ranks, hosts->count, hosts->starts}, hosts->worst_oversubscription},
       .by_host = hosts->by_host,
       .streaming_bytes = cache_share,
+      .zcopy_bytes = (size_t)own->zcopy_kib << 10,
       .is_oversubscribed = hosts->oversubscription > 1,
       .is_non_blocking = comm->config.is_non_blocking,
       .warning_ns = own->warning_ns,
@@ -176,7 +178,6 @@ enum status setup_finish(struct comm *comm, const struct own_settings *own, cons
   enum status status = all != NULL ? agree(comm, own, all) : FAIL_NO_MEMORY("the table of ranks");
   free(all);
   TRY(status);
-  shm_host_probe_zcopy(&comm->links->shm);
 
   comm->logs_calls = log_wants(LOG_INFO, LOG_COLL);
   atomic_store_explicit(&comm->is_ready, true, memory_order_release);

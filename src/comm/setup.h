@@ -11,7 +11,7 @@ struct own_settings {
   const struct kernels *kernels;
   int64_t warning_ns, timeout_ns;
   bool may_share_memory;
-  int staging_mib;
+  int staging_mib, zcopy_kib;
 };
 
 MUST_USE enum status setup_read_settings(const struct comm_config *config, struct own_settings *out);

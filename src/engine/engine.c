@@ -6,9 +6,6 @@
 #include "base/clock.h"
 #include "engine/observer.h"
 
-// When another rank fails or dies, calls in flight get this long to finish with the data that it had already given.
-#define GRACE_NS (20 * MILLISECOND_NS)
-
 // Beyond these, a plan is resolved step by step as it runs.
 enum { MOST_RESOLVED_STEPS = 16, MOST_RESOLVED_SOURCES = 80, MOST_RESOLVED_PIECES = 32 };
 
@@ -153,7 +150,7 @@ static __attribute__((noinline)) void consider_zcopy(struct op *op) {
   op->zcopy_sources[BUFFER_NONE] = op->zcopy_sources[BUFFER_SCRATCH] = (struct zcopy_source){0};
   op->zcopy_sources[BUFFER_INPUT] = heap_locate(call->input);
   op->zcopy_sources[BUFFER_OUTPUT] = heap_locate(call->output);
-  op->may_zcopy = op->zcopy_sources[BUFFER_INPUT].inode != 0 || op->zcopy_sources[BUFFER_OUTPUT].inode != 0;
+  op->may_zcopy = op->zcopy_sources[BUFFER_INPUT].serial != 0 || op->zcopy_sources[BUFFER_OUTPUT].serial != 0;
 }
 
 static __attribute__((noinline)) void choose_reduction(const struct engine *engine, struct plan *plan,
@@ -178,7 +175,7 @@ static inline enum status prepare(struct engine *engine, struct op *op, const st
   op->buffers[BUFFER_INPUT] = (char *)call->input;
   op->buffers[BUFFER_OUTPUT] = call->output;
   op->buffers[BUFFER_SCRATCH] = engine->scratch;
-  if (plan->bytes >= LEAST_ZCOPY_BYTES) consider_zcopy(op);
+  if (plan->bytes >= engine->setup.zcopy_bytes) consider_zcopy(op);
   return STATUS_OK;
 }
 
@@ -269,16 +266,23 @@ static inline enum status advance_resolved(struct engine *engine, struct op *op,
 }
 
 // A send that waits for the peer alone is looked at only after the op's last step, since looking costs a cache miss.
-static __attribute__((noinline)) void complete_sends(struct op *op, bool *moved) {
+static __attribute__((noinline)) enum status complete_sends(struct op *op, bool *moved) {
   for (struct link **at = &op->outstanding, *link; (link = *at) != NULL;) {
     bool is_due = op->cursors_left == 0 || link_needs_pushing(link);
     link->completion = is_due ? LINK_CALL(complete, link, moved) : LINK_BLOCKED;
+    if (link->completion == LINK_FAILED) return STATUS_SYSTEM;
     if (link->completion == LINK_READY) {
       *at = link->next_outstanding;
     } else {
       at = &link->next_outstanding;
     }
   }
+  return STATUS_OK;
+}
+
+static bool is_open(void *unused, struct blocked_reason reason) {
+  (void)unused;
+  return !reason.peer_closed;
 }
 
 static __attribute__((cold, noinline)) enum status check_error(struct engine *engine) {
@@ -286,7 +290,10 @@ static __attribute__((cold, noinline)) enum status check_error(struct engine *en
   if (status != STATUS_REMOTE) return status;
   int64_t now = clock_now_ns();
   if (engine->failing_since_ns == 0) engine->failing_since_ns = now;
-  return now - engine->failing_since_ns < GRACE_NS ? STATUS_OK : status;
+  bool may_finish = false;
+  for (const struct op *op = engine->running; op != NULL; op = op->next)
+    may_finish |= op_visit_blocked_reasons(op, is_open, NULL);
+  return may_finish && now - engine->failing_since_ns < engine->setup.grace_ns ? STATUS_OK : status;
 }
 
 enum status engine_advance(struct engine *engine, bool *moved) {
@@ -296,7 +303,7 @@ enum status engine_advance(struct engine *engine, bool *moved) {
     bool has_moved = false;
     if (status == STATUS_OK && op->cursors_left > 0)
       status = op->is_resolved ? advance_resolved(engine, op, &has_moved) : advance_cursors(engine, op, &has_moved);
-    if (status == STATUS_OK && op->outstanding != NULL) complete_sends(op, &has_moved);
+    if (status == STATUS_OK && op->outstanding != NULL) status = complete_sends(op, &has_moved);
     bool is_done = op->cursors_left == 0 && op->outstanding == NULL;
     if (has_moved || is_done) *moved = op->has_moved = true;
     if (status == STATUS_OK && !is_done) {

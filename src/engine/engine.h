@@ -12,6 +12,8 @@ struct engine_setup {
   const struct error_slot *first_error;
   struct call_history *history;
   struct observer *observer;  // NULL unless somebody watches
+  size_t zcopy_bytes;         // calls whose count is smaller are copied
+  int64_t grace_ns;  // when another rank fails or dies, ops get this long to finish with the data that it had given
 };
 
 struct engine {

@@ -26,9 +26,12 @@ enum status executor_create(const struct executor_setup *setup, struct executor 
   size_t largest = setup->topology.shape.hosts > 1
                        ? executor->plans.chooser.cost_model.frame_bytes[TRANSPORT_REMOTE][MEDIUM_PAIR][PROTOCOL_SIMPLE]
                        : LL128_FRAME_BYTES;
-  TRY(engine_create(&(struct engine_setup){setup->links, setup->kernels, &setup->bootstrap->first_error,
-                                           &setup->bootstrap->call_history, setup->observer},
-                    largest, &executor->engine));
+  // Ranks that are still there may be waiting for a processor or the network.
+  int64_t grace_ns = (setup->is_oversubscribed || setup->topology.shape.hosts > 1 ? 20 : 5) * MILLISECOND_NS;
+  TRY(engine_create(
+      &(struct engine_setup){setup->links, setup->kernels, &setup->bootstrap->first_error,
+                             &setup->bootstrap->call_history, setup->observer, setup->zcopy_bytes, grace_ns},
+      largest, &executor->engine));
   cuda_state_open(&executor->cuda, setup->context, queues, setup->staging_bytes);
   return STATUS_OK;
 }
@@ -78,6 +81,10 @@ __attribute__((noinline)) enum status executor_check(const struct executor *exec
   if (status != STATUS_OK && atomic_load_explicit(&executor->has_failed_call, memory_order_acquire))
     status_prefix("%s", executor->failed_call);
   return status;
+}
+
+void executor_note_refusal(struct executor *executor) {
+  if (!executor_is_queued(executor)) shm_host_stop_if_failed(&executor->setup.links->shm);
 }
 
 void executor_examine_gpu(const struct executor *executor) {
@@ -247,6 +254,7 @@ static __attribute__((cold, noinline)) bool fail(struct executor *executor, enum
   struct bootstrap *bootstrap = executor->setup.bootstrap;
   if (!error_slot_has(&bootstrap->first_error, STOP_ANY)) bootstrap_fail(bootstrap, status);
   watchdog_clear(executor);
+  shm_host_stop_if_failed(&executor->setup.links->shm);
   executor->must_fail = true;
   if (atomic_load_explicit(&executor->has_failed_call, memory_order_relaxed)) return true;
   if (op != NULL) {

@@ -16,7 +16,7 @@ struct executor_setup {
   struct observer *observer;  // NULL unless somebody watches
   struct topology topology;
   const int *by_host;
-  size_t streaming_bytes;
+  size_t streaming_bytes, zcopy_bytes;
   bool is_oversubscribed, is_non_blocking;
   int64_t warning_ns, timeout_ns;
   CUcontext context;  // that was current at init, or NULL
@@ -38,6 +38,9 @@ bool executor_can_run(const struct executor *executor, const struct task *task);
 
 // Runs the task to its end, on this thread and its stack.
 MUST_USE enum status executor_run(struct executor *executor, struct task *task);
+
+// Call when a task is refused because of the first error, so that the ranks which wait for this one fail at once.
+void executor_note_refusal(struct executor *executor);
 
 // How the last call ran.
 MUST_USE enum status executor_describe_last(const struct executor *executor, tuttiCallInfo_t *out);

@@ -12,9 +12,11 @@
 #define DETACH_NS MILLISECOND_NS
 
 // A group keeps the memory of up to this many tasks for its next use, so that a warm call allocates nothing.
-enum { MOST_KEPT_TASKS = 4096 };
+enum { MOST_KEPT_TASKS = 4096, MOST_SPARE_TASKS = 4 * MOST_KEPT_TASKS };
 
-static struct task_group *spares;  // queued groups that have ended; under LOCK_PROGRESS
+// Queued groups that have ended, and how many tasks they have room for. Under LOCK_PROGRESS.
+static struct task_group *spares;
+static size_t spare_tasks;
 
 static __attribute__((noinline)) bool grow(void *array, size_t count, size_t size) {
   void *old, *grown;
@@ -78,12 +80,18 @@ void task_group_destroy(struct task_group *group) {
 void task_group_release(struct task_group *group) {
   if (!group->is_queued || --group->users > 0) return;
   task_group_clear(group);
+  if (group->capacity == 0 || spare_tasks + group->capacity > MOST_SPARE_TASKS) {
+    task_group_destroy(group);
+    return;
+  }
+  spare_tasks += group->capacity;
   group->next_spare = spares;
   spares = group;
 }
 
 void task_groups_free_spares(void) {
   for (struct task_group *group; (group = spares) != NULL; task_group_destroy(group)) spares = group->next_spare;
+  spare_tasks = 0;
 }
 
 // For tasks that have their plans, and are not going to run.
@@ -106,7 +114,11 @@ static enum status plan_task(struct task_group *group, struct task *task) {
 
 // On success, the plans of all the group's tasks are pinned.
 static enum status plan_tasks(struct task_group *group) {
-  for (size_t i = 0; i < group->executor_count; i++) group->executors[i]->grouped = 0;
+  for (size_t i = 0; i < group->executor_count; i++) {
+    struct executor *executor = group->executors[i];
+    executor->grouped = 0;
+    if (executor->uses_progress && !executor_is_queued(executor)) plan_cache_trim(&executor->plans);
+  }
   for (const struct task *task = group->tasks; task < group->tasks + group->count; task++)
     task->executor->grouped += !collective_is_p2p(plan_key_collective(&task->key));
   for (size_t i = 0; i < group->count; i++) {
@@ -209,7 +221,10 @@ static __attribute__((noinline)) void hand_over(struct task_group **owner) {
   release_handles(*owner);
   lock_take(LOCK_PROGRESS);
   task_group_release(*owner);
-  if ((*owner = spares) != NULL) spares = spares->next_spare;
+  if ((*owner = spares) != NULL) {
+    spare_tasks -= spares->capacity;
+    spares = spares->next_spare;
+  }
   lock_drop(LOCK_PROGRESS);
 }
 
@@ -265,6 +280,7 @@ static __attribute__((flatten)) enum status run_here(struct task_group **owner, 
       executor_take_ready(executor);
       if (executor->tasks > 0) continue;
       group->executors[i] = group->executors[--group->executor_count];
+      if (group->count > MOST_KEPT_TASKS) plan_cache_trim(&executor->plans);
       handle_release(executor->setup.handle, HOLD_DRIVING);
     }
     if (group->executor_count == 0) break;

@@ -9,14 +9,14 @@
 
 #define STUCK_NS (2 * MILLISECOND_NS)
 #define WATCH_INTERVAL_NS (MILLISECOND_NS / 2)
-// A rank that leaves because of a failure reports that first, and the report is worth waiting for: longer, if the
-// control network has not yet seen the rank go.
+// A rank that leaves because of a failure reports that first, and the report is worth waiting for: longer, if nothing
+// shows that the rank has gone of its own accord.
 #define CLOSED_GRACE_NS (10 * MILLISECOND_NS)
-#define UNEXPLAINED_GRACE_NS (40 * MILLISECOND_NS)
+#define UNEXPLAINED_GRACE_NS SECOND_NS
 #define CONNECT_NS (20 * MILLISECOND_NS)
 #define QUERY_INTERVAL_NS (200 * MILLISECOND_NS)
 #define ANSWER_TIMEOUT_NS (300 * MILLISECOND_NS)
-enum { OUTRUNS_TO_BE_SURE = 2 };
+enum { OUTRUNS_TO_BE_SURE = 2, MOST_PROBES = 5 };
 
 // What one look at the stuck ops finds.
 struct examination {
@@ -101,7 +101,7 @@ static enum status explain_closed_peer(struct executor *executor, int rank, int6
     return FAIL_RANK(STATUS_REMOTE, rank, "%s has aborted or revoked the communicator",
                      bootstrap_name(bootstrap, rank).text);
   }
-  int64_t grace_ns = bootstrap_knows_absence(bootstrap, rank) ? CLOSED_GRACE_NS : UNEXPLAINED_GRACE_NS;
+  int64_t grace_ns = bootstrap_is_absence_explained(bootstrap, rank) ? CLOSED_GRACE_NS : UNEXPLAINED_GRACE_NS;
   return now_ns - watchdog->closed_since_ns < grace_ns ? STATUS_OK : bootstrap_explain_absence(bootstrap, rank);
 }
 
@@ -112,12 +112,16 @@ static bool describe_chain(struct executor *executor, int64_t now_ns, char text[
   if (watchdog->answer_deadline_ns == 0) {
     wait_chain_start(executor->setup.bootstrap);
     watchdog->chain_length = 0;
+    watchdog->probes++;
   }
   enum chain_state state = wait_chain_read(executor->setup.bootstrap, chain);
   if (strlen(chain) > watchdog->chain_length) watchdog->answer_deadline_ns = now_ns + ANSWER_TIMEOUT_NS;
   watchdog->chain_length = strlen(chain);
   if (state != CHAIN_COMPLETE && now_ns < watchdog->answer_deadline_ns) return false;
   watchdog->answer_deadline_ns = 0;
+  // Far down a chain, a rank learns only from one probe to the next that the rank it waits for does not answer.
+  if (state == CHAIN_CUT_SHORT && watchdog->probes < MOST_PROBES) return false;
+  watchdog->probes = 0;
   snprintf(text, MESSAGE_BYTES, "rank %d has waited %.1f s%s%s", executor->rank,
            clock_seconds(now_ns - watchdog->stuck->moved_ns), chain,
            state != CHAIN_UNANSWERED ? "" : ", which does not answer: it is stopped, swamped or cut off");
@@ -189,5 +193,5 @@ __attribute__((noinline)) void watchdog_clear(struct executor *executor) {
   wait_chain_publish(executor->setup.bootstrap, (struct wait_state){.awaited = -1});
   watchdog->stuck = NULL;
   watchdog->answer_deadline_ns = 0;
-  watchdog->outruns = 0;
+  watchdog->outruns = watchdog->probes = 0;
 }

@@ -14,6 +14,7 @@ struct watchdog {
   // While a probe follows the chain of waits:
   int64_t answer_deadline_ns;  // 0 at other times
   size_t chain_length;
+  int probes;  // sent for one description
 
   // What the program has set:
   _Atomic int64_t own_timeout_ns;  // 0 for none

@@ -4,7 +4,7 @@
 #include <string.h>
 
 // Enough for a few sizes of transfer with every peer, and for the sizes of a model's layers.
-enum { LEAST_PLANS = 256, PLANS_PER_RANK = 4, MOST_BUCKET_BITS = 16 };
+enum { LEAST_PLANS = 256, PLANS_PER_RANK = 4, MOST_KEPT_PLANS = 4096 };
 
 // The root takes the low bits of a key's `root`, and the config the rest.
 enum { CELLS_SHIFT = 20, FEWEST_SHIFT = 44, MOST_SHIFT = 48, BINDING_SHIFT = 52 };
@@ -25,6 +25,28 @@ static struct tuner_query query_of(const struct plan_key *key) {
                               plan_key_count(key) * datatype_traits[key->call & 15].bytes, config};
 }
 
+static size_t usual_limit(int ranks) { return LEAST_PLANS + PLANS_PER_RANK * (size_t)ranks; }
+
+// Makes room for twice as many plans as there are. Without memory for that, the chains just get longer.
+static bool resize(struct plan_cache *cache, int ranks) {
+  cache->limit = max_size(usual_limit(ranks), 2 * cache->count);
+  struct cached_plan **old = cache->buckets;
+  int old_bits = cache->bucket_bits, bits = floor_log2((int)min_size(cache->limit, INT32_MAX));
+  struct cached_plan **buckets = bits != old_bits ? calloc((size_t)1 << bits, sizeof(struct cached_plan *)) : NULL;
+  if (buckets == NULL) return old != NULL;
+  cache->buckets = buckets;
+  cache->bucket_bits = bits;
+  for (size_t i = 0; old != NULL && i < (size_t)1 << old_bits; i++) {
+    for (struct cached_plan *entry, **bucket; (entry = old[i]) != NULL; *bucket = entry) {
+      old[i] = entry->next;
+      bucket = plan_cache_bucket(cache, &entry->key);
+      entry->next = *bucket;
+    }
+  }
+  free(old);
+  return true;
+}
+
 enum status plan_cache_create(struct plan_cache *cache, int rank, const struct topology *topology, const int *by_host,
                               size_t streaming_bytes) {
   int ranks = topology->shape.ranks;
@@ -32,13 +54,10 @@ enum status plan_cache_create(struct plan_cache *cache, int rank, const struct t
   cache->rank = rank;
   cache->by_host = by_host;
   cache->streaming_bytes = streaming_bytes;
-  cache->limit = LEAST_PLANS + PLANS_PER_RANK * (size_t)ranks;
-  cache->bucket_bits = min_int(floor_log2((int)cache->limit), MOST_BUCKET_BITS);
-  cache->buckets = calloc((size_t)1 << cache->bucket_bits, sizeof(struct cached_plan *));
   bool is_reordered = false;
   for (int position = 0; position < ranks; position++) is_reordered |= by_host[position] != position;
   if (is_reordered) cache->positions = calloc((size_t)ranks, sizeof(int));
-  if (cache->buckets == NULL || (is_reordered && cache->positions == NULL)) return FAIL_NO_MEMORY("a communicator");
+  if (!resize(cache, ranks) || (is_reordered && cache->positions == NULL)) return FAIL_NO_MEMORY("a communicator");
   for (int position = 0; is_reordered && position < ranks; position++) cache->positions[by_host[position]] = position;
   return STATUS_OK;
 }
@@ -64,6 +83,16 @@ void plan_cache_destroy(struct plan_cache *cache) {
   drop_plans(cache, true, false);
   free(cache->buckets);
   free(cache->positions);
+}
+
+static void evict(struct plan_cache *cache) {
+  drop_plans(cache, false, false);
+  resize(cache, cache->chooser.cost_model.topology.shape.ranks);
+}
+
+__attribute__((noinline)) void plan_cache_trim(struct plan_cache *cache) {
+  if (cache->count > MOST_KEPT_PLANS && cache->count > usual_limit(cache->chooser.cost_model.topology.shape.ranks))
+    evict(cache);
 }
 
 void plan_cache_begin_epoch(struct plan_cache *cache) {
@@ -114,10 +143,7 @@ static enum status insert(struct plan_cache *cache, const struct plan_key *key, 
   struct program program;
   apply_choice(cache, choice, &plan);
   generate(cache, &plan, &program);
-  if (cache->count >= cache->limit) {
-    drop_plans(cache, false, false);
-    cache->limit = max_size(cache->limit, 2 * cache->count);
-  }
+  if (cache->count >= cache->limit) evict(cache);
   size_t step_bytes = (size_t)program.step_count * sizeof *program.steps;
   struct cached_plan *entry = *out = malloc(sizeof *entry + step_bytes), **bucket = plan_cache_bucket(cache, key);
   if (entry == NULL) return FAIL_NO_MEMORY("the plan of a call");

@@ -51,6 +51,9 @@ MUST_USE enum status plan_cache_create(struct plan_cache *cache, int rank, const
                                        const int *by_host, size_t streaming_bytes);
 void plan_cache_destroy(struct plan_cache *cache);
 
+// Gives back the memory that a large group has taken. Call when no plan is pinned.
+void plan_cache_trim(struct plan_cache *cache);
+
 // Makes later calls choose anew. Every rank must do so between the same two calls, or their signatures differ.
 void plan_cache_begin_epoch(struct plan_cache *cache);
 

@@ -29,8 +29,9 @@ static inline struct store_policy *link_slot_store_policy(struct link *link, con
   return has_choice ? &shm_of(link)->slot_store_policy : NULL;
 }
 
-static inline bool link_allows_zcopy(const struct link *link) {
-  return link_is_local(link) && shm_host_allows_zcopy(&link->table->shm);
+// Whether the link's readers have mapped this memory. If not, the next frame asks them to.
+static inline bool link_allows_zcopy(struct link *link, const struct zcopy_source *source, size_t bytes) {
+  return link_is_local(link) && shm_readers_reach(shm_of(link), source, bytes);
 }
 
 // How to write a result that is then sent without a copy.

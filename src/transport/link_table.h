@@ -2,10 +2,11 @@
 // A lane is a set of links, one for each peer, whose frames are independent of those of other lanes.
 // Threads: one at a time, except for link_table_wake and link_table_mark_gone.
 #pragma once
+#include "base/socket.h"
 #include "transport/shm/host.h"
 
-// Gives the socket for a peer and a lane. While it is being connected, *fd is -1; link_table_wake follows.
-typedef enum readiness dial_fn(void *context, int peer, int lane, int *fd);
+// Gives the socket for a peer and a lane. While it is being connected, *socket stays NULL; link_table_wake follows.
+typedef enum readiness dial_fn(void *context, int peer, int lane, struct drainable_socket **socket);
 
 struct link_table {
   int rank, ranks;

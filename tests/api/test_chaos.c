@@ -193,8 +193,7 @@ static void check_outcome(const struct plan *plan, ncclResult_t result) {
     CHECK_FAILS(result, result == ncclTimeout ? ncclTimeout : ncclRemoteError,
                 result == ncclTimeout ? missing : "rank ");
   } else {
-    // A rank that moves on at once may be the first that a slower one misses.
-    CHECK_FAILS(result, ncclRemoteError, plan->waits_for_all ? rank_text(plan->victim, "") : "rank ");
+    CHECK_FAILS(result, ncclRemoteError, rank_text(plan->victim, ""));
   }
 }
 

@@ -1,5 +1,6 @@
 // A program can limit how long one communicator's calls wait, and interrupt them.
 #include <pthread.h>
+#include <signal.h>
 
 #include "support/rank.h"
 #include "support/testing.h"
@@ -29,6 +30,24 @@ static void time_out(struct rank *self) {
 
 TEST(one_ranks_timeout_fails_every_rank) {
   for (int variant = 0; variant < 2; variant++) run_job(FAULT_JOB("aab", time_out, .variant = variant));
+}
+
+// Each rank waits for the next, and only rank 0 has a limit. The last is late, or in variant 1 stopped.
+static void wait_in_a_long_chain(struct rank *self) {
+  int value, last = self->ranks - 1;
+  if (self->rank == last && job_variant == 1) raise(SIGSTOP);
+  if (self->rank == 0 && job_variant == 1) AWAIT(job_shared->has_stopped[last]);
+  if (self->rank < last) job_barrier(0, last);
+  if (self->rank == 0) CHECK_OK(tuttiCommSetTimeout(self->comm, 500));
+  CHECK_FAILS(
+      self->rank == last ? await_error(self->comm) : ncclRecv(&value, 1, ncclInt, self->rank + 1, self->comm, NULL),
+      ncclTimeout, rank_text(last, job_variant == 1 ? ", which does not answer" : ", which is not waiting"));
+  if (self->rank == 0) kill(job_shared->pids[last], SIGCONT);
+}
+
+TEST(the_rank_at_the_end_of_a_long_chain_is_named) {
+  for (int variant = 0; variant < 2; variant++)
+    run_job(&(struct job){64, wait_in_a_long_chain, .waits_after_init = true, .variant = variant});
 }
 
 struct asking {
@@ -75,6 +94,7 @@ TEST(a_check_may_decline_and_queued_calls_never_ask) { run_job(FAULT_JOB("aa", g
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(one_ranks_timeout_fails_every_rank),
+      cmocka_unit_test(the_rank_at_the_end_of_a_long_chain_is_named),
       cmocka_unit_test(an_interrupt_fails_every_rank),
       cmocka_unit_test(a_check_may_decline_and_queued_calls_never_ask),
   };

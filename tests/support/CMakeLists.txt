@@ -1,4 +1,4 @@
-add_library(test_support STATIC job.c pattern_call.c rank.c skips.c trial.c ../../cli/bench/elements.c
+add_library(test_support STATIC job.c pattern_call.c network.c rank.c skips.c trial.c ../../cli/bench/elements.c
                                 ../../cli/bench/pattern.c)
 target_include_directories(test_support PUBLIC .. ../.. ../../include)
 target_compile_definitions(test_support PUBLIC BUILD_DIR="${CMAKE_BINARY_DIR}"

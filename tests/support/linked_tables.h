@@ -14,12 +14,15 @@ struct linked_tables {
   struct linked_rank {
     struct link_table *table;
     int sockets[LINKED_RANKS];  // by peer; for the remote transport, and -1 once closed
+    struct drainable_socket readers[LINKED_RANKS];
   } ranks[LINKED_RANKS];
 };
 
-static inline enum readiness linked_dial(void *context, int peer, int lane, int *fd) {
+static inline enum readiness linked_dial(void *context, int peer, int lane, struct drainable_socket **socket) {
+  struct linked_rank *own = context;
   assert_int_equal(lane, 0);
-  *fd = ((const struct linked_rank *)context)->sockets[peer];
+  own->readers[peer] = (struct drainable_socket){own->sockets[peer], .mutex = PTHREAD_MUTEX_INITIALIZER};
+  *socket = &own->readers[peer];
   return LINK_READY;
 }
 

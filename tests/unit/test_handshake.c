@@ -82,7 +82,10 @@ TEST(an_abandoned_dial_is_no_sign_of_absence) {
   uint64_t code;
   peer_finish(peer_greet(contact, &child->endpoint.secret, peer_hello(contact, PURPOSE_CONTROL, 0), &code));
   assert_int_equal(code, VERDICT_WELCOME);
-  assert_false(bootstrap_knows_absence(child, 0));
+  service_lock();
+  enum absence absence = child->peers[0].absence;
+  service_unlock();
+  assert_int_equal(absence, PRESENT);
   bootstrap_destroy(child, ABSENT_DESTROYED);
   handle_release(handles[1], HOLD_SHARED);
   for (int rank = 0; rank < 2; rank++) assert_int_equal(ncclCommDestroy(handles[rank]), ncclSuccess);

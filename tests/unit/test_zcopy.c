@@ -20,14 +20,14 @@ static uint64_t zcopy_sends_of(ncclComm_t handle) {
   return sends;
 }
 
-// After this, every rank knows whether the others can borrow.
 static void warm_up(const struct rank *self) { CHECK_OK(sum_ranks(self->comm, 1)); }
 
 static void random_calls(struct rank *self) {
   static const char *const selections[] = {"ring_simple", "tree_simple", "direct_simple", "hier_simple",
                                            "halving_simple"};
   uint64_t shared_seed = (uint64_t)self->ranks, own_seed = (uint64_t)self->rank;
-  warm_up(self);
+  void *lasting;  // keeps the heap, which its readers must otherwise map anew for each call
+  CHECK_OK(ncclMemAlloc(&lasting, 8192));
   for (int round = 0; round < 2 * TRIAL_KINDS * 5; round++) {
     struct trial trial = trial_random(&shared_seed, self->ranks, 0);
     trial.kind = (enum pattern_kind)(round % TRIAL_KINDS);
@@ -42,9 +42,10 @@ static void random_calls(struct rank *self) {
     trial_run(self->comm, &trial);
   }
   CHECK(zcopy_sends_of(self->comm) > 0);
+  CHECK_OK(ncclMemFree(lasting));
 }
 
-TEST(any_ranks_may_lend_in_any_algorithm) {
+TEST(any_ranks_may_send_without_a_copy_in_any_algorithm) {
   run_job(&(struct job){2, random_calls, .hosts = "aa"});
   run_job(&(struct job){3, random_calls, .as_threads = true});
   run_job(&(struct job){5, random_calls, .hosts = "aaaaa"});
@@ -93,11 +94,24 @@ static void reuse_in_secret(struct rank *self) {
   CHECK(prctl(PR_SET_DUMPABLE, 1) == 0);
 }
 
-TEST(a_call_returns_only_when_its_loans_have_been_read) { run_job(FAULT_JOB("aa", reuse)); }
+// Rank 0 makes its heap only when its peer can no longer open it.
+static void turn_secretive_after_init(struct rank *self) {
+  CHECK(prctl(PR_SET_DUMPABLE, self->rank != 0) == 0);
+  job_barrier(1, self->ranks);
+  reuse_in_secret(self);
+}
 
-TEST(buffers_are_copied_where_they_cannot_be_lent) {
+static void give_up_root(int rank) {
+  (void)rank;
+  CHECK((geteuid() != 0 || setuid(65534) == 0) && prctl(PR_SET_DUMPABLE, 1) == 0);
+}
+
+TEST(a_call_returns_only_when_its_buffers_have_been_read) { run_job(FAULT_JOB("aa", reuse)); }
+
+TEST(buffers_are_copied_where_they_cannot_be_mapped) {
   run_job(FAULT_JOB("aa", reuse, .variant = 1, .settings = SETTINGS_OF("TUTTI_SHARE_BUFFERS=0")));
   run_job(FAULT_JOB("aa", reuse_in_secret, .variant = 1, .prepare = be_secretive));
+  run_job(FAULT_JOB("aa", turn_secretive_after_init, .variant = 1, .prepare = give_up_root));
 }
 
 enum { BY_ABORT, BY_TIMEOUT, BY_DEATH_OF_READER };
@@ -128,6 +142,7 @@ static void read_too_late(const struct rank *self, int *values) {
 
 static void given_up(struct rank *self) {
   int *values = allocate_ints(self->rank == 0 ? 5 : -1);
+  CHECK_OK(ncclBroadcast(values, values, 8192, ncclInt, 0, self->comm, NULL));  // which offers the heap
   warm_up(self);
   if (self->rank == 1 && job_variant == BY_DEATH_OF_READER) {
     sleep_us(20000);
@@ -165,28 +180,56 @@ static void heap_life(struct rank *self) {
   CHECK(third == first && all_are(second, LARGE, 2));
   pid_t child = fork();
   if (child == 0) {
-    CHECK(all_are(second, LARGE, 2));
+    job_barrier(0, 2);
+    CHECK(all_are(second, LARGE, 2) && all_are(third, LARGE, 3));
     second[0] = 9;
     CHECK_OK(ncclMemFree(third));
     CHECK(all_are(allocate_ints(4), LARGE, 4) && second[0] == 9);
     _exit(0);
   }
   int status;
+  second[1] = 7;
+  CHECK_OK(ncclMemFree(third));
+  third = allocate_ints(5);
+  job_barrier(0, 2);
   CHECK(waitpid(child, &status, 0) == child && status == 0);
-  CHECK(all_are(second, LARGE, 2) && all_are(third, LARGE, 3));
+  CHECK(second[0] == 2 && second[1] == 7 && all_are(second + 2, LARGE - 2, 2) && all_are(third, LARGE, 5));
   CHECK_OK(ncclMemFree(second));
   CHECK_OK(ncclMemFree(third));
 }
 
-TEST(the_heap_reuses_room_and_is_safe_from_children) { run_job(FAULT_JOB("a", heap_life)); }
+// The fork freezes the heap while the progress thread is writing results there and sending them.
+static void fork_during_calls(struct rank *self) {
+  cudaStream_t stream;
+  CHECK_OK(tuttiStreamCreate(&stream));
+  for (int round = 0; round < 40; round++) {
+    int *values = allocate_ints(1);
+    for (int call = 0; call < 8; call++)
+      CHECK_OK(ncclAllReduce(values, values, LARGE, ncclInt, ncclSum, self->comm, stream));
+    sleep_us(round * 40);
+    pid_t child = fork();
+    if (child == 0) _exit(0);
+    CHECK(waitpid(child, NULL, 0) == child);
+    CHECK_OK(tuttiStreamSynchronize(stream));
+    CHECK(all_are(values, LARGE, 1 << 8));
+    CHECK_OK(ncclMemFree(values));
+  }
+  CHECK_OK(tuttiStreamDestroy(stream));
+}
+
+TEST(a_fork_spoils_no_call_in_flight) { run_job(FAULT_JOB("aa", fork_during_calls)); }
+
+TEST(the_heap_reuses_room_and_forks_as_malloc_does) { run_job(FAULT_JOB("a", heap_life)); }
 
 int main(void) {
+  setenv("TUTTI_ZERO_COPY_KIB", "8", 1);
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(any_ranks_may_lend_in_any_algorithm),
-      cmocka_unit_test(a_call_returns_only_when_its_loans_have_been_read),
-      cmocka_unit_test(buffers_are_copied_where_they_cannot_be_lent),
+      cmocka_unit_test(any_ranks_may_send_without_a_copy_in_any_algorithm),
+      cmocka_unit_test(a_call_returns_only_when_its_buffers_have_been_read),
+      cmocka_unit_test(buffers_are_copied_where_they_cannot_be_mapped),
       cmocka_unit_test(nobody_succeeds_with_what_it_read_after_the_sender_gave_up),
-      cmocka_unit_test(the_heap_reuses_room_and_is_safe_from_children),
+      cmocka_unit_test(a_fork_spoils_no_call_in_flight),
+      cmocka_unit_test(the_heap_reuses_room_and_forks_as_malloc_does),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -14,40 +14,66 @@
 
 enum { PAGE_BYTES = 65536, HUGE_PAGE_BYTES = 2 << 20 };  // the first is the largest in use
 
-struct block {
-  char *start;
-  size_t bytes;
-  struct block *next;
+// All of this is under LOCK_MEMORY.
+
+struct heap_block {
+  struct heap *heap;
+  size_t offset, bytes;
+  bool is_shared;
+  struct heap_block *previous, *next;
 };
 
-// Under LOCK_MEMORY.
-static struct {
-  int fd;
-  uint64_t inode;
+struct heap {
+  struct zcopy_source source;
+  unsigned forks;  // as of its making; a descriptor from before one is closed already
   char *mapping, *start;
   size_t bytes;
-  struct block *blocks;     // ascending
-  struct block *inherited;  // private copies of a parent process's
-} heap = {.fd = -1};
-static atomic_bool is_open;  // spares programs without a heap the lock
+  struct heap_block ends;         // of the circular list of blocks, which ascends. It is an empty block at offset 0
+  struct heap_block *before_gap;  // that was last freed
+};
 
-// A child's writes must not reach its parent.
-static void privatise_after_fork(void) {
-  for (struct block *block; (block = heap.blocks) != NULL; heap.inherited = block) {
-    void *copy = mmap(block->start, block->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
-                      heap.fd, block->start - heap.start);
-    if (copy == MAP_FAILED) mprotect(block->start, block->bytes, PROT_NONE);
-    heap.blocks = block->next;
-    block->next = heap.inherited;
-  }
-  heap.fd = -1;
-  atomic_store_explicit(&is_open, false, memory_order_relaxed);
+static struct heap *current, *just_frozen;
+static _Atomic uint32_t current_serial;  // 0 if there is no current heap. It needs no lock
+static unsigned forks;                   // in this process's line of descent
+
+static void set_current(struct heap *heap) {
+  current = heap;
+  atomic_store_explicit(&current_serial, heap != NULL ? heap->source.serial : 0, memory_order_seq_cst);
 }
 
-static void close_heap(void) {
-  atomic_store_explicit(&is_open, false, memory_order_relaxed);
-  if (heap.mapping != MAP_FAILED) munmap(heap.mapping, heap.bytes + HUGE_PAGE_BYTES);
-  descriptor_close(&heap.fd);
+// An exchange, so that it is not read before the writes that it vouches for.
+bool heap_is_current(const struct zcopy_source *source) {
+  return source->serial != 0 && source->serial == atomic_fetch_add_explicit(&current_serial, 0, memory_order_seq_cst);
+}
+
+static bool map_block(const struct heap_block *block, int flags) {
+  const struct heap *heap = block->heap;
+  return mmap(heap->start + block->offset, block->bytes, PROT_READ | PROT_WRITE, flags | MAP_FIXED, heap->source.fd,
+              (off_t)block->offset) != MAP_FAILED;
+}
+
+static void freeze(void) {
+  struct heap *heap = just_frozen = current;
+  if (heap == NULL) return;
+  set_current(NULL);
+  for (struct heap_block *block = heap->ends.next; block != &heap->ends; block = block->next)
+    block->is_shared = !map_block(block, MAP_PRIVATE | MAP_NORESERVE);
+}
+
+// A child's writes must never reach its parent.
+static void protect_in_child(void) {
+  forks++;
+  if (just_frozen == NULL) return;
+  for (struct heap_block *block = just_frozen->ends.next; block != &just_frozen->ends; block = block->next) {
+    if (block->is_shared) mprotect(just_frozen->start + block->offset, block->bytes, PROT_NONE);
+  }
+}
+
+static void close_heap(struct heap *heap) {
+  if (heap == current) set_current(NULL);
+  if (heap->mapping != MAP_FAILED) munmap(heap->mapping, heap->bytes + HUGE_PAGE_BYTES);
+  if (heap->forks == forks) descriptor_close(&heap->source.fd);
+  free(heap);
 }
 
 // A limit on addresses is better spent on what the program really uses, and one on files would raise SIGXFSZ.
@@ -57,82 +83,93 @@ static bool is_unlimited(unsigned resource) {
 }
 
 static bool open_heap(void) {
-  if (!is_unlimited(RLIMIT_AS) || !is_unlimited(RLIMIT_FSIZE)) return false;
-  lock_on_fork(LOCK_MEMORY, privatise_after_fork);
-  heap.bytes = round_up((size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE), HUGE_PAGE_BYTES);
-  heap.mapping =
-      mmap(NULL, heap.bytes + HUGE_PAGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  heap.fd = DESCRIPTOR_OPEN(memfd_create("tutti-buffers", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  static uint32_t heaps_made;
+  struct heap *heap = is_unlimited(RLIMIT_AS) && is_unlimited(RLIMIT_FSIZE) ? malloc(sizeof *heap) : NULL;
+  if (heap == NULL) return false;
+  lock_before_fork(LOCK_MEMORY, freeze);
+  lock_on_fork(LOCK_MEMORY, protect_in_child);
+  size_t bytes = round_up((size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE), HUGE_PAGE_BYTES);
+  char *mapping = mmap(NULL, bytes + HUGE_PAGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  int fd = DESCRIPTOR_OPEN(memfd_create("tutti-buffers", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  *heap = (struct heap){{.serial = ++heaps_made, .fd = fd},
+                        forks,
+                        mapping,
+                        .bytes = bytes,
+                        .ends = {.previous = &heap->ends, .next = &heap->ends},
+                        .before_gap = &heap->ends};
   struct stat file;
-  if (heap.mapping == MAP_FAILED || heap.fd < 0 || ftruncate(heap.fd, (off_t)heap.bytes) != 0 ||
-      fcntl(heap.fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0 || fstat(heap.fd, &file) != 0) {
-    close_heap();
+  if (mapping == MAP_FAILED || fd < 0 || ftruncate(fd, (off_t)bytes) != 0 ||
+      fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0 || fstat(fd, &file) != 0) {
+    close_heap(heap);
     return false;
   }
-  heap.inode = file.st_ino;
-  heap.start = heap.mapping + -(uintptr_t)heap.mapping % HUGE_PAGE_BYTES;
-  atomic_store_explicit(&is_open, true, memory_order_relaxed);
+  heap->source.inode = file.st_ino;
+  heap->start = mapping + -(uintptr_t)mapping % HUGE_PAGE_BYTES;
+  set_current(heap);
   return true;
 }
 
-// First fit.
-static bool place(struct block *block) {
-  size_t alignment = block->bytes >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : PAGE_BYTES, offset = 0;
-  struct block **at = &heap.blocks;
-  for (; *at != NULL && offset + block->bytes > (size_t)((*at)->start - heap.start); at = &(*at)->next)
-    offset = round_up((size_t)((*at)->start - heap.start) + (*at)->bytes, alignment);
-  if (offset + block->bytes > heap.bytes) return false;
-  block->start =
-      mmap(heap.start + offset, block->bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, heap.fd, (off_t)offset);
-  if (block->start == MAP_FAILED) return false;
-  block->next = *at;
-  *at = block;
+// Sets the block's offset, and tells whether it fits there.
+static bool fits_after(const struct heap_block *before, struct heap_block *block) {
+  block->offset =
+      round_up(before->offset + before->bytes, block->bytes >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : PAGE_BYTES);
+  return block->offset + block->bytes <= (before->next != &current->ends ? before->next->offset : current->bytes);
+}
+
+// In the latest gap, else at the end, and only when the addresses there are used up, in the first gap that is large
+// enough.
+static bool place(struct heap_block *block) {
+  struct heap_block *before = fits_after(current->before_gap, block) ? current->before_gap : current->ends.previous;
+  while (!fits_after(before, block)) {
+    before = before->next;
+    if (before == current->ends.previous) return false;
+  }
+  block->heap = current;
+  if (!map_block(block, MAP_SHARED)) return false;
+  block->previous = before;
+  block->next = before->next;
+  block->next->previous = before->next = current->before_gap = block;
   return true;
 }
 
-void *heap_allocate(size_t bytes) {
-  struct block *block = malloc(sizeof *block);
+struct heap_block *heap_allocate(size_t bytes, void **start) {
+  struct heap_block *block = calloc(1, sizeof *block);
   if (block == NULL) return NULL;
   block->bytes = round_up(bytes, PAGE_BYTES);
   lock_take(LOCK_MEMORY);
-  char *start = (heap.fd >= 0 || open_heap()) && place(block) ? block->start : NULL;
-  if (start == NULL) free(block);
-  if (heap.blocks == NULL && heap.fd >= 0) close_heap();
+  *start = (current != NULL || open_heap()) && place(block) ? current->start + block->offset : NULL;
+  if (current != NULL && current->ends.next == &current->ends) close_heap(current);
   lock_drop(LOCK_MEMORY);
-  if (start != NULL && bytes >= HUGE_PAGE_BYTES) madvise(start, round_up(bytes, PAGE_BYTES), MADV_HUGEPAGE);
-  return start;
-}
-
-static struct block *take_out(struct block **at, const void *start) {
-  while (*at != NULL && (*at)->start != start) at = &(*at)->next;
-  struct block *block = *at;
-  if (block != NULL) *at = block->next;
-  return block;
-}
-
-bool heap_free(void *start) {
-  lock_take(LOCK_MEMORY);
-  struct block *block = take_out(&heap.blocks, start);
-  if (block != NULL) {
-    // The pages go even if other ranks have mapped them.
-    fallocate(heap.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, block->start - heap.start, (off_t)block->bytes);
-    mprotect(block->start, block->bytes, PROT_NONE);
-    if (heap.blocks == NULL) close_heap();
-  } else if ((block = take_out(&heap.inherited, start)) != NULL) {
-    munmap(block->start, block->bytes);
-  }
-  lock_drop(LOCK_MEMORY);
-  bool was_allocated = block != NULL;
+  if (*start != NULL && bytes >= HUGE_PAGE_BYTES) madvise(*start, block->bytes, MADV_HUGEPAGE);
+  if (*start != NULL) return block;
   free(block);
-  return was_allocated;
+  return NULL;
+}
+
+void heap_free(struct heap_block *block) {
+  struct heap *heap = block->heap;
+  lock_take(LOCK_MEMORY);
+  block->next->previous = heap->before_gap = block->previous;
+  block->previous->next = block->next;
+  // The pages go even if other ranks have mapped them. Those of a frozen heap go with its last block.
+  if (heap == current)
+    fallocate(heap->source.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)block->offset, (off_t)block->bytes);
+  (void)mmap(heap->start + block->offset, block->bytes, PROT_NONE,
+             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+  if (heap->ends.next == &heap->ends) close_heap(heap);
+  lock_drop(LOCK_MEMORY);
+  free(block);
 }
 
 struct zcopy_source heap_locate(const void *start) {
-  struct zcopy_source zcopy_source = {0};
-  if (!atomic_load_explicit(&is_open, memory_order_relaxed)) return zcopy_source;
+  struct zcopy_source source = {0};
+  if (atomic_load_explicit(&current_serial, memory_order_relaxed) == 0) return source;
   lock_take(LOCK_MEMORY);
-  uint64_t offset = (uintptr_t)start - (uintptr_t)heap.start;
-  if (heap.fd >= 0 && offset < heap.bytes) zcopy_source = (struct zcopy_source){heap.inode, offset, heap.fd};
+  uint64_t offset = current != NULL ? (uintptr_t)start - (uintptr_t)current->start : 0;
+  if (current != NULL && offset < current->bytes) {
+    source = current->source;
+    source.offset = offset;
+  }
   lock_drop(LOCK_MEMORY);
-  return zcopy_source;
+  return source;
 }

@@ -20,9 +20,9 @@ static size_t pair_bytes(size_t count) {
 }
 
 // Each reader of broadcast FIFOs has a row of receipts, which only it writes.
-static size_t receipts_per_row(size_t count) { return round_up(count, 2 * CACHE_LINE_BYTES / sizeof(uint64_t)); }
+static size_t receipts_per_row(size_t count) { return round_up(count, 2 * CACHE_LINE_BYTES / sizeof(struct receipt)); }
 static size_t bcast_fifos_bytes(size_t count) {
-  return pages(count * (BCAST_FIFO_BYTES + receipts_per_row(count) * sizeof(uint64_t)));
+  return pages(count * (BCAST_FIFO_BYTES + receipts_per_row(count) * sizeof(struct receipt)));
 }
 
 static size_t bcast_fifos_offset(size_t count, size_t lane) {
@@ -52,7 +52,6 @@ enum status shm_host_open(struct shm_host *host, int rank, struct local_ranks ra
   host->states = (struct rank_state *)(void *)base;
   struct rank_state *own = &host->states[host->own_index];
   own->pid = getpid();
-  own->arena_fd = arena_descriptor(arena);
   atomic_store_explicit(&own->doorbell, host->doorbell.token, memory_order_relaxed);
   return STATUS_OK;
 }
@@ -90,7 +89,7 @@ static enum status place_bcast_fifo(struct shm_host *host, int lane, int index, 
   char *base;
   TRY(arena_map(host->arena, bcast_fifos_offset(count, (size_t)lane), bcast_fifos_bytes(count), &base));
   char *bcast_fifo = base + (size_t)index * BCAST_FIFO_BYTES;
-  _Atomic uint64_t *receipts = (_Atomic uint64_t *)(void *)(base + count * BCAST_FIFO_BYTES) + index;
+  struct receipt *receipts = (struct receipt *)(void *)(base + count * BCAST_FIFO_BYTES) + index;
   link->out = link->in = (struct ring *)(void *)bcast_fifo;
   link->out_slots = link->in_slots = bcast_fifo + RING_BYTES;
   link->slot_bytes = BCAST_FRAME_BYTES;
@@ -116,22 +115,6 @@ enum status shm_open_link(struct link *base, enum medium medium) {
   return (medium == MEDIUM_PAIR ? place_pair : place_bcast_fifo)(host, base->lane, index, link);
 }
 
-// The right to open another process's descriptors is transitive, so a circle of trials stands for every pair.
-void shm_host_probe_zcopy(struct shm_host *host) {
-  if (host->states == NULL) return;
-  struct rank_state *own = &host->states[host->own_index];
-  const struct rank_state *next = &host->states[(host->own_index + 1) % host->ranks.count];
-  atomic_store_explicit(&own->can_map_peers, peer_mapping_is_possible(next->pid, next->arena_fd, own->arena_fd),
-                        memory_order_relaxed);
-}
-
-bool shm_host_allows_zcopy(struct shm_host *host) {
-  for (int index = 0; !host->allows_zcopy && index < host->ranks.count; index++) {
-    if (!atomic_load_explicit(&host->states[index].can_map_peers, memory_order_relaxed)) return false;
-  }
-  return host->allows_zcopy = true;
-}
-
 // An exchange, so that the caller's later writes to its buffers cannot be seen before it.
 void shm_host_revoke_zcopy(struct shm_host *host) {
   if (host->zcopy_sends > 0)
@@ -148,4 +131,18 @@ void shm_host_mark_gone(struct shm_host *host, int rank) {
   atomic_store_explicit(&host->states[index].gone, true, memory_order_release);
   for (int other = 0; index == host->own_index && other < host->ranks.count; other++)
     rank_state_wake(&host->states[other], &host->doorbell);
+}
+
+void shm_host_mark_failed(struct shm_host *host) {
+  if (host->states != NULL) atomic_store_explicit(&host->states[host->own_index].has_failed, 1, memory_order_relaxed);
+}
+
+void shm_host_stop_if_failed(struct shm_host *host) {
+  int rank = host->ranks.list[host->own_index];
+  if (!shm_host_is_without_error(host, rank)) shm_host_mark_gone(host, rank);
+}
+
+bool shm_host_is_without_error(const struct shm_host *host, int rank) {
+  int index = host->states != NULL ? shm_host_index(host, rank) : -1;
+  return index >= 0 && !atomic_load_explicit(&host->states[index].has_failed, memory_order_relaxed);
 }

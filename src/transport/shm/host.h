@@ -1,5 +1,5 @@
 // One rank's view of what the ranks of its host share: the arena, where each link lies in it, and each rank's state.
-// Threads: one at a time, except for shm_host_mark_gone.
+// Threads: one at a time, except for the last four functions.
 #pragma once
 #include "transport/shm/arena.h"
 #include "transport/shm/rank_state.h"
@@ -18,7 +18,6 @@ struct shm_host {
   struct rank_state *states;  // in the arena; by index in `ranks`
   struct doorbell doorbell;
   uint64_t zcopy_sends;  // so far
-  bool allows_zcopy;     // once that is known
 };
 
 size_t shm_host_arena_bytes(int ranks);
@@ -33,12 +32,6 @@ int shm_host_index(const struct shm_host *host, int rank);
 // The transport's `open`.
 MUST_USE enum status shm_open_link(struct link *base, enum medium medium);
 
-// Once every rank of the host is open, finds out whether this one can map their heaps.
-void shm_host_probe_zcopy(struct shm_host *host);
-
-// Whether all of them have found that they can.
-bool shm_host_allows_zcopy(struct shm_host *host);
-
 // Permanently revokes zero-copy sends. Call it before returning while peers may still read the caller's buffers; those
 // reads then fail.
 void shm_host_revoke_zcopy(struct shm_host *host);
@@ -48,3 +41,10 @@ void shm_host_set_asleep(struct shm_host *host, bool asleep);
 
 // For this rank itself, it also wakes the others.
 void shm_host_mark_gone(struct shm_host *host, int rank);
+
+// A rank marks itself when its communicator has failed, and once it has stopped moving frames, as gone too.
+void shm_host_mark_failed(struct shm_host *host);
+void shm_host_stop_if_failed(struct shm_host *host);
+
+// Whether the rank is of this host, and has not marked itself.
+bool shm_host_is_without_error(const struct shm_host *host, int rank);

@@ -2,61 +2,47 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/arithmetic.h"
 #include "base/descriptor.h"
 
-enum { LEAST_PEER_MAPPING_BYTES = 64 << 20 };
+enum { MAPPING_UNIT_BYTES = 64 << 20 };
 
-struct path {
-  char text[48];
-};
-
-static struct path path_of(int pid, int fd) {
-  struct path path;
-  snprintf(path.text, sizeof path.text, "/proc/%d/fd/%d", pid, fd);
-  return path;
+// In another PID namespace the number is some other process's, whose files must not even be opened. All memfds lie in
+// one file system, so a name and an inode identify one.
+static int open_heap_of(int pid, const struct zcopy_source *source, struct stat *file) {
+  static const char name[] = "/memfd:tutti-buffers";
+  char path[48], target[sizeof name - 1];
+  snprintf(path, sizeof path, "/proc/%d/fd/%d", pid, source->fd);
+  if (readlink(path, target, sizeof target) != sizeof target || memcmp(target, name, sizeof target) != 0) return -1;
+  int fd = DESCRIPTOR_OPEN(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
+  if (fd >= 0 && (fstat(fd, file) != 0 || file->st_ino != source->inode)) descriptor_close(&fd);
+  return fd;
 }
 
-bool peer_mapping_is_possible(int pid, int their_fd, int own_fd) {
-  struct stat theirs, own;
-  return stat(path_of(pid, their_fd).text, &theirs) == 0 && fstat(own_fd, &own) == 0 && theirs.st_ino == own.st_ino &&
-         theirs.st_dev == own.st_dev;
-}
-
-static bool map(struct peer_mapping *peer_mapping, int fd, const struct zcopy_source *zcopy_source, size_t bytes) {
+void peer_mapping_extend(struct peer_mapping *mapping, int pid, const struct zcopy_source *source, size_t bytes) {
+  if (source->serial == mapping->refused_serial || peer_mapping_find(mapping, source, bytes) != NULL) return;
   struct stat file;
-  if (fstat(fd, &file) != 0) return false;
-  // A sender that has given its call up may have reused the descriptor.
-  errno = ESTALE;
-  if (file.st_ino != zcopy_source->inode || zcopy_source->offset > (size_t)file.st_size ||
-      bytes > (size_t)file.st_size - zcopy_source->offset)
-    return false;
+  int fd = open_heap_of(pid, source, &file);
   size_t wanted =
-      min_size(max_size(2 * (zcopy_source->offset + bytes), LEAST_PEER_MAPPING_BYTES), (size_t)file.st_size);
-  char *start = mmap(NULL, wanted, PROT_READ, MAP_SHARED, fd, 0);
-  if (start == MAP_FAILED) return false;
+      fd >= 0 ? min_size(round_up(2 * (source->offset + bytes), MAPPING_UNIT_BYTES), (size_t)file.st_size) : 0;
+  char *start = fd >= 0 ? mmap(NULL, wanted, PROT_READ, MAP_SHARED, fd, 0) : MAP_FAILED;
+  descriptor_close(&fd);
+  if (start == MAP_FAILED) {
+    mapping->refused_serial = source->serial;
+    return;
+  }
   madvise(start, wanted, MADV_DONTFORK);
   madvise(start, wanted, MADV_DONTDUMP);
-  *peer_mapping = (struct peer_mapping){zcopy_source->inode, start, wanted};
-  return true;
+  peer_mapping_close(mapping);
+  *mapping = (struct peer_mapping){source->serial, .start = start, .bytes = wanted};
 }
 
-enum status peer_mapping_extend(struct peer_mapping *peer_mapping, int pid, const struct zcopy_source *zcopy_source,
-                                size_t bytes) {
-  peer_mapping_close(peer_mapping);
-  int fd = DESCRIPTOR_OPEN(open(path_of(pid, zcopy_source->fd).text, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
-  enum status status =
-      fd >= 0 && map(peer_mapping, fd, zcopy_source, bytes)
-          ? STATUS_OK
-          : FAIL_ERRNO("cannot map the buffers of process %d (TUTTI_SHARE_BUFFERS=0 copies them instead)", pid);
-  descriptor_close(&fd);
-  return status;
-}
-
-void peer_mapping_close(struct peer_mapping *peer_mapping) {
-  if (peer_mapping->start != NULL) munmap(peer_mapping->start, peer_mapping->bytes);
-  *peer_mapping = (struct peer_mapping){0};
+void peer_mapping_close(struct peer_mapping *mapping) {
+  if (mapping->start != NULL) munmap(mapping->start, mapping->bytes);
+  *mapping = (struct peer_mapping){0};
 }

@@ -15,10 +15,9 @@ struct rank_state {
   _Alignas(2 * CACHE_LINE_BYTES) _Atomic uint32_t asleep;  // cleared by whoever rings
   _Atomic uint32_t gone;  // released after the rank's last frame, acquired by rank_state_is_gone
   _Atomic uint64_t doorbell;
-  _Atomic uint32_t
-      has_revoked_zcopy;  // its zero-copy sends, since its call is about to return without waiting for them
-  _Atomic uint32_t can_map_peers;
-  int32_t pid, arena_fd;  // constant once every rank has its link table
+  _Atomic uint32_t has_revoked_zcopy;  // since its call is about to return without waiting for those sends
+  _Atomic uint32_t has_failed;         // set before `gone`, if the rank goes because of an error
+  int32_t pid;                         // constant once every rank has its link table
 };
 _Static_assert(sizeof(struct rank_state) == 128, "shared between processes");
 

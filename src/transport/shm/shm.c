@@ -7,8 +7,15 @@
 
 // A header's word, from the lowest bits up: the stamp, its side's tag, and then these. A receipt is its upper two
 // fields.
-enum { STAMP_MASK = 0x3f, SLOT_SHIFT = 8, SLOT_MASK = 0x7, IS_ZCOPY = 1 << 11, GIVEN_SHIFT = 12, TAKEN_SHIFT = 20 };
+enum { STAMP_MASK = 0x3f, SLOT_SHIFT = 8, SLOT_MASK = 0x7, HAS_SOURCE = 1 << 11, GIVEN_SHIFT = 12, TAKEN_SHIFT = 20 };
 _Static_assert(2 * SLOTS_PER_WRITER <= 8 && HEADERS < (int)STAMP_MASK, "slots fit `given`, and no lap repeats a stamp");
+
+// What a header with HAS_SOURCE holds.
+struct source_note {
+  struct zcopy_source source;
+  uint64_t is_only_offered;  // the payload is in the slot
+};
+_Static_assert(sizeof(struct source_note) <= INLINE_BYTES, "it travels in the header");
 
 static uint64_t own_receipt(const struct shm_link *link) {
   return link->taken << TAKEN_SHIFT | (uint64_t)link->given << GIVEN_SHIFT;
@@ -38,13 +45,13 @@ static inline void accept_receipt(struct shm_link *link, uint64_t receipt) {
 
 static __attribute__((noinline)) void read_receipts(struct shm_link *link) {
   if (link->is_pair) {
-    accept_receipt(link, atomic_load_explicit(link->receipts, memory_order_acquire));
+    accept_receipt(link, atomic_load_explicit(&link->receipts->taken, memory_order_acquire));
     return;
   }
   uint64_t least = UINT64_MAX;
   for (int reader = 0; reader < link->readers; reader++) {
     if (reader == link->own_index) continue;
-    const _Atomic uint64_t *receipt = link->receipts + (size_t)reader * link->receipt_stride;
+    const _Atomic uint64_t *receipt = &link->receipts[(size_t)reader * link->receipt_stride].taken;
     uint64_t gain = receipt_gain(link, atomic_load_explicit(receipt, memory_order_acquire));
     if (gain < least) link->slowest_reader = reader;
     if (gain < least) least = gain;
@@ -217,6 +224,11 @@ static inline void send_ll(struct shm_link *link, struct signature signature, co
   count_sent(link, bytes);
 }
 
+static uint64_t note_source(const struct shm_link *link, const struct zcopy_source *source, bool is_only_offered) {
+  memcpy(next_header(link)->payload, &(struct source_note){*source, is_only_offered}, sizeof(struct source_note));
+  return HAS_SOURCE;
+}
+
 bool shm_send(struct link *base, const struct frame *frame, const char *payload) {
   struct shm_link *link = shm_of(base);
   if (frame->protocol == PROTOCOL_LL) {
@@ -229,7 +241,9 @@ bool shm_send(struct link *base, const struct frame *frame, const char *payload)
   } else {
     char *slot = shm_slot(link, false);
     if (payload != slot && frame->bytes > 0) memcpy(slot, payload, frame->bytes);
-    publish_header(link, next_header(link), frame->signature, take_slot(link));
+    uint64_t offer = link->offer.serial != 0 ? note_source(link, &link->offer, true) : 0;
+    link->offer.serial = 0;
+    publish_header(link, next_header(link), frame->signature, take_slot(link) | offer);
     count_sent(link, 0);
   }
   wake_readers(link);
@@ -246,10 +260,23 @@ void shm_pair_send(struct shm_link *link, struct signature signature, const char
   rank_state_wake(link->peers, link->doorbell);
 }
 
+static uint64_t mapped_word(uint32_t serial, size_t bytes) { return (uint64_t)serial << 32 | bytes >> 20; }
+
+bool shm_readers_reach(struct shm_link *link, const struct zcopy_source *source, size_t bytes) {
+  uint64_t needed = mapped_word(source->serial, round_up(source->offset + bytes, 1 << 20));
+  if (link->mapped_by_all >= needed) return true;
+  link->mapped_by_all = UINT64_MAX;
+  for (int reader = 0; reader < link->readers; reader++) {
+    uint64_t mapped =
+        atomic_load_explicit(&link->receipts[(size_t)reader * link->receipt_stride].mapped, memory_order_relaxed);
+    if (reader != link->own_index && mapped < link->mapped_by_all) link->mapped_by_all = mapped;
+  }
+  if (link->mapped_by_all < needed) link->offer = *source;
+  return link->mapped_by_all >= needed;
+}
+
 void shm_send_zcopy(struct shm_link *link, const struct frame *frame, const struct zcopy_source *source) {
-  _Static_assert(sizeof *source <= INLINE_BYTES, "it travels in the header");
-  memcpy(next_header(link)->payload, source, sizeof *source);
-  publish_header(link, next_header(link), frame->signature, take_slot(link) | IS_ZCOPY);
+  publish_header(link, next_header(link), frame->signature, take_slot(link) | note_source(link, source, false));
   count_sent(link, 0);
   wake_readers(link);
   link->last_zcopy = link->sent;
@@ -300,18 +327,21 @@ const char *shm_pair_receive(struct shm_link *link, struct signature signature, 
   return bytes <= INLINE_BYTES ? header->payload : read_stamped_body(link, destination, bytes);
 }
 
-static __attribute__((noinline)) enum readiness receive_zcopy(struct shm_link *link, const struct header *header,
-                                                              size_t bytes) {
-  struct zcopy_source source;
-  memcpy(&source, header->payload, sizeof source);
-  if (peer_mapping_find(&link->peer_mapping, &source, bytes) == NULL &&
-      peer_mapping_extend(&link->peer_mapping, link->peers->pid, &source, bytes) != STATUS_OK)
-    return status_errnum() == ENOENT || status_errnum() == ESRCH || rank_state_has_revoked_zcopy(link->peers)
-               ? LINK_PEER_CLOSED
-               : LINK_FAILED;
-  link->base.payload = peer_mapping_find(&link->peer_mapping, &source, bytes);
-  link->is_zcopy = true;
-  return LINK_READY;
+// Returns true for a zero-copy send, whose payload is then NULL if the writer has broken the rules.
+static __attribute__((noinline)) bool take_source(struct shm_link *link, size_t bytes) {
+  struct source_note note;
+  struct peer_mapping *mapping = &link->peer_mapping;
+  memcpy(&note, link->arrived->payload, sizeof note);
+  if (note.is_only_offered) {
+    peer_mapping_extend(mapping, link->peers->pid, &note.source, bytes);
+    atomic_store_explicit(&link->own_receipt->mapped, mapped_word(mapping->serial, mapping->bytes),
+                          memory_order_relaxed);
+  } else {
+    link->base.payload = peer_mapping_find(mapping, &note.source, bytes);
+    if (link->base.payload == NULL)
+      status_describe(HERE, 0, "rank %d sent a frame from memory that is not mapped", link->base.peer);
+  }
+  return link->is_zcopy = !note.is_only_offered;
 }
 
 static enum readiness try_receive(struct shm_link *link, const struct frame *frame, char *destination) {
@@ -324,7 +354,8 @@ static enum readiness try_receive(struct shm_link *link, const struct frame *fra
   char *payload = destination != NULL ? destination : link->staging;
   if (frame->protocol == PROTOCOL_SIMPLE) {
     link->read_slot = word >> SLOT_SHIFT & SLOT_MASK;
-    if (word & IS_ZCOPY) return receive_zcopy(link, header, frame->bytes);
+    if ((word & HAS_SOURCE) && take_source(link, frame->bytes))
+      return link->base.payload != NULL ? LINK_READY : LINK_FAILED;
     link->warm_slots |= (uint8_t)(link->is_pair << link->read_slot);
     payload = link->in_slots + slot_offset(link, link->read_slot);
   } else if (frame->protocol == PROTOCOL_LL128) {
@@ -360,7 +391,7 @@ static inline void count_taken(struct shm_link *link, bool is_pair) {
     link->taken_by_ring++;
   }
   link->taken++;
-  atomic_store_explicit(link->own_receipt, own_receipt(link), memory_order_release);
+  atomic_store_explicit(&link->own_receipt->taken, own_receipt(link), memory_order_release);
   rank_state_wake(link->peers, link->doorbell);
 }
 

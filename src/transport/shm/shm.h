@@ -10,7 +10,8 @@
 // A pair's mailboxes do the same for a header and its LL body. A side that holds one writes its next frame there, and
 // otherwise uses its ring. Mailboxes are used in the order in which they came, so the reader has two places to look.
 // A SIMPLE frame may instead be a zero-copy send: its slot stays empty, and the reader takes the payload from the
-// writer's heap.
+// writer's heap. A writer does that only once every reader has told it that it has mapped that memory. Until then,
+// frames are copied and offer the heap, so a reader that cannot reach it costs nothing but the copy.
 //
 // Ordering: stamps are released by the writer and acquired by the reader, so a stamp vouches for its payload. Receipts
 // are released by the reader and acquired by the writer, so memory is fully read before it is written again.
@@ -53,6 +54,12 @@ struct header {
 };
 _Static_assert(sizeof(struct header) == CACHE_LINE_BYTES, "shared between processes");
 
+// What a reader tells a writer.
+struct receipt {
+  _Atomic uint64_t taken;   // as in a header's word
+  _Atomic uint64_t mapped;  // the serial number of the writer's heap, and below it how many MiB of that
+};
+
 struct mailbox {
   _Alignas(2 * CACHE_LINE_BYTES) struct header header;
   char ll[STAMPED_LINES * LL_LINE_BYTES];
@@ -61,7 +68,7 @@ struct mailbox {
 // One writer's part of a link. Each protocol has bodies of its own, so that old payload cannot pass for a stamp.
 struct ring {
   struct header headers[HEADERS];
-  _Alignas(2 * CACHE_LINE_BYTES) _Atomic uint64_t receipt;  // of a pair's reader
+  _Alignas(2 * CACHE_LINE_BYTES) struct receipt receipt;  // of a pair's reader
   _Alignas(2 * CACHE_LINE_BYTES) char ll[STAMPED_BODIES][STAMPED_LINES * LL_LINE_BYTES];
   char ll128[STAMPED_BODIES][STAMPED_LINES * LL128_LINE_BYTES];
   struct mailbox mailbox;  // of a pair; at first this writer holds it
@@ -77,18 +84,20 @@ struct shm_link {
 
   struct ring *out;
   char *out_slots;
-  const _Atomic uint64_t *receipts;  // one per reader
+  const struct receipt *receipts;  // one per reader
   size_t receipt_stride;
   uint64_t sent, acknowledged, sent_by_ring;
   unsigned own_tag, peers_tag;        // set in every stamp, so that a side never takes its own for the other's
   struct mailbox *held[2], *away[2];  // oldest first, and then NULL
   uint64_t last_zcopy;                // the value of `sent` after it
+  struct zcopy_source offer;          // for the next frame, unless its serial number is 0
+  uint64_t mapped_by_all;             // as in a receipt
   struct store_policy slot_store_policy, zcopy_store_policy;
   int slowest_reader;  // the reader in the way, as an index of `peers`
 
   struct ring *in;
   char *in_slots;
-  _Atomic uint64_t *own_receipt;
+  struct receipt *own_receipt;
   uint64_t taken, taken_by_ring;
   struct header *arrived;  // of the next frame, once that has come
   bool is_zcopy;           // the payload of the frame that has arrived
@@ -113,6 +122,7 @@ void shm_release(struct link *base, const struct frame *frame);
 // What transport/link.h offers beyond the table.
 char *shm_slot(struct shm_link *link, bool answering);
 bool shm_slot_is_warm(const struct shm_link *link);
+bool shm_readers_reach(struct shm_link *link, const struct zcopy_source *source, size_t bytes);
 void shm_send_zcopy(struct shm_link *link, const struct frame *frame, const struct zcopy_source *source);
 bool shm_is_quiet(const struct shm_link *link);
 
