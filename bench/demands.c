@@ -65,7 +65,7 @@ int main(int argc, char **argv) {
   struct program *programs = calloc((size_t)ranks, sizeof *programs);
   if (starts != NULL && programs != NULL) {
     for (int host = 0; host <= hosts; host++) starts[host] = (int)(host * ranks / hosts);
-    puts("algorithm schedule  collective     ranks  steps sockets pairs boards buffer MiB");
+    puts("algorithm schedule  collective     ranks  steps sockets pairs  FIFOs buffer MiB");
     proofs = prove_all(&(struct shape){(int)ranks, (int)hosts, starts}, argv[3], programs, &failures);
     printf("%d passed, %d failed\n", proofs - failures, failures);
   } else {

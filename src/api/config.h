@@ -1,4 +1,5 @@
 // Reads NCCL's configuration structs, of any release.
+// Threads: any.
 #pragma once
 #include "comm/comm.h"
 #include "tune/choice.h"

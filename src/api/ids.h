@@ -1,4 +1,5 @@
 // Unique ids at the interface, and init from them.
+// Threads: any.
 #pragma once
 #include <stdlib.h>
 

@@ -1,4 +1,5 @@
 // IPv4 and IPv6 socket addresses.
+// Threads: any.
 #pragma once
 #include <netinet/in.h>
 #include <stdbool.h>

@@ -1,4 +1,5 @@
 // Integer helpers that C lacks.
+// Threads: any.
 #pragma once
 #include <stddef.h>
 

@@ -14,20 +14,20 @@ struct call_history {
   _Atomic uint64_t entries[CALL_HISTORY_ENTRIES][2];
 };
 
-static inline uint64_t call_history_latest(const struct call_history *call_history) {
-  return atomic_load_explicit(&call_history->latest, memory_order_acquire);
+static inline uint64_t call_history_latest(const struct call_history *history) {
+  return atomic_load_explicit(&history->latest, memory_order_acquire);
 }
 
-static inline void call_history_record(struct call_history *call_history, uint64_t number, struct signature signature) {
-  atomic_store_explicit(&call_history->entries[number % CALL_HISTORY_ENTRIES][0], signature.what, memory_order_release);
-  atomic_store_explicit(&call_history->entries[number % CALL_HISTORY_ENTRIES][1], signature.how, memory_order_release);
-  atomic_store_explicit(&call_history->latest, number, memory_order_release);
+static inline void call_history_record(struct call_history *history, uint64_t number, struct signature signature) {
+  atomic_store_explicit(&history->entries[number % CALL_HISTORY_ENTRIES][0], signature.what, memory_order_release);
+  atomic_store_explicit(&history->entries[number % CALL_HISTORY_ENTRIES][1], signature.how, memory_order_release);
+  atomic_store_explicit(&history->latest, number, memory_order_release);
 }
 
 // False if the call has not been made, or is too long ago.
-static inline bool call_history_find(const struct call_history *call_history, uint64_t number, struct signature *out) {
-  if (number == 0 || number > call_history_latest(call_history)) return false;
-  out->what = atomic_load_explicit(&call_history->entries[number % CALL_HISTORY_ENTRIES][0], memory_order_acquire);
-  out->how = atomic_load_explicit(&call_history->entries[number % CALL_HISTORY_ENTRIES][1], memory_order_acquire);
-  return call_history_latest(call_history) - number < CALL_HISTORY_ENTRIES - 1;
+static inline bool call_history_find(const struct call_history *history, uint64_t number, struct signature *out) {
+  if (number == 0 || number > call_history_latest(history)) return false;
+  out->what = atomic_load_explicit(&history->entries[number % CALL_HISTORY_ENTRIES][0], memory_order_acquire);
+  out->how = atomic_load_explicit(&history->entries[number % CALL_HISTORY_ENTRIES][1], memory_order_acquire);
+  return call_history_latest(history) - number < CALL_HISTORY_ENTRIES - 1;
 }

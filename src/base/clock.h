@@ -1,4 +1,5 @@
 // Monotonic time.
+// Threads: any.
 #pragma once
 #include <stdint.h>
 #include <time.h>

@@ -1,4 +1,5 @@
 // Hashes and random numbers.
+// Threads: any.
 #pragma once
 #include <stddef.h>
 #include <stdint.h>

@@ -1,4 +1,5 @@
 // Chooses the network interface to listen on, by NCCL's rules.
+// Threads: any.
 #pragma once
 #include <net/if.h>
 

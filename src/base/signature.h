@@ -1,5 +1,6 @@
 // Everything about a call on which the ranks must agree, packed into two words that travel with each frame.
 // sched/call_fields.h packs and unpacks it.
+// Threads: any.
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>

@@ -172,35 +172,35 @@ bool socket_peer_is_same_user(int fd) {
 }
 
 // One byte of data that carries one descriptor.
-struct envelope {
+struct descriptor_message {
   char byte;
   struct iovec data;
   _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
   struct msghdr message;
 };
 
-static enum status prepare_envelope(int fd, struct envelope *out) {
+static enum status prepare_message(int fd, struct descriptor_message *out) {
   if (!socket_peer_is_same_user(fd)) return FAIL(STATUS_USAGE, "memory is shared only between processes of one user");
-  *out = (struct envelope){.data = {&out->byte, 1}};
+  *out = (struct descriptor_message){.data = {&out->byte, 1}};
   out->message = (struct msghdr){
       .msg_iov = &out->data, .msg_iovlen = 1, .msg_control = out->control, .msg_controllen = sizeof out->control};
   return STATUS_OK;
 }
 
 enum status socket_send_descriptor(int fd, int passed) {
-  struct envelope envelope;
-  TRY(prepare_envelope(fd, &envelope));
-  struct cmsghdr *header = CMSG_FIRSTHDR(&envelope.message);
+  struct descriptor_message passing;
+  TRY(prepare_message(fd, &passing));
+  struct cmsghdr *header = CMSG_FIRSTHDR(&passing.message);
   *header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof passed), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
   memcpy(CMSG_DATA(header), &passed, sizeof passed);
-  bool sent = sendmsg(fd, &envelope.message, MSG_NOSIGNAL) == 1;
+  bool sent = sendmsg(fd, &passing.message, MSG_NOSIGNAL) == 1;
   // A peer that has left is reported by the next exchange with it.
   return sent || errno == EPIPE || errno == ECONNRESET ? STATUS_OK : FAIL_ERRNO("cannot hand over shared memory");
 }
 
-static int take_descriptor(int fd, struct envelope *envelope) {
-  ssize_t received = recvmsg(fd, &envelope->message, MSG_CMSG_CLOEXEC);
-  struct cmsghdr *header = received == 1 ? CMSG_FIRSTHDR(&envelope->message) : NULL;
+static int take_descriptor(int fd, struct descriptor_message *passing) {
+  ssize_t received = recvmsg(fd, &passing->message, MSG_CMSG_CLOEXEC);
+  struct cmsghdr *header = received == 1 ? CMSG_FIRSTHDR(&passing->message) : NULL;
   int passed = -1;
   if (header != NULL && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == CMSG_LEN(sizeof passed)) {
     memcpy(&passed, CMSG_DATA(header), sizeof passed);
@@ -210,8 +210,8 @@ static int take_descriptor(int fd, struct envelope *envelope) {
 }
 
 enum status socket_receive_descriptor(int fd, int *out) {
-  struct envelope envelope;
-  TRY(prepare_envelope(fd, &envelope));
-  *out = DESCRIPTOR_OPEN(take_descriptor(fd, &envelope));
+  struct descriptor_message passing;
+  TRY(prepare_message(fd, &passing));
+  *out = DESCRIPTOR_OPEN(take_descriptor(fd, &passing));
   return *out >= 0 || errno == EAGAIN ? STATUS_OK : FAIL_ERRNO("cannot receive shared memory");
 }

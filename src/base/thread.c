@@ -11,16 +11,16 @@ struct thread_arguments {
 
 // A detached thread may be gone before its maker could name it.
 static void *begin(void *owned) {
-  struct thread_arguments thread_arguments = *(struct thread_arguments *)owned;
+  struct thread_arguments arguments = *(struct thread_arguments *)owned;
   free(owned);
-  pthread_setname_np(pthread_self(), thread_arguments.name);
-  return thread_arguments.run(thread_arguments.argument);
+  pthread_setname_np(pthread_self(), arguments.name);
+  return arguments.run(arguments.argument);
 }
 
 enum status thread_start(const char *name, void *(*run)(void *), void *argument, pthread_t *out) {
-  struct thread_arguments *thread_arguments = malloc(sizeof *thread_arguments);
-  if (thread_arguments == NULL) return FAIL_NO_MEMORY("a thread");
-  *thread_arguments = (struct thread_arguments){name, run, argument};
+  struct thread_arguments *arguments = malloc(sizeof *arguments);
+  if (arguments == NULL) return FAIL_NO_MEMORY("a thread");
+  *arguments = (struct thread_arguments){name, run, argument};
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setdetachstate(&attributes, out != NULL ? PTHREAD_CREATE_JOINABLE : PTHREAD_CREATE_DETACHED);
@@ -28,11 +28,11 @@ enum status thread_start(const char *name, void *(*run)(void *), void *argument,
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);
   pthread_t unwanted;
-  int error = pthread_create(out != NULL ? out : &unwanted, &attributes, begin, thread_arguments);
+  int error = pthread_create(out != NULL ? out : &unwanted, &attributes, begin, arguments);
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
   pthread_attr_destroy(&attributes);
   if (error == 0) return STATUS_OK;
-  free(thread_arguments);
+  free(arguments);
   errno = error;
   return FAIL_ERRNO("cannot start the thread %s (check ulimit -u and ulimit -v)", name);
 }

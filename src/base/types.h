@@ -1,5 +1,6 @@
 // This module lists the collectives, data types, operators, algorithms and protocols, with the names that they have in
 // logs, files and options. Where NCCL numbers them, the numbers are NCCL's. Its tables are constant.
+// Threads: any.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

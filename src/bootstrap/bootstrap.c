@@ -160,7 +160,7 @@ void bootstrap_watch(struct bootstrap *bootstrap, int rank) {
   const struct peer *peer = &bootstrap->peers[rank];
   // A rank in this process cannot die alone.
   if (peer->contact.local_name != bootstrap->peers[bootstrap->rank].contact.local_name) {
-    enum status status = bootstrap_reach(bootstrap, rank, PURPOSE_CONTROL, &(struct connection *){NULL});
+    enum status status = bootstrap_contact(bootstrap, rank);
     if (status != STATUS_OK) bootstrap_fail_locked(bootstrap, status);
   }
   service_unlock();
@@ -223,6 +223,11 @@ enum status bootstrap_reach(struct bootstrap *bootstrap, int peer, enum purpose 
   TRY(connection_dial(&bootstrap->endpoint, &dial, out));
   bootstrap->connections[purpose][peer] = *out;
   return STATUS_OK;
+}
+
+enum status bootstrap_contact(struct bootstrap *bootstrap, int peer) {
+  struct connection *connection;
+  return bootstrap_reach(bootstrap, peer, PURPOSE_CONTROL, &connection);
 }
 
 static enum readiness get_data_socket(void *context, int peer, int lane, struct drainable_socket **socket) {

@@ -109,7 +109,7 @@ MUST_USE enum status bootstrap_enroll(struct bootstrap *bootstrap, int rank, int
 // Leaves, as bootstrap/leave.h describes. Accepts NULL. The link table must outlive this call.
 void bootstrap_destroy(struct bootstrap *bootstrap, enum absence why);
 
-// From here on the bootstrap wakes the link table and lends it sockets.
+// From here on the bootstrap wakes the link table and connects its sockets.
 void bootstrap_attach(struct bootstrap *bootstrap, struct link_table *link_table);
 
 // Makes this thread's failure the fault of every rank, unless there is one already.
@@ -164,6 +164,9 @@ struct connection *bootstrap_connection(const struct bootstrap *bootstrap, int p
 // Finds or dials a connection. *out is NULL if the peer has gone or its contact is not known.
 MUST_USE enum status bootstrap_reach(struct bootstrap *bootstrap, int peer, enum purpose purpose,
                                      struct connection **out);
+
+// The same for a control connection, when the caller only needs it to exist.
+MUST_USE enum status bootstrap_contact(struct bootstrap *bootstrap, int peer);
 
 // Fails if init must stop, because of an error or an abort here or in the parent.
 MUST_USE enum status bootstrap_check(const struct bootstrap *bootstrap);

@@ -224,7 +224,8 @@ static void give_up_dialling(struct connection *connection, enum status status, 
 
 static void attempt_failed(struct connection *connection, int error) {
   connection->last_error = error;
-  bool hung_up = error == 0 || error == ECONNRESET || error == EPIPE;  // a busy server sheds strangers
+  bool hung_up =
+      error == 0 || error == ECONNRESET || error == EPIPE;  // a busy server drops peers that have not proved the secret
   if (error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS || error == EADDRNOTAVAIL) {
     give_up_dialling(connection, STATUS_SYSTEM, error, "cannot open a socket to");
   } else if (error == EAGAIN || connection->dial.awaits_listener ||
@@ -306,7 +307,7 @@ static void take_verdict(struct connection *connection) {
 
 // The server's side.
 
-// Strangers never hold so many descriptors that the job lacks them.
+// Peers that have not proved the secret never hold so many descriptors that the job lacks them.
 static bool has_too_many_unauthenticated(void) {
   return unauthenticated > FEW_UNAUTHENTICATED &&
          unauthenticated > min_size(MAX_UNAUTHENTICATED, descriptor_limit() / 4);

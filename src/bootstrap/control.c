@@ -178,7 +178,7 @@ static bool is_abandoned_dial(const struct bootstrap *bootstrap, const struct co
 
 static void dial_back(struct bootstrap *bootstrap, int peer) {
   bootstrap_hang_up(bootstrap, peer, PURPOSE_CONTROL);
-  enum status status = bootstrap_reach(bootstrap, peer, PURPOSE_CONTROL, &(struct connection *){NULL});
+  enum status status = bootstrap_contact(bootstrap, peer);
   if (status != STATUS_OK) bootstrap_fail_locked(bootstrap, status);
 }
 
@@ -213,7 +213,7 @@ static void repair_tree(struct endpoint *endpoint) {
   bootstrap->uplink = bootstrap->rank - 1;
   while (bootstrap->uplink >= 0 && bootstrap->peers[bootstrap->uplink].absence != PRESENT) bootstrap->uplink--;
   if (bootstrap->uplink < 0 || bootstrap->has_left) return;
-  enum status status = bootstrap_reach(bootstrap, bootstrap->uplink, PURPOSE_CONTROL, &(struct connection *){NULL});
+  enum status status = bootstrap_contact(bootstrap, bootstrap->uplink);
   if (status != STATUS_OK) bootstrap_fail_locked(bootstrap, status);
 }
 

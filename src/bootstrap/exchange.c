@@ -14,7 +14,7 @@ static struct inbox_message **find_in_inbox(struct bootstrap *bootstrap, int sen
 // Dialling a rank is how its death, or its failure before it could tell anyone, is noticed.
 static enum status keep_in_touch(struct bootstrap *bootstrap, int rank) {
   if (bootstrap->peers[rank].absence != PRESENT) return bootstrap_await(bootstrap, rank);
-  return bootstrap_reach(bootstrap, rank, PURPOSE_CONTROL, &(struct connection *){NULL});
+  return bootstrap_contact(bootstrap, rank);
 }
 
 enum status exchange_receive(struct bootstrap *bootstrap, int sender, void *out, size_t bytes) {

@@ -1,4 +1,5 @@
-// Blocking exchanges over the control tree, for setting up. They end at the bootstrap's deadline, or when it breaks.
+// Blocking exchanges over the control tree, for setting up. They end at the bootstrap's deadline, or at its first
+// error. Threads: the one that runs the init job.
 #pragma once
 #include "bootstrap/bootstrap.h"
 

@@ -19,8 +19,8 @@ static enum verdict_code admit(struct endpoint *endpoint, const struct hello *he
 
 // The connection stays until the peer has read the report and closed it.
 static bool opened(struct endpoint *endpoint, struct connection *connection) {
-  const struct failed_child *failed_child = CONTAINER_OF(endpoint, struct failed_child, endpoint);
-  return connection_send(connection, MESSAGE_ERROR, &failed_child->report, failed_child->report_bytes) == STATUS_OK;
+  const struct failed_child *child = CONTAINER_OF(endpoint, struct failed_child, endpoint);
+  return connection_send(connection, MESSAGE_ERROR, &child->report, child->report_bytes) == STATUS_OK;
 }
 
 static bool received(struct endpoint *endpoint, struct connection *connection, enum message_kind kind, const void *data,

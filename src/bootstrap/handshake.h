@@ -1,4 +1,5 @@
 // The proofs in a handshake. Each covers both nonces and the whole hello, so none can be replayed or redirected.
+// Threads: any.
 #pragma once
 #include <stddef.h>
 

@@ -1,5 +1,6 @@
 // Finds out where the ranks are, and gives those that can share memory an arena. Ranks are on one host only if that
 // memory has really been handed over; the others talk over TCP.
+// Threads: the one that runs the init job. The result is constant.
 #pragma once
 #include "bootstrap/bootstrap.h"
 

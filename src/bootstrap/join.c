@@ -112,7 +112,7 @@ static enum status await_root(struct bootstrap *bootstrap, int index, const stru
   return status;
 }
 
-static enum status meet(struct bootstrap *bootstrap, const struct job_id *ids, int id_count) {
+static enum status check_in_and_wait(struct bootstrap *bootstrap, const struct job_id *ids, int id_count) {
   int rank = bootstrap->rank;
   int shards[2] = {shard_of(rank, bootstrap->ranks, id_count), shard_of(tree_parent(rank), bootstrap->ranks, id_count)};
   int roots = shards[0] == shards[1] ? 1 : 2;
@@ -176,7 +176,7 @@ static enum status join_at_roots(struct bootstrap *bootstrap, int rank, int rank
   enum status status = ids->is_fixed && rank == 0 ? start_fixed_root(*ids, &interface.address) : STATUS_OK;
   if (status != STATUS_OK) return look_for_other_root(bootstrap, *ids, status);
   service_lock();
-  status = meet(bootstrap, ids, id_count);
+  status = check_in_and_wait(bootstrap, ids, id_count);
   service_unlock();
   return status;
 }

@@ -1,5 +1,6 @@
 // The ways into a control network: through a unique id, or from an existing communicator. Either way the bootstrap can
 // then use exchange_all, and hosts_discover comes next.
+// Threads: the one that runs the init job.
 #pragma once
 #include "bootstrap/bootstrap.h"
 #include "bootstrap/root.h"

@@ -1,5 +1,6 @@
 // Asking other ranks what they have called. Their service threads answer, so this works while
 // they compute or sleep, though not while they are stopped.
+// Threads: any. The first two functions take the service lock, and the others need it.
 #pragma once
 #include "bootstrap/bootstrap.h"
 

@@ -1,5 +1,5 @@
-// The meeting point behind a unique id. Ranks check in, and each is told where its parent in the control tree is. The
-// root stays until they have all said that the tree stands, so that it can tell everyone of a failure before that.
+// The rendezvous server behind a unique id. Ranks check in, and each is told where its parent in the control tree is.
+// The root stays until they have all said that the tree stands, so that it can tell everyone of a failure before that.
 // Threads: any; the root lives on the service thread and frees itself.
 #pragma once
 #include "bootstrap/service.h"

@@ -27,7 +27,7 @@ struct listener {
 struct loop {
   pthread_t thread;
   int epoll;
-  struct watcher bell;
+  struct watcher wakeup;
 };
 
 static struct {
@@ -86,10 +86,10 @@ void service_unwatch(struct watcher *watcher) {
 void service_wake_by(int64_t time_ns) {
   if (time_ns >= service.alarm_ns) return;
   service.alarm_ns = time_ns;
-  eventfd_write(service.loop->bell.fd, 1);
+  eventfd_write(service.loop->wakeup.fd, 1);
 }
 
-static void drain_bell(struct watcher *bell) { eventfd_read(bell->fd, &(eventfd_t){0}); }
+static void drain_wakeup(struct watcher *wakeup) { eventfd_read(wakeup->fd, &(eventfd_t){0}); }
 
 // Without a pause, the waiting connection would keep the thread busy.
 static void cope_with_shortage(struct listener *listener, int error) {
@@ -188,7 +188,7 @@ static struct loop *retire(void) {
 
 static void destroy_loop(struct loop *loop) {
   descriptor_close(&loop->epoll);
-  descriptor_close(&loop->bell.fd);
+  descriptor_close(&loop->wakeup.fd);
   free(loop);
 }
 
@@ -224,19 +224,19 @@ void service_unlock(void) {
   struct loop *stopped = service.loop != NULL && service.endpoints == NULL ? retire() : NULL;
   lock_drop(LOCK_SERVICE);
   if (stopped == NULL) return;
-  eventfd_write(stopped->bell.fd, 1);
+  eventfd_write(stopped->wakeup.fd, 1);
   pthread_join(stopped->thread, NULL);
   destroy_loop(stopped);
 }
 
 static enum status start_loop(struct loop *loop) {
   loop->epoll = DESCRIPTOR_OPEN(epoll_create1(EPOLL_CLOEXEC));
-  loop->bell =
-      (struct watcher){loop->epoll < 0 ? -1 : DESCRIPTOR_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)), drain_bell};
-  if (loop->bell.fd < 0) return FAIL_ERRNO("cannot open the service thread's descriptors");
+  loop->wakeup =
+      (struct watcher){loop->epoll < 0 ? -1 : DESCRIPTOR_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)), drain_wakeup};
+  if (loop->wakeup.fd < 0) return FAIL_ERRNO("cannot open the service thread's descriptors");
   service.alarm_ns = NEVER_NS;
   service.locality = machine_locality();
-  TRY(service_watch(&loop->bell, EPOLLIN));
+  TRY(service_watch(&loop->wakeup, EPOLLIN));
   TRY(random_fill(&service.local_name, sizeof service.local_name));
   TRY(service_listen(NULL, &(struct listener *){NULL}));
   return thread_start("tutti-service", serve, loop, &loop->thread);

@@ -2,6 +2,7 @@
 // plan, and an op is a call in progress.
 //
 // A plan's bytes are shared among channels, and each share is cut into tiles. The program runs once for each tile.
+// Threads: whoever drives the engine.
 #pragma once
 #include "plugin/profiler.h"
 #include "reduce/reduction.h"

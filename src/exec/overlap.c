@@ -185,7 +185,8 @@ static enum status apply_edges(struct task_group *group) {
       own->snapshot = malloc(from->call.plan->bytes);
       if (own->snapshot == NULL)
         return FAIL_NO_MEMORY("a copy of a buffer that the group both sends and receives into");
-      *(from->waits > 0 ? &own->late_source : &own->early_source) = from->call.input;
+      const void **source = from->waits > 0 ? &own->late_source : &own->early_source;
+      *source = from->call.input;
       from->call.input = own->snapshot;
     }
     if (own->early_source != NULL) continue;

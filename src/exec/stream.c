@@ -15,7 +15,7 @@ struct event {
 };
 
 struct stream {
-  size_t users;  // its handle, turns, events and waiters
+  size_t users;  // its handle, entries, events and waiters
   struct stream_entry *first, *last;
   struct event *first_event, *last_event;
   uint64_t latest_ticket, failed_ticket;
@@ -176,7 +176,8 @@ static enum status add_event(cudaStream_t handle, struct event *event, void **ou
   TRY(add_entry(KIND_EVENT, event, out));
   *event = (struct event){.stream = stream, .ticket = stream->latest_ticket};
   stream->users++;
-  *(stream->first_event == NULL ? &stream->first_event : &stream->last_event->next) = event;
+  struct event **end = stream->first_event == NULL ? &stream->first_event : &stream->last_event->next;
+  *end = event;
   stream->last_event = event;
   reach_events(stream);
   return STATUS_OK;
@@ -236,36 +237,41 @@ enum status stream_find(cudaStream_t handle, struct stream **out) {
   return *out != NULL ? stream_check_earlier(*out, &(struct stream_entry){.ticket = UINT64_MAX}) : STATUS_ARGUMENT;
 }
 
-__attribute__((noinline)) void stream_append(struct stream *stream, struct stream_entry *place) {
-  place->previous = stream->last;
-  place->next = NULL;
-  *(stream->last != NULL ? &stream->last->next : &stream->first) = place;
-  stream->last = place;
-  stream->latest_ticket = place->ticket;
+static struct stream_entry **forward_link(struct stream *stream, struct stream_entry *from) {
+  return from != NULL ? &from->next : &stream->first;
+}
+
+__attribute__((noinline)) void stream_append(struct stream *stream, struct stream_entry *own) {
+  own->previous = stream->last;
+  own->next = NULL;
+  *forward_link(stream, stream->last) = own;
+  stream->last = own;
+  stream->latest_ticket = own->ticket;
   stream->users++;
 }
 
-bool stream_has_reached(const struct stream *stream, const struct stream_entry *place) {
-  return stream->first->ticket == place->ticket;
+bool stream_has_reached(const struct stream *stream, const struct stream_entry *own) {
+  return stream->first->ticket == own->ticket;
 }
 
-enum status stream_check_earlier(const struct stream *stream, const struct stream_entry *place) {
-  enum status status = check_through(stream, place->ticket - 1);
+enum status stream_check_earlier(const struct stream *stream, const struct stream_entry *own) {
+  enum status status = check_through(stream, own->ticket - 1);
   if (status != STATUS_OK) status_prefix("an earlier call on the stream has failed");
   return status;
 }
 
-__attribute__((noinline)) struct stream_entry *stream_remove(struct stream *stream, struct stream_entry *place,
+__attribute__((noinline)) struct stream_entry *stream_remove(struct stream *stream, struct stream_entry *own,
                                                              enum status status, const tuttiCallInfo_t *ran) {
   if (status == STATUS_OK) {
     stream->last_call = *ran;
-  } else if (stream->error.status == STATUS_OK || place->ticket < stream->failed_ticket) {
+  } else if (stream->error.status == STATUS_OK || own->ticket < stream->failed_ticket) {
     error_save(&stream->error, status);
-    stream->failed_ticket = place->ticket;
+    stream->failed_ticket = own->ticket;
   }
-  *(place->previous != NULL ? &place->previous->next : &stream->first) = place->next;
-  *(place->next != NULL ? &place->next->previous : &stream->last) = place->previous;
-  bool has_advanced = has_passed(stream, place->ticket);
+  struct stream_entry **backward_link = own->next != NULL ? &own->next->previous : &stream->last;
+  *forward_link(stream, own->previous) = own->next;
+  *backward_link = own->previous;
+  bool has_advanced = has_passed(stream, own->ticket);
   struct stream_entry *reached = has_advanced ? stream->first : NULL;
   if (has_advanced) {
     reach_events(stream);

@@ -35,15 +35,15 @@ MUST_USE enum status event_destroy(tuttiEvent_t handle);
 MUST_USE enum status stream_find(cudaStream_t handle, struct stream **out);
 
 // The stream lasts until the entry is removed. Tickets never decrease.
-void stream_append(struct stream *stream, struct stream_entry *place);
-bool stream_has_reached(const struct stream *stream, const struct stream_entry *place);
+void stream_append(struct stream *stream, struct stream_entry *own);
+bool stream_has_reached(const struct stream *stream, const struct stream_entry *own);
 
 // The failure, if any, of a call before this entry.
-MUST_USE enum status stream_check_earlier(const struct stream *stream, const struct stream_entry *place);
+MUST_USE enum status stream_check_earlier(const struct stream *stream, const struct stream_entry *own);
 
 // With a failed `status`, keeps this thread's message; otherwise `ran` says how the call ran. Returns the first of the
 // entries that the stream has reached by this, or NULL.
-struct stream_entry *stream_remove(struct stream *stream, struct stream_entry *place, enum status status,
+struct stream_entry *stream_remove(struct stream *stream, struct stream_entry *own, enum status status,
                                    const tuttiCallInfo_t *ran);
 
 // A forked child has no thread to run its parent's queued calls, so waiting for them must be an error.

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
+
 // Enough for a few sizes of transfer with every peer, and for the sizes of a model's layers.
 enum { LEAST_PLANS = 256, PLANS_PER_RANK = 4, MOST_KEPT_PLANS = 4096 };
 
@@ -143,6 +145,11 @@ static enum status insert(struct plan_cache *cache, const struct plan_key *key, 
   struct program program;
   apply_choice(cache, choice, &plan);
   generate(cache, &plan, &program);
+  if (cache->rank == 0 && log_wants(LOG_TRACE, LOG_TUNING)) {
+    log_write(LOG_TRACE, HERE, "Plan: %s of %zu bytes by schedule %s, %s, chunks of %zu bytes, estimate %.2f us",
+              collective_traits[plan.collective].name, plan.bytes, schedule_name(plan.schedule),
+              protocol_names[plan.protocol], plan.chunk_bytes, plan.cost);
+  }
   if (cache->count >= cache->limit) evict(cache);
   size_t step_bytes = (size_t)program.step_count * sizeof *program.steps;
   struct cached_plan *entry = *out = malloc(sizeof *entry + step_bytes), **bucket = plan_cache_bucket(cache, key);

@@ -1,5 +1,6 @@
 // A program may flush subnormals or change the rounding on some ranks only, and all ranks must still get the same bits.
 // Arithmetic therefore runs between float_mode_enter and float_mode_leave, in IEEE's default mode.
+// Threads: any. The mode is the thread's own.
 #pragma once
 #include <stdint.h>
 

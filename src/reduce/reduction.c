@@ -43,66 +43,58 @@ void reduction_init(struct reduction *out, const struct kernels *kernels, enum d
   }
 }
 
-static void keep(const struct reduction *reduction, const struct reduce_args *reduce_args, size_t at,
-                 const char *result, size_t bytes) {
-  if (reduce_args->kept == NULL || reduce_args->kept + at == result) return;
-  (reduce_args->streaming ? reduction->kernels->copy_streaming : reduction->kernels->copy)(reduce_args->kept + at,
-                                                                                           result, bytes);
+static void keep(const struct reduction *reduction, const struct reduce_args *args, size_t at, const char *result,
+                 size_t bytes) {
+  if (args->kept == NULL || args->kept + at == result) return;
+  (args->streaming ? reduction->kernels->copy_streaming : reduction->kernels->copy)(args->kept + at, result, bytes);
 }
 
-static void reduce_strip(const struct reduction *reduction, const struct reduce_args *reduce_args, size_t at,
-                         size_t bytes) {
+static void reduce_strip(const struct reduction *reduction, const struct reduce_args *args, size_t at, size_t bytes) {
   _Alignas(CACHE_LINE_BYTES) char partial[STRIP_BYTES], scaled[STRIP_BYTES];
   // Only the last operation may write to an output, since that may be an input too.
-  char *result = reduce_args->sent != NULL ? reduce_args->sent + at
-                 : reduce_args->streaming  ? partial
-                                           : reduce_args->kept + at;
+  char *result = args->sent != NULL ? args->sent + at : args->streaming ? partial : args->kept + at;
   const char *total = NULL;
-  for (int i = 0; i < reduce_args->count; i++) {
-    const char *input = reduce_args->inputs[i] + at;
-    if (i == reduce_args->raw && reduction->scale != NULL) {
+  for (int i = 0; i < args->count; i++) {
+    const char *input = args->inputs[i] + at;
+    if (i == args->raw && reduction->scale != NULL) {
       reduction->scale(scaled, input, &reduction->factor, bytes);
       input = scaled;
     }
     if (i > 0) {
-      char *out = i == reduce_args->count - 1 ? result : partial;
+      char *out = i == args->count - 1 ? result : partial;
       reduction->combine(out, total, input, bytes);
       input = out;
     }
     total = input;
   }
   if (total != result) reduction->kernels->copy(result, total, bytes);
-  if (reduce_args->finishes && reduction->divisor != 0)
+  if (args->finishes && reduction->divisor != 0)
     reduction->kernels->divide(reduction->type, result, reduction->divisor, bytes);
-  keep(reduction, reduce_args, at, result, bytes);
+  keep(reduction, args, at, result, bytes);
 }
 
 static __attribute__((noinline)) void reduce_in_strips(const struct reduction *reduction,
-                                                       const struct reduce_args *reduce_args) {
-  for (size_t at = 0; at < reduce_args->bytes; at += STRIP_BYTES)
-    reduce_strip(reduction, reduce_args, at, min_size(STRIP_BYTES, reduce_args->bytes - at));
+                                                       const struct reduce_args *args) {
+  for (size_t at = 0; at < args->bytes; at += STRIP_BYTES)
+    reduce_strip(reduction, args, at, min_size(STRIP_BYTES, args->bytes - at));
 }
 
-void reduction_apply(const struct reduction *reduction, const struct reduce_args *reduce_args) {
-  if (reduce_args->bytes == 0) return;
-  bool adjusts =
-      (reduce_args->raw >= 0 && reduction->scale != NULL) || (reduce_args->finishes && reduction->divisor != 0);
-  if (reduce_args->count == 1 && !adjusts) {
-    if (reduce_args->sent != NULL && reduce_args->sent != reduce_args->inputs[0]) {
+void reduction_apply(const struct reduction *reduction, const struct reduce_args *args) {
+  if (args->bytes == 0) return;
+  bool adjusts = (args->raw >= 0 && reduction->scale != NULL) || (args->finishes && reduction->divisor != 0);
+  if (args->count == 1 && !adjusts) {
+    if (args->sent != NULL && args->sent != args->inputs[0]) {
       const struct kernels *kernels = reduction->kernels;
-      (reduce_args->streams_sent ? kernels->copy_streaming : kernels->copy)(reduce_args->sent, reduce_args->inputs[0],
-                                                                            reduce_args->bytes);
+      (args->streams_sent ? kernels->copy_streaming : kernels->copy)(args->sent, args->inputs[0], args->bytes);
     }
-    keep(reduction, reduce_args, 0, reduce_args->inputs[0], reduce_args->bytes);
+    keep(reduction, args, 0, args->inputs[0], args->bytes);
     return;
   }
   struct float_mode mode = float_mode_enter();
-  if (reduce_args->count == 2 && !adjusts &&
-      (reduce_args->kept == NULL || (reduce_args->sent == NULL && !reduce_args->streaming))) {
-    reduction->combine(reduce_args->kept != NULL ? reduce_args->kept : reduce_args->sent, reduce_args->inputs[0],
-                       reduce_args->inputs[1], reduce_args->bytes);
+  if (args->count == 2 && !adjusts && (args->kept == NULL || (args->sent == NULL && !args->streaming))) {
+    reduction->combine(args->kept != NULL ? args->kept : args->sent, args->inputs[0], args->inputs[1], args->bytes);
   } else {
-    reduce_in_strips(reduction, reduce_args);
+    reduce_in_strips(reduction, args);
   }
   float_mode_leave(mode);
 }

@@ -35,4 +35,4 @@ struct reduce_args {
   size_t bytes;
 };
 
-void reduction_apply(const struct reduction *reduction, const struct reduce_args *reduce_args);
+void reduction_apply(const struct reduction *reduction, const struct reduce_args *args);

@@ -1,5 +1,5 @@
 // The vector kernels, written once in the compiler's vector types. A file for an instruction set defines VECTOR_BYTES,
-// includes this, and implements the operations that lanes.h declares.
+// includes this, and implements the operations that vector_types.h declares.
 #pragma once
 #include "reduce/kernels.h"
 #include "reduce/vector_division.h"

@@ -1,4 +1,5 @@
-// What the generators share.
+// How to write a generator, which appends one rank's steps to a program: set the footprint, begin a stage, and emit
+// steps. Threads: any.
 #pragma once
 #include <assert.h>
 
@@ -68,7 +69,7 @@ static inline void with_each_other(struct program *program, struct peers others,
   }
 }
 
-// The ranks that run a nested algorithm: every rank, or one from each host. Each member owns some blocks.
+// The ranks that run a nested algorithm, its members: every rank, or one from each host. Each owns some blocks.
 struct team {
   int size, me;
   const int *starts;  // member i is rank starts[i] + offset, or rank i if this is NULL

@@ -7,7 +7,7 @@ void generate_one_shot(const struct request *request, struct program *program) {
   bool is_root = request->rank == request->root;
   // Every rank must read what is on a broadcast FIFO, and Reduce has a single reader.
   enum medium medium = request->collective == COLLECTIVE_REDUCE ? MEDIUM_PAIR : MEDIUM_BCAST;
-  struct step reduce_args = {
+  struct step reduce = {
       .from = span_of(0, request->shape.ranks, medium), .src = BUFFER_INPUT, .dst = BUFFER_OUTPUT, .finishes = true};
   program->footprint = (struct footprint){.blocks = 1};
   program->footprint.widest[medium] = 1;
@@ -18,9 +18,9 @@ void generate_one_shot(const struct request *request, struct program *program) {
                             : (struct step){.from = bcast_fifo_of(request->root), .dst = BUFFER_OUTPUT});
       break;
     case COLLECTIVE_REDUCE:
-      emit(program, is_root ? reduce_args : (struct step){.src = BUFFER_INPUT, .to = peer(request->root)});
+      emit(program, is_root ? reduce : (struct step){.src = BUFFER_INPUT, .to = peer(request->root)});
       break;
-    default: emit(program, (struct step){.src = BUFFER_INPUT, .to = OWN_BCAST_FIFO}); emit(program, reduce_args);
+    default: emit(program, (struct step){.src = BUFFER_INPUT, .to = OWN_BCAST_FIFO}); emit(program, reduce);
   }
 }
 

@@ -4,7 +4,11 @@ int shape_host_of(const struct shape *shape, int rank) {
   int low = 0, high = shape->hosts;
   while (high - low > 1) {
     int middle = (low + high) / 2;
-    *(shape->starts[middle] <= rank ? &low : &high) = middle;
+    if (shape->starts[middle] <= rank) {
+      low = middle;
+    } else {
+      high = middle;
+    }
   }
   return low;
 }

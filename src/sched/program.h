@@ -1,5 +1,6 @@
 // What one rank does for one tile of a collective. A program names ranks and blocks, never bytes, pointers or
 // transports, and is a pure function of its request.
+// Threads: any. Programs are plain values.
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>

@@ -44,9 +44,9 @@ static struct hops count_leaders(const struct request *request, int passes) {
 static const struct schedule_row {
   const char *name;
   generator_fn *generate;
-  enum algorithm algorithm;
-  unsigned collectives;
-  unsigned zcopy, zcopy_in_place;  // the collectives for which schedule_allows_zcopy
+  enum algorithm algorithm;        // the row of the cost table in which it competes
+  unsigned collectives;            // that it serves
+  unsigned zcopy, zcopy_in_place;  // those for which schedule_allows_zcopy. 0 is always safe
   count_hops_fn *count_hops;       // NULL if rank 0's own program has the critical path
 } catalogue[SCHEDULES] = {
     [SCHEDULE_TREE] = {"tree", generate_tree, ALGORITHM_TREE, ROOTED | FOR(ALL_REDUCE), ALL, ALL, count_tree},

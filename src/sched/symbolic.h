@@ -1,4 +1,5 @@
 // The verifier's values: what a block holds, in terms of the ranks' inputs.
+// Threads: any.
 #pragma once
 #include <string.h>
 

@@ -145,7 +145,8 @@ static enum status touch(const struct action *action, enum buffer buffer, int bl
   if ((state->written_by | (writes ? state->read_by : 0U)) & ~stages_up_to(program, action->stage_index)) {
     return reject(action, "races with another stage");
   }
-  *(writes ? &state->written_by : &state->read_by) |= stage_bit(action->stage_index);
+  if (writes) state->written_by |= stage_bit(action->stage_index);
+  if (!writes) state->read_by |= stage_bit(action->stage_index);
   return STATUS_OK;
 }
 
@@ -370,8 +371,9 @@ static enum status check_links_are_empty(struct verifier *verifier) {
       from->needs.bcast_fifos++;
     } else if (fifo->from < fifo->to || verify_fifos_find(&verifier->fifos, fifo->lane, fifo->to, fifo->from) == NULL) {
       struct rank_progress *to = &verifier->ranks[fifo->to];
-      ++*(from->host == to->host ? &from->needs.local_links : &from->needs.remote_links);
-      ++*(from->host == to->host ? &to->needs.local_links : &to->needs.remote_links);
+      bool is_local = from->host == to->host;
+      from->needs.local_links += is_local, to->needs.local_links += is_local;
+      from->needs.remote_links += !is_local, to->needs.remote_links += !is_local;
     }
   }
   return STATUS_OK;

@@ -4,6 +4,7 @@
 // links are FIFOs read in a fixed order, and a step that can run stays able to. One tile settles any number, and any
 // sequence of calls, because it must leave every link empty. Sets of contributions are exact up to 192 ranks, and
 // 64-bit fingerprints above.
+// Threads: any.
 #pragma once
 #include <stddef.h>
 

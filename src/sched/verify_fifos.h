@@ -1,4 +1,5 @@
 // The verifier's links: bounded FIFOs of symbolic frames, made on first use.
+// Threads: the one that runs the verifier.
 #pragma once
 #include "sched/symbolic.h"
 

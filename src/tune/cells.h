@@ -1,4 +1,5 @@
 // Sets of cells of the cost table, and the settings that name them.
+// Threads: any.
 #pragma once
 #include <stdint.h>
 

@@ -2,9 +2,9 @@
 
 #include "sched/call_fields.h"
 
-// Nanoseconds, and nanoseconds per byte: round figures fitted to `make bench-model`, at 2 to 8 ranks on two cores of
-// an AMD EPYC. Only their ratios decide anything.
-static const float CALL_NS = 60, TURN_NS = 1500;  // a turn on a shared processor
+// Nanoseconds, and nanoseconds per byte: round figures fitted to `make bench-model`, at 2 to 8 ranks on two cores.
+// Only their ratios decide anything.
+static const float CALL_NS = 60, TURN_NS = 1500;  // the wait for a turn on a shared processor
 static const float PRIVATE_NS = 0.02F;            // for a byte of the rank's own memory
 // On shared processors, a turn between tiles also refills the cache, and a rank with several hops to make idles for a
 // share of its work behind a peer that is not running.

@@ -1,5 +1,6 @@
 // Predicts how long a schedule takes, from latencies and bandwidths. It knows only what all ranks agree on, so they all
 // reach the same choice.
+// Threads: any, once a model has been made.
 #pragma once
 #include "sched/schedule.h"
 #include "transport/transport.h"

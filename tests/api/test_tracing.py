@@ -37,7 +37,7 @@ def algorithm_by_links(opened, hosts):
     """Tells an AllReduce's algorithm from nothing but the links that each rank has opened."""
     ranks = len(opened)
     distances = [{(peer - rank) % ranks for _, _, peer in links} for rank, links in enumerate(opened)]
-    if any(medium == "board" for links in opened for _, medium, _ in links):
+    if any(medium == "bcast" for links in opened for _, medium, _ in links):
         return "DIRECT" if len(set(hosts)) == 1 else "HIER"
     if all(each == {1, ranks - 1} for each in distances):
         return "RING"

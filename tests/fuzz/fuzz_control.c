@@ -1,4 +1,4 @@
-// Sends spoilt control messages from a peer that knows the secret, as anyone does in a job without one. That may end
+// Sends mutated control messages from a peer that knows the secret, as anyone does in a job without one. That may end
 // the job, but only with an error: the library hangs up, and nothing crashes or leaks.
 #include <glob.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-// Passes frames from one TCP link to another through a relay that cuts the stream into pieces, spoils signatures and
+// Passes frames from one TCP link to another through a relay that cuts the stream into pieces, mutates signatures and
 // hangs up. The receiver must deliver exactly what was sent, or say why not.
 #include <stdlib.h>
 #include <unistd.h>

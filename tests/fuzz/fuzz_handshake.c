@@ -1,4 +1,4 @@
-// Spoils handshakes in both directions. Nobody gets in, and the job that is starting meanwhile is none the worse.
+// Mutates handshakes in both directions. Nobody gets in, and the job that is starting meanwhile is none the worse.
 #include <unistd.h>
 
 #include "support/wire_peer.h"

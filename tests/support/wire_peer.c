@@ -10,7 +10,7 @@
 #include "base/interface.h"
 #include "base/settings.h"
 
-enum { PATIENCE_MS = 60000 };
+enum { TIMEOUT_MS = 60000 };
 
 struct fuzzing fuzzing;
 
@@ -58,7 +58,7 @@ void peer_write(int fd, const void *data, size_t bytes, uint64_t *seed) {
 size_t peer_read(int fd, void *out, size_t bytes) {
   size_t at = 0;
   for (ssize_t got = 1; at < bytes && got > 0; at += got > 0 ? (size_t)got : 0) {
-    if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, PATIENCE_MS) != 1) fail_msg("the library is silent");
+    if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, TIMEOUT_MS) != 1) fail_msg("the library is silent");
     got = recv(fd, (char *)out + at, bytes - at, 0);
   }
   return at;
@@ -105,7 +105,7 @@ int pose_as_root(ncclUniqueId *id) {
 int accept_joiner(int listener, struct joiner *joiner) {
   for (int waited_ms = 0; !atomic_load(&joiner->is_done); waited_ms++) {
     if (poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, 1) == 1) return accept(listener, NULL, NULL);
-    if (waited_ms > PATIENCE_MS) fail_msg("the rank neither dials nor gives up");
+    if (waited_ms > TIMEOUT_MS) fail_msg("the rank neither dials nor gives up");
   }
   return -1;
 }

@@ -71,8 +71,8 @@ static void expect_rejection(enum collective collective, const char *cause) {
   assert_contains(status_message(), cause);
 }
 
-// Spoils rank 1's program, or more.
-#define SPOIL(schedule, collective, change, cause)                        \
+// Mutates rank 1's program, or more.
+#define MUTATE(schedule, collective, change, cause)                       \
   do {                                                                    \
     generate_all(SCHEDULE_##schedule, COLLECTIVE_##collective, &four, 0); \
     struct step *steps = programs[1].steps;                               \
@@ -99,33 +99,33 @@ static void reverse_the_order(struct peers *from) {
 }
 
 TEST(verifier_finds_deadlocks) {
-  SPOIL(RING, ALL_REDUCE, receive_before_sending(), "deadlock");
-  SPOIL(RING, ALL_REDUCE, send_more_than_a_link_holds(), "deadlock");
-  SPOIL(ONE_SHOT, BROADCAST, programs[0].steps[0].rounds = 2; programs[0].steps[0].dst = BUFFER_NONE, "never read");
-  SPOIL(TREE, ALL_REDUCE, programs[1].stages[1].steps = 0, "never read");
+  MUTATE(RING, ALL_REDUCE, receive_before_sending(), "deadlock");
+  MUTATE(RING, ALL_REDUCE, send_more_than_a_link_holds(), "deadlock");
+  MUTATE(ONE_SHOT, BROADCAST, programs[0].steps[0].rounds = 2; programs[0].steps[0].dst = BUFFER_NONE, "never read");
+  MUTATE(TREE, ALL_REDUCE, programs[1].stages[1].steps = 0, "never read");
 }
 
 TEST(verifier_finds_wrong_sums) {
-  SPOIL(RING, ALL_REDUCE, steps[1].src = BUFFER_NONE, "too early");
-  SPOIL(RING, ALL_REDUCE, steps[2].finishes = false, "wrong value");
-  SPOIL(RING, REDUCE_SCATTER, steps[0].block++, "different blocks");
-  SPOIL(RING, ALL_REDUCE, steps[0].block++, "another size");
-  SPOIL(RING, ALL_GATHER, steps[1].dst = BUFFER_NONE, "wrong value");
-  SPOIL(ONE_SHOT, ALL_REDUCE, reverse_the_order(&steps[1].from), "wrong value");
-  SPOIL(DOUBLING, ALL_REDUCE, reverse_the_order(&steps[1].from), "wrong value");
-  SPOIL(ONE_SHOT, REDUCE, steps[0].rounds = 2; programs[0].steps[0].from.first = 1; programs[0].steps[0].from.gap = 0;
-        programs[0].steps[0].from.count = 2, "twice");
-  SPOIL(EXCHANGE, ALL_TO_ALL, steps[0].block_stride = 0, "wrong value");
+  MUTATE(RING, ALL_REDUCE, steps[1].src = BUFFER_NONE, "too early");
+  MUTATE(RING, ALL_REDUCE, steps[2].finishes = false, "wrong value");
+  MUTATE(RING, REDUCE_SCATTER, steps[0].block++, "different blocks");
+  MUTATE(RING, ALL_REDUCE, steps[0].block++, "another size");
+  MUTATE(RING, ALL_GATHER, steps[1].dst = BUFFER_NONE, "wrong value");
+  MUTATE(ONE_SHOT, ALL_REDUCE, reverse_the_order(&steps[1].from), "wrong value");
+  MUTATE(DOUBLING, ALL_REDUCE, reverse_the_order(&steps[1].from), "wrong value");
+  MUTATE(ONE_SHOT, REDUCE, steps[0].rounds = 2; programs[0].steps[0].from.first = 1; programs[0].steps[0].from.gap = 0;
+         programs[0].steps[0].from.count = 2, "twice");
+  MUTATE(EXCHANGE, ALL_TO_ALL, steps[0].block_stride = 0, "wrong value");
 }
 
 TEST(verifier_finds_misused_memory) {
-  SPOIL(DOUBLING, ALL_REDUCE, steps[2].src = BUFFER_INPUT, "in place");
-  SPOIL(RING, REDUCE, steps[0].dst = BUFFER_OUTPUT, "outside the caller's buffers");
-  SPOIL(RING, BROADCAST, steps[0].dst = BUFFER_SCRATCH, "no scratch");
-  SPOIL(HALVING, REDUCE_SCATTER, steps[0].src = BUFFER_SCRATCH, "holds nothing");
-  SPOIL(HALVING, ALL_GATHER, steps[2].blocks = 3, "wider");
-  SPOIL(TREE, ALL_REDUCE, programs[1].stages[1].after = NO_STAGE, "races");
-  SPOIL(RING, ALL_GATHER, programs[1].footprint.widest[MEDIUM_PAIR] = 2, "differently");
+  MUTATE(DOUBLING, ALL_REDUCE, steps[2].src = BUFFER_INPUT, "in place");
+  MUTATE(RING, REDUCE, steps[0].dst = BUFFER_OUTPUT, "outside the caller's buffers");
+  MUTATE(RING, BROADCAST, steps[0].dst = BUFFER_SCRATCH, "no scratch");
+  MUTATE(HALVING, REDUCE_SCATTER, steps[0].src = BUFFER_SCRATCH, "holds nothing");
+  MUTATE(HALVING, ALL_GATHER, steps[2].blocks = 3, "wider");
+  MUTATE(TREE, ALL_REDUCE, programs[1].stages[1].after = NO_STAGE, "races");
+  MUTATE(RING, ALL_GATHER, programs[1].footprint.widest[MEDIUM_PAIR] = 2, "differently");
 }
 
 static struct schedule_needs needs_of(enum schedule schedule, enum collective collective) {

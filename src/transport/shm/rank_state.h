@@ -3,6 +3,7 @@
 // A doorbell is a datagram socket, since a sleeper may have to watch TCP sockets too. Nobody fences between publishing
 // and looking for sleepers, so a ring can be missed while a store is in flight. The sleeper's first nap is therefore
 // short: a doorbell saves time, and correctness never depends on it.
+// Threads: any, in any process of the host.
 #pragma once
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -29,25 +30,25 @@ struct doorbell {
 MUST_USE enum status doorbell_open(struct doorbell *out);
 void doorbell_drain(const struct doorbell *doorbell);
 
-// Rings the bell named `token`, using the socket of `own`. Safe from any thread.
+// Rings the doorbell named `token`, using the socket of `own`. Safe from any thread.
 __attribute__((noinline)) void doorbell_ring(const struct doorbell *own, uint64_t token);
 
-static inline bool rank_state_is_gone(const struct rank_state *rank_state) {
-  return atomic_load_explicit(&rank_state->gone, memory_order_acquire);
+static inline bool rank_state_is_gone(const struct rank_state *state) {
+  return atomic_load_explicit(&state->gone, memory_order_acquire);
 }
 
 // Asked after reading a zero-copy send: if not, all that was read was still the sender's to give. This is a sequence
 // lock's pattern.
-static inline bool rank_state_has_revoked_zcopy(const struct rank_state *rank_state) {
+static inline bool rank_state_has_revoked_zcopy(const struct rank_state *state) {
 #ifndef __SANITIZE_THREAD__  // which cannot follow fences, and does not see through a second mapping either
   atomic_thread_fence(memory_order_acquire);
 #endif
-  return atomic_load_explicit(&rank_state->has_revoked_zcopy, memory_order_relaxed);
+  return atomic_load_explicit(&state->has_revoked_zcopy, memory_order_relaxed);
 }
 
-static inline void rank_state_wake(struct rank_state *rank_state, const struct doorbell *own) {
-  if (atomic_load_explicit(&rank_state->asleep, memory_order_relaxed) &&
-      atomic_exchange_explicit(&rank_state->asleep, 0, memory_order_relaxed)) {
-    doorbell_ring(own, atomic_load_explicit(&rank_state->doorbell, memory_order_relaxed));
+static inline void rank_state_wake(struct rank_state *state, const struct doorbell *own) {
+  if (atomic_load_explicit(&state->asleep, memory_order_relaxed) &&
+      atomic_exchange_explicit(&state->asleep, 0, memory_order_relaxed)) {
+    doorbell_ring(own, atomic_load_explicit(&state->doorbell, memory_order_relaxed));
   }
 }

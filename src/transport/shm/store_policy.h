@@ -17,23 +17,22 @@ struct store_policy {
   float best_ns_per_byte[2];  // through the cache, then past it
 };
 
-static inline bool store_policy_bypasses_cache(const struct store_policy *store_policy) {
-  return store_policy->bypasses_cache != (store_policy->frames % STORE_POLICY_PERIOD < STORE_POLICY_TRIALS);
+static inline bool store_policy_bypasses_cache(const struct store_policy *policy) {
+  return policy->bypasses_cache != (policy->frames % STORE_POLICY_PERIOD < STORE_POLICY_TRIALS);
 }
 
-static inline bool store_policy_is_timing(const struct store_policy *store_policy) {
-  return store_policy->frames % STORE_POLICY_PERIOD < 2 * STORE_POLICY_TRIALS;
+static inline bool store_policy_is_timing(const struct store_policy *policy) {
+  return policy->frames % STORE_POLICY_PERIOD < 2 * STORE_POLICY_TRIALS;
 }
 
 // Counts a frame. Its time matters only if store_policy_is_timing.
-static inline void store_policy_note(struct store_policy *store_policy, int64_t ns, size_t bytes) {
+static inline void store_policy_note(struct store_policy *policy, int64_t ns, size_t bytes) {
   // Readers pay for the way through memory too, so it has to win clearly.
   const float margin = 1.2F;
-  unsigned place = store_policy->frames % STORE_POLICY_PERIOD;
-  float *best = &store_policy->best_ns_per_byte[store_policy_bypasses_cache(store_policy)],
-        cost = (float)ns / (float)bytes;
-  if (store_policy_is_timing(store_policy) && (place % STORE_POLICY_TRIALS == 0 || cost < *best)) *best = cost;
+  unsigned place = policy->frames % STORE_POLICY_PERIOD;
+  float *best = &policy->best_ns_per_byte[store_policy_bypasses_cache(policy)], cost = (float)ns / (float)bytes;
+  if (store_policy_is_timing(policy) && (place % STORE_POLICY_TRIALS == 0 || cost < *best)) *best = cost;
   if (place == 2 * STORE_POLICY_TRIALS - 1)
-    store_policy->bypasses_cache = margin * store_policy->best_ns_per_byte[1] < store_policy->best_ns_per_byte[0];
-  store_policy->frames++;
+    policy->bypasses_cache = margin * policy->best_ns_per_byte[1] < policy->best_ns_per_byte[0];
+  policy->frames++;
 }

@@ -37,7 +37,7 @@ static void print_links(void) {
       for (int peer = 0; link_table->links[lane][medium] != NULL && peer < ranks; peer++) {
         if (link_table->links[lane][medium][peer] == NULL) continue;
         printf("%s[%d,\"%s\",%d]", count++ > 0 ? "," : "", lane / LANES_PER_CHANNEL,
-               medium == MEDIUM_BCAST ? "board" : "pair", peer);
+               medium == MEDIUM_BCAST ? "bcast" : "pair", peer);
       }
     }
   }
