@@ -57,7 +57,9 @@ def connect_kernels(name: str, rank: int) -> dict[str, Callable[[Any], object]]:
 
 def time_kernel(kernel: Callable[[Any], object], size: int, rank: int) -> float:
     tensor = torch.empty(size // 2, dtype=torch.bfloat16)
-    return measure((lambda: tensor.fill_(rank + 1), functools.partial(kernel, tensor), lambda: bool((tensor == 3).all())))
+    return measure(
+        (lambda: tensor.fill_(rank + 1), functools.partial(kernel, tensor), lambda: bool((tensor == 3).all()))
+    )
 
 
 def run_rank(folder: str, rounds: int, rank: int) -> dict[tuple[str, str], float]:
@@ -78,7 +80,9 @@ def compare_kernels(rounds: int) -> None:
     # DeepSpeed names its shared memory after the address and port, and never removes it.
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(os.getpid()), LOCAL_SIZE=str(RANKS))
     load_rivals()
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(RANKS, multiprocessing.get_context("fork")) as pool:
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(
+        RANKS, multiprocessing.get_context("fork")
+    ) as pool:
         try:
             times = list(pool.map(functools.partial(run_rank, folder, rounds), range(RANKS)))[0]
         finally:
@@ -105,7 +109,11 @@ def generate(ranks: int, backend: str, policy: str) -> Any:
 def compare_generation(rounds: int) -> None:
     alone = generate(1, "tutti", "--other")
     print(f"tokens a second\n{'one process':28}{alone['tokens_per_second']:6.1f}")
-    speeds: dict[tuple[str, str], list[float]] = {("tutti", "--other"): [], ("gloo", "--other"): [], ("gloo", "--batch"): []}
+    speeds: dict[tuple[str, str], list[float]] = {
+        ("tutti", "--other"): [],
+        ("gloo", "--other"): [],
+        ("gloo", "--batch"): [],
+    }
     for _ in range(rounds):
         for (backend, policy), samples in speeds.items():
             result = generate(3, backend, policy)

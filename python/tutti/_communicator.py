@@ -153,7 +153,9 @@ class Communicator:
         """
         if out is None:
             self._refuse_deferral("scatter without out", stream)
-            out = _objects.broadcast(self, lambda: Layout.of(data).part(self.size), self._place("root", root)).allocate()
+            out = _objects.broadcast(
+                self, lambda: Layout.of(data).part(self.size), self._place("root", root)
+            ).allocate()
         source, target = self._read(data) if self._is(root) else None, self._write(out)
         if source is not None:
             source.check_is(self.size, target)

@@ -40,7 +40,9 @@ def _announce(names: str) -> None:
 
 def _wrap(make_group: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(make_group)
-    def wrapper(group_size: int, group_rank: int, global_ranks_in_group: Any, backend: Any, *rest: Any, **named: Any) -> Any:
+    def wrapper(
+        group_size: int, group_rank: int, global_ranks_in_group: Any, backend: Any, *rest: Any, **named: Any
+    ) -> Any:
         def make(name: Any) -> Any:
             return make_group(group_size, group_rank, global_ranks_in_group, name, *rest, **named)
 
@@ -58,7 +60,9 @@ def _wrap(make_group: Callable[..., Any]) -> Callable[..., Any]:
         is_replaced, is_alone = by_device != asked.device_backend_map, set(by_device.values()) == {"tutti"}
         if is_replaced and (c10d.get_rank() if c10d.is_initialized() else group_rank) == 0:
             _announce(" and ".join(sorted(replaced)))
-        c10d.Backend._plugins["TUTTI"] = c10d.Backend._BackendPlugin(functools.partial(create, is_alone=is_alone), False)
+        c10d.Backend._plugins["TUTTI"] = c10d.Backend._BackendPlugin(
+            functools.partial(create, is_alone=is_alone), False
+        )
         try:
             group, store = make("tutti" if is_alone else ",".join(map(":".join, by_device.items())))
         finally:

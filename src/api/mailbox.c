@@ -10,7 +10,8 @@
 
 static void list_append(struct list *list, struct tuttiMessage *message) {
   message->next = NULL;
-  *(list->first != NULL ? list->end : &list->first) = message;
+  if (list->first == NULL) list->end = &list->first;
+  *list->end = message;
   list->end = &message->next;
 }
 

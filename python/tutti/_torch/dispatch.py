@@ -66,7 +66,7 @@ class _LastMode(TorchDispatchMode):
 def _below_the_programs_modes(mode: TorchDispatchMode) -> Iterator[None]:
     count = sum(not hasattr(other, "_mode_key") for other in _get_current_dispatch_mode_stack())
     others = [torch._C._pop_torch_dispatch_stack(None) for _ in range(count)]
-    for other in mode, *reversed(others):
+    for other in (mode, *reversed(others)):
         torch._C._push_on_torch_dispatch_stack(other)
     try:
         yield
@@ -79,7 +79,8 @@ def _below_the_programs_modes(mode: TorchDispatchMode) -> Iterator[None]:
 
 def dispatch(call: Callable[[], Any], serve: Callable[[], Any] | None) -> Any:
     """`call` enters the dispatcher. `serve` runs the operation, if no backend there can."""
-    outer, works = _served.works, []
+    outer = _served.works
+    works: list[Any] = []
     _served.works = works
     try:
         with contextlib.nullcontext() if serve is None else _below_the_programs_modes(_LastMode(serve)):

@@ -75,11 +75,13 @@ class GroupState:
         native = NATIVE.get((tensor.dtype, op))
         if native is None or not is_ordinary(tensor):
             return False
-        self.queue.drain()
+        queue = self.queue
+        if queue.sequencer.steps or queue.stream._pending:
+            queue.drain()
         self.collectives += 1
         address = tensor.data_ptr()
         try:
-            return self.queue.handle.run([("ncclAllReduce", (address, address, tensor.numel(), *native))])
+            return queue.handle.run([("ncclAllReduce", (address, address, tensor.numel(), *native))])
         except Error as error:
             raise translate(error) from None
 

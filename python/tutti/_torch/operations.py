@@ -158,7 +158,9 @@ class Operations:
         state.collectives += 1
         address = tensor.data_ptr()
         try:
-            return state.queue.start([("ncclAllReduce", (address, address, tensor.numel(), *native))], [tensor], tensor, None)
+            return state.queue.start(
+                [("ncclAllReduce", (address, address, tensor.numel(), *native))], [tensor], tensor, None
+            )
         except Error as error:
             raise translate(error) from None
 

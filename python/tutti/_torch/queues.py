@@ -19,14 +19,14 @@ class OpQueue:
         self.handle = handle
         self.sequencer = Sequencer()
         self.given_up: QueuedWork | None = None  # the last whose wait timed out or was interrupted
-        self._stream = Stream()
+        self.stream = Stream()
         self._device: torch.device | None = None
 
     def drain(self) -> None:
         if self.sequencer.steps:
             self.sequencer.drain()
-        if self._stream._pending:
-            self._stream._drain(None)
+        if self.stream._pending:
+            self.stream._drain(None)
 
     def check_device_work(self) -> None:
         """A failure releases the stream and leaves its outputs undefined, so the last one must not go unreported."""
@@ -47,9 +47,9 @@ class OpQueue:
 
     def start(self, calls: list[Call], result: list[Tensor], held: object, finish: Callable[[], None] | None) -> Work:
         if not self.sequencer.steps or not self.sequencer.holds_back():
-            return QueuedWork(result, self, self.handle.enqueue(calls, self._stream, held, finish))
+            return QueuedWork(result, self, self.handle.enqueue(calls, self.stream, held, finish))
         work = QueuedWork(result, self, None)
-        self.sequencer.append(lambda: work.start(lambda: self.handle.enqueue(calls, self._stream, held, finish)))
+        self.sequencer.append(lambda: work.start(lambda: self.handle.enqueue(calls, self.stream, held, finish)))
         return work
 
     def _run_on_device(self, plan: Plan) -> Work:
