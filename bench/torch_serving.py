@@ -46,10 +46,10 @@ def connect_kernels(name: str, rank: int) -> dict[str, Callable[[Any], object]]:
     dist.barrier()
     torch.ops._C.join_shm_manager(theirs, name)
     dist.barrier()
-    all_reduce_at_once = state_of(dist.group.WORLD).all_reduce_at_once
+    plain_sum = state_of(dist.group.WORLD).plain_sum
     return {
         "operator": lambda tensor: torch.ops.tutti.all_reduce_(tensor, own),
-        "plugin": lambda tensor: all_reduce_at_once(tensor),
+        "plugin": lambda tensor: plain_sum(tensor),
         "vLLM": lambda tensor: torch.ops._C.shm_allreduce(theirs, tensor),
         "DeepSpeed": lambda tensor: torch.ops.deepspeed.inference_all_reduce_(tensor),
     }

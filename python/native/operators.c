@@ -62,7 +62,7 @@ enum { DTYPES = sizeof dtypes / sizeof *dtypes, SLOTS = 1024, MOST_DIMENSIONS = 
 static struct slot {
   pthread_mutex_t turn;
   int64_t handle;  // 0 if it has never been used
-  ncclComm_t comm;
+  _Atomic(ncclComm_t) comm;
 } slots[SLOTS];
 
 enum kind { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER };
@@ -175,8 +175,9 @@ static bool perform(struct operation *operation) {
   }
   struct slot *slot = &slots[operation->handle % SLOTS];
   pthread_mutex_lock(&slot->turn);
-  bool is_live = slot->handle == operation->handle && slot->comm != NULL;
-  ncclResult_t result = is_live ? communicate(operation, input, output, (size_t)count, slot->comm) : ncclSuccess;
+  ncclComm_t comm = slot->comm;
+  bool is_live = slot->handle == operation->handle && comm != NULL;
+  ncclResult_t result = is_live ? communicate(operation, input, output, (size_t)count, comm) : ncclSuccess;
   pthread_mutex_unlock(&slot->turn);
   if (!is_live) return refuse_handle(operation);
   if (result != ncclSuccess) return REFUSE(operation, "%s", tutti.ncclGetLastError(NULL));
@@ -247,10 +248,5 @@ EXPORT void tuttiTorchSetHandle(int64_t handle, ncclComm_t comm) {
   slots[handle % SLOTS] = (struct slot){PTHREAD_MUTEX_INITIALIZER, handle, comm};
 }
 
-// Waits for a kernel that is using the handle. Abort its communicator first.
-EXPORT void tuttiTorchClearHandle(int64_t handle) {
-  struct slot *slot = &slots[handle % SLOTS];
-  pthread_mutex_lock(&slot->turn);
-  slot->comm = NULL;
-  pthread_mutex_unlock(&slot->turn);
-}
+// A kernel that has read the communicator already gets an error from the library once that has ended.
+EXPORT void tuttiTorchClearHandle(int64_t handle) { slots[handle % SLOTS].comm = NULL; }

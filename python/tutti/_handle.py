@@ -40,9 +40,9 @@ class Handle:
         self.rank, self.size = (self._ask(name) for name in ("ncclCommUserRank", "ncclCommCount"))
         _open.add(self)
         _close_before_fork_exit(self)
-        checks = self._check_for_signals()
-        next(checks)
-        self._interrupt_check = _library.InterruptCheck(checks.send)
+        self._checks: Any = self._check_for_signals()
+        next(self._checks)
+        self._interrupt_check = _library.InterruptCheck(self._checks.send)
         check(self._library.tuttiCommSetInterruptCheck(pointer, self._interrupt_check, None))
         self.set_timeout(timeout)
 
@@ -141,14 +141,14 @@ class Handle:
         try:
             if self.drain(timeout):
                 with self._lock:
-                    if not self._is_calling:
+                    if not self._is_calling and not self._checks.gi_running:
                         self._end(self._library.ncclCommDestroy)
         finally:
             self.abort()
 
     def abort(self) -> None:
         if self._lock.acquire(blocking=False):
-            is_inside_call = self._is_calling
+            is_inside_call = self._is_calling or self._checks.gi_running  # the latter for calls that bypass `run`
             self._lock.release()
             if is_inside_call:  # in a signal handler, where the library would wait for this very thread
                 self._wants_abort = True

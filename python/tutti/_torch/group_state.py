@@ -24,7 +24,6 @@ from .work import translate
 
 # How long destroying a group waits for work that may never end.
 _GRACE_S = 1.0
-SUM = int(dist.ReduceOp.SUM)
 
 
 @contextlib.contextmanager
@@ -70,7 +69,7 @@ class GroupState:
             handle = self.queue.handle.shrink(excluded, flags)
             return GroupState(handle, self.store, dist.PrefixStore(f"without{list(excluded)}", self._own_store))
 
-    def all_reduce_at_once(self, tensor: Any, op: int = SUM) -> bool:
+    def all_reduce_at_once(self, tensor: Any, op: int) -> bool:
         """A blocking call with no plan and no Work. Returns False, having done nothing, for a tensor that needs one."""
         native = NATIVE.get((tensor.dtype, op))
         if native is None or not is_ordinary(tensor):
@@ -86,9 +85,12 @@ class GroupState:
             raise translate(error) from None
 
     def open_operators(self) -> int:
+        """Sets `operator_handle` and `plain_sum`, which share a communicator."""
         self.queue.drain()
         with _translating():
-            self.operator_handle = operators.add_handle(self._add_communicator())
+            communicator = self._add_communicator()
+            self.plain_sum = operators.make_plain_sum(communicator)
+            self.operator_handle = operators.add_handle(communicator)
         return self.operator_handle
 
     @property

@@ -6,18 +6,20 @@ import ctypes
 import functools
 import itertools
 import os
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
 
 from .._handle import Handle
-from .._library import Error, native
+from .._library import NO_STREAM, OPERATORS, Error, native
+from .plan import TYPE_CODES
 
 # A handle is the group's size times this, plus a slot. So the shapes of results follow from the graph alone, and a
 # cached graph never runs on a group of another size.
 _SLOTS = 1024
 _NAMES = ("all_reduce", "all_gather", "reduce_scatter")
+_SUM = OPERATORS["sum"]
 
 _library = torch.library.Library("tutti", "DEF")
 _next_slots = itertools.cycle(range(_SLOTS))  # in turn, so that a stale handle is refused
@@ -70,6 +72,25 @@ def _load_kernels() -> ctypes.CDLL:
         rule = functools.partial(_as_functional, name)
         torch.library.register_torch_dispatch(f"tutti::{name}_", FunctionalTensorMode, rule, lib=_library)
     return kernels
+
+
+def make_plain_sum(communicator: Handle) -> Callable[[Tensor], bool]:
+    """A function that does what all_reduce_ does in half the time, for one thread outside compiled graphs.
+
+    It takes a dense tensor on the CPU, and returns False, having done nothing, if the strides or dtype do not suit it.
+    """
+    run, pointer, find_type = native().run, communicator._live(), TYPE_CODES.get
+
+    def plain_sum(tensor: Tensor) -> bool:
+        datatype = find_type(tensor.dtype)
+        if datatype is None or not tensor.is_cpu or not tensor.is_contiguous():
+            return False
+        address = tensor.data_ptr()
+        if code := run([("ncclAllReduce", (address, address, tensor.numel(), datatype, _SUM))], pointer, NO_STREAM):
+            communicator._conclude(code)
+        return True
+
+    return plain_sum
 
 
 def add_handle(communicator: Handle) -> int:

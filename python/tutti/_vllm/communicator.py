@@ -17,8 +17,8 @@ class TuttiCommunicator(CpuCommunicator):
 
     def __init__(self, *arguments: Any, **named: Any) -> None:
         super().__init__(*arguments, **named)
-        self._all_reduce_at_once = state_of(self.device_group).all_reduce_at_once
         self._handle = handle(self.device_group)
+        self._plain_sum = state_of(self.device_group).plain_sum
 
     def _all_group_ranks_share_shm_group_name(self) -> bool:
         """Keeps the base class from using vLLM's own shared-memory kernel."""
@@ -27,5 +27,4 @@ class TuttiCommunicator(CpuCommunicator):
     def all_reduce(self, input_: Tensor) -> Tensor:
         if torch.compiler.is_dynamo_compiling():
             return torch.ops.tutti.all_reduce(input_, self._handle)
-        # With the cold caches of real decoding, this is quicker than the dispatcher's way to the operator.
-        return input_ if self._all_reduce_at_once(input_) else super().all_reduce(input_)
+        return input_ if self._plain_sum(input_) else super().all_reduce(input_)

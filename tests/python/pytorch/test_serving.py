@@ -1,6 +1,7 @@
 """The operators torch.ops.tutti."""
 
 import os
+import signal
 import unittest
 
 from groups import init, on_ranks, same
@@ -11,6 +12,7 @@ import torch
 import torch._dynamo  # which every fork would otherwise import for itself
 import torch.distributed as dist
 import tutti.torch
+from support.binding import signal_when_in
 from test_operations import sample, strided
 
 ops = torch.ops.tutti
@@ -59,6 +61,25 @@ class Operators(unittest.TestCase):
         dist.barrier(group)
         dist.destroy_process_group(group)
         self.assertRaisesRegex(RuntimeError, "has been destroyed", ops.all_reduce_, two, handle)
+
+    @on_ranks(2)
+    def test_the_plugins_call(self, me):
+        tutti.torch.handle()
+        plain_sum, tensor = dist.group.WORLD._state.plain_sum, torch.ones(2, 3, dtype=torch.bfloat16)
+        self.assertEqual([plain_sum(each) for each in (tensor.t(), tensor > 0, tensor)], [False, False, True])
+        same(tensor, torch.full_like(tensor, 2))
+
+    @on_ranks(2)
+    def test_a_signal_handler_can_destroy_the_group_of_a_stuck_operator(self, me):
+        def stuck():
+            ops.all_reduce_(torch.ones(1), handle)
+
+        handle = tutti.torch.handle()
+        if me.rank == 0:
+            signal.signal(signal.SIGTERM, lambda *_: dist.destroy_process_group())
+            signal_when_in("stuck", signal.SIGTERM)
+            self.assertRaisesRegex(RuntimeError, "interrupted", stuck)
+        me.barrier("done")
 
     @on_ranks(2)
     def test_compiled_graphs_keep_every_call_in_order(self, me):
