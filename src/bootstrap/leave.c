@@ -12,6 +12,10 @@
 #define SHORTEST_NAP_NS (50 * MICROSECOND_NS)
 #define LONGEST_NAP_NS (10 * MILLISECOND_NS)
 
+// Ranks that have finished and left may have broken the control tree. So a rank that has failed also tells those with
+// which it has data sockets, and in a job of up to this many, all.
+enum { MOST_RANKS_TOLD = 64 };
+
 static struct goodbye write_goodbye(const struct bootstrap *bootstrap) {
   struct goodbye goodbye = {.absence = bootstrap->peers[bootstrap->rank].absence,
                             .latest = call_history_latest(&bootstrap->call_history)};
@@ -50,20 +54,20 @@ static void send_goodbye(struct bootstrap *bootstrap, int peer) {
 
 static size_t deliver_to(struct bootstrap *bootstrap, int peer, bool gives_aid) {
   size_t data_bytes = 0;
-  bool has_data_socket = false, has_failed = bootstrap->has_spread_error;
+  bool needs_report = bootstrap->ranks <= MOST_RANKS_TOLD, has_failed = bootstrap->has_spread_error;
   for (int lane = 0; lane < LANES; lane++) {
     struct connection *data = bootstrap_connection(bootstrap, peer, (enum purpose)lane);
     if (data == NULL || data->phase != OPEN) continue;
-    has_data_socket = true;
+    needs_report = true;
     if (has_failed) continue;
     data_bytes += socket_undelivered_bytes(data->watcher.fd);
     if (gives_aid) connection_drain(data);  // the peer may be leaving too, and waiting for this rank in turn
   }
-  if (!bootstrap->peers[peer].has_had_goodbye && (has_failed ? has_data_socket : gives_aid && data_bytes > 0))
+  if (!bootstrap->peers[peer].has_had_goodbye && (has_failed ? needs_report : gives_aid && data_bytes > 0))
     send_goodbye(bootstrap, peer);
   const struct connection *control = bootstrap_connection(bootstrap, peer, PURPOSE_CONTROL);
   if (control == NULL) return data_bytes;
-  if (control->phase != OPEN) return data_bytes + (has_failed && has_data_socket ? control->queued : 0);
+  if (control->phase != OPEN) return data_bytes + (has_failed && needs_report ? control->queued : 0);
   return data_bytes + control->queued - control->flushed + socket_undelivered_bytes(control->watcher.fd);
 }
 

@@ -13,7 +13,6 @@
 
 // Calls tend to come in bursts, and waking the thread costs more than a small one.
 #define LINGER_NS (50 * MICROSECOND_NS)
-// Less than a waiter takes to fall asleep, so a helper never does.
 #define HELP_NS MILLISECOND_NS
 
 struct progress {

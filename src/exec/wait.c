@@ -90,7 +90,7 @@ __attribute__((noinline)) void waiter_idle(struct waiter *waiter, struct executo
              : waited_ns < LONG_SLEEP_NS   ? SLEEP_NS
                                            : LONG_SLEEP_NS);
     waiter->phase = WAITER_DROWSY;
-  } else if (waited_ns >= YIELD_NS) {
+  } else if (waited_ns >= YIELD_NS && waiter->deadline_ns == 0) {
     // A peer that wakes this thread clears its request. So the request is made again, and one more pass, before every
     // sleep, or a wake-up could be lost.
     waiter_set_asleep(waiter, executors, count, true);

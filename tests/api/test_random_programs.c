@@ -272,11 +272,11 @@ static void run_program(void) {
   network_limit_buffers(program.has_small_buffers);
   pid_t disturber = program.fault >= PACKET_LOSS ? fork() : -1;
   if (disturber == 0) disturb_network();
-  run_job(
-      FAULT_JOB(program.hosts, run_rank, .prepare = enter_host, .pause_ms = 1 + program.fault_step * 30,
-                .settings = SETTINGS_OF("TUTTI_ZERO_COPY_KIB=8", program.fault == CUT      ? "TUTTI_HOST_TIMEOUT=1"
-                                                                 : program.fault == OUTAGE ? "TUTTI_HOST_TIMEOUT=2"
-                                                                                           : "TUTTI_HOST_TIMEOUT=30")));
+  run_job(FAULT_JOB(program.hosts, run_rank, .prepare = enter_host, .pause_ms = 1 + program.fault_step * 30,
+                    .settings = SETTINGS_OF("TUTTI_ZERO_COPY_KIB=8", "TUTTI_TIMEOUT=100",
+                                            program.fault == CUT      ? "TUTTI_HOST_TIMEOUT=1"
+                                            : program.fault == OUTAGE ? "TUTTI_HOST_TIMEOUT=2"
+                                                                      : "TUTTI_HOST_TIMEOUT=30")));
   signals->has_ended = true;
   int how = 0;
   if (disturber > 0) assert_true(waitpid(disturber, &how, 0) == disturber && how == 0);
