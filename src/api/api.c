@@ -3,7 +3,7 @@
 
 #include "base/arithmetic.h"
 #include "base/settings.h"
-#include "comm/group.h"
+#include "comm/thread_group.h"
 
 enum { SIM_INFO_MAGIC = 0x74685283 };
 

@@ -3,7 +3,7 @@
 #include "api/config.h"
 #include "api/ids.h"
 #include "bootstrap/bootstrap.h"
-#include "comm/group.h"
+#include "comm/thread_group.h"
 
 // Splits and grows involve every rank, and share a count. Each set of survivors has its own.
 enum { SERIES_OF_ALL_RANKS = 0 };

@@ -9,7 +9,7 @@
 #include "base/launcher.h"
 #include "base/settings.h"
 #include "bootstrap/join.h"
-#include "comm/group.h"
+#include "comm/thread_group.h"
 #include "cuda/driver.h"
 #include "tutti/tutti.h"
 

@@ -1,7 +1,7 @@
 // Asking about communicators, and ending them.
 #include "api/api.h"
 #include "bootstrap/bootstrap.h"
-#include "comm/group.h"
+#include "comm/thread_group.h"
 #include "exec/executor.h"
 
 static enum status store(int *out, const char *name, int value) {

@@ -4,8 +4,8 @@
 
 #include "api/config.h"
 #include "bootstrap/bootstrap.h"
-#include "comm/group.h"
 #include "comm/registry.h"
+#include "comm/thread_group.h"
 #include "exec/executor.h"
 
 enum status check_datatype(ncclDataType_t datatype) {

@@ -76,7 +76,7 @@ static enum status hold_unless(ncclComm_t handle, uint64_t hold, uint64_t refuse
 }
 
 // The driver sets its flag and then reads the state, and handle_close does the reverse, so one of them sees the other.
-static inline enum status drive(ncclComm_t handle, struct comm **out) {
+static inline enum status hold_driving(ncclComm_t handle, struct comm **out) {
   TRY(check_handle(handle));
   struct slot *slot = slot_of(handle);
   TRY(check_state(handle, atomic_load_explicit(&slot->state, memory_order_relaxed), BUSY));
@@ -92,7 +92,7 @@ static inline enum status drive(ncclComm_t handle, struct comm **out) {
 }
 
 enum status handle_hold(ncclComm_t handle, uint64_t hold, struct comm **out) {
-  return hold == HOLD_DRIVING ? drive(handle, out) : hold_unless(handle, hold, BUSY, out);
+  return hold == HOLD_DRIVING ? hold_driving(handle, out) : hold_unless(handle, hold, BUSY, out);
 }
 
 enum status handle_peek(ncclComm_t handle, struct comm **out) { return hold_unless(handle, HOLD_SHARED, 0, out); }

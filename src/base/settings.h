@@ -40,6 +40,7 @@
   INTEGER(TUTTI_CUDA_STAGING_MIB, 16, 1, 65536)  \
   INTEGER(TUTTI_SHARE_BUFFERS, 1, 0, 1)          \
   INTEGER(TUTTI_ZERO_COPY_KIB, 4096, 8, INT_MAX) \
+  TEXT(TUTTI_COPY)                               \
   TEXT(TUTTI_SIMD)                               \
   INTEGER(TUTTI_NCCL_VERSION, 23007, 2000, INT_MAX)
 

@@ -23,7 +23,7 @@ static struct connection *create(void) {
   struct connection *connection = malloc(sizeof *connection);
   if (connection == NULL) return NULL;
   *connection = (struct connection){.watcher = {-1, on_ready},
-                                    .liveness.probe = -1,
+                                    .liveness.spare_socket = -1,
                                     .data.mutex = PTHREAD_MUTEX_INITIALIZER,
                                     .next = connections,
                                     .link = &connections};
@@ -38,7 +38,7 @@ void connection_close(struct connection *connection) {
   if (connection->next != NULL) connection->next->link = connection->link;
   service_unwatch(&connection->watcher);
   if (connection->body != connection->small_body) free(connection->body);
-  descriptor_close(&connection->liveness.probe);
+  descriptor_close(&connection->liveness.spare_socket);
   free(connection->data.drained);
   free(connection->queue);
   free(connection);
@@ -64,7 +64,7 @@ static void end(struct connection *connection, enum status status) {
   }
   if (connection->phase != OPEN || purpose_has_messages(connection->dial.purpose))
     service_unwatch(&connection->watcher);
-  descriptor_close(&connection->liveness.probe);
+  descriptor_close(&connection->liveness.spare_socket);
   connection->phase = ENDED;
   connection->alarm_ns = 0;
   connection->owner->ops->ended(connection->owner, connection, status);

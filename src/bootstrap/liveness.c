@@ -45,19 +45,21 @@ static int64_t last_heard_ns(const struct tcp_info *info, int64_t now_ns) {
   return now_ns - earlier(info->tcpi_last_ack_recv, info->tcpi_last_data_recv) * MILLISECOND_NS;
 }
 
-// A probe that has connected stays, and has keep-alives of its own. One that has not starts again, with no back-off.
-static void probe(struct liveness *liveness, const union address *listener, int64_t now_ns) {
-  struct tcp_info info = info_of(liveness->probe);
+// A spare socket that has connected stays, and has keep-alives of its own. One that has not starts again, with no
+// back-off.
+static void use_spare_socket(struct liveness *liveness, const union address *listener, int64_t now_ns) {
+  struct tcp_info info = info_of(liveness->spare_socket);
   if (info.tcpi_state == TCP_ESTABLISHED || info.tcpi_state == TCP_CLOSE_WAIT)
     liveness->heard_ns = later(liveness->heard_ns, last_heard_ns(&info, now_ns));
   if (info.tcpi_state == TCP_ESTABLISHED && now_ns - last_heard_ns(&info, now_ns) < 2 * keep_alive_ns(liveness)) return;
-  descriptor_close(&liveness->probe);
-  if (listener->any.sa_family != 0) liveness->probe = socket_start_connecting(listener);
-  if (liveness->probe >= 0) socket_keep_alive(liveness->probe, (int)(keep_alive_ns(liveness) / SECOND_NS));
+  descriptor_close(&liveness->spare_socket);
+  if (listener->any.sa_family != 0) liveness->spare_socket = socket_start_connecting(listener);
+  if (liveness->spare_socket >= 0)
+    socket_keep_alive(liveness->spare_socket, (int)(keep_alive_ns(liveness) / SECOND_NS));
 }
 
 enum liveness_verdict liveness_check(struct liveness *liveness, int fd, const union address *listener, int64_t now_ns) {
-  // This process may have been stopped, and have sent no probes meanwhile.
+  // This process may have been stopped, and have asked nothing meanwhile.
   if (now_ns - liveness->due_ns > SECOND_NS)
     liveness->heard_ns = later(liveness->heard_ns, now_ns - liveness->timeout_ns / 2);
   struct tcp_info info = info_of(fd);
@@ -68,11 +70,11 @@ enum liveness_verdict liveness_check(struct liveness *liveness, int fd, const un
   liveness->heard_ns = later(liveness->heard_ns, own_ns);
   // In the other states, one side has closed it.
   if (info.tcpi_state != TCP_ESTABLISHED || now_ns < doubt_ns) {
-    descriptor_close(&liveness->probe);
+    descriptor_close(&liveness->spare_socket);
     if (info.tcpi_state == TCP_ESTABLISHED) check_at(liveness, doubt_ns);
     return LIVENESS_ALIVE;
   }
-  probe(liveness, listener, now_ns);
+  use_spare_socket(liveness, listener, now_ns);
   // A firewall can drop one connection and pass others.
   bool ignores_keep_alives =
       socket_undelivered_bytes(fd) == 0 && now_ns - own_ns >= liveness->timeout_ns + 3 * interval_ns;

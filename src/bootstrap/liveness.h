@@ -14,7 +14,7 @@ struct liveness {
   int64_t timeout_ns;  // NEVER_NS for none
   int64_t heard_ns;    // when the host last answered, or the dialling began
   int64_t due_ns;      // of the next check; 0 if there is none
-  int probe;           // owned; or -1
+  int spare_socket;    // owned; or -1
 };
 
 // For a socket that is new. Sets `due_ns`, unless it is not TCP.

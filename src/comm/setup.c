@@ -52,7 +52,10 @@ enum status setup_read_settings(const struct comm_config *config, struct own_set
   out->may_share_memory = !setting_nccl_integer(SETTING_NCCL_SHM_DISABLE);
   TRY(setting_duration(SETTING_TUTTI_STALL_WARNING, &out->warning_ns));
   TRY(setting_duration(SETTING_TUTTI_TIMEOUT, &out->timeout_ns));
-  return kernels_choose(&out->kernels);
+  const struct kernels *kernels;
+  TRY(kernels_choose(&kernels));
+  out->kernels = *kernels;
+  return kernels_choose_copy(&out->kernels);
 }
 
 static enum status create_executor(struct comm *comm, const struct own_settings *own) {
@@ -67,7 +70,7 @@ static enum status create_executor(struct comm *comm, const struct own_settings 
       .observer = comm->observer,
       .topology = {{comm->ranks, hosts->count, hosts->starts}, hosts->worst_oversubscription},
       .by_host = hosts->by_host,
-      .streaming_bytes = cache_share,
+      .uncached_bytes = cache_share,
       .zcopy_bytes = (size_t)own->zcopy_kib << 10,
       .is_oversubscribed = hosts->oversubscription > 1,
       .is_non_blocking = comm->config.is_non_blocking,
@@ -183,7 +186,7 @@ enum status setup_finish(struct comm *comm, const struct own_settings *own, cons
   atomic_store_explicit(&comm->is_ready, true, memory_order_release);
   INFO(LOG_INIT,
        "comm %p rank %d nranks %d nNodes %d localRanks %d kernels %s commId 0x%" PRIx64 "%s%s - Init COMPLETE",
-       (void *)comm->handle, comm->rank, comm->ranks, comm->hosts->nodes, comm->hosts->local.count, own->kernels->name,
+       (void *)comm->handle, comm->rank, comm->ranks, comm->hosts->nodes, comm->hosts->local.count, own->kernels.name,
        comm->id, comm->config.name[0] != '\0' ? " name " : "", comm->config.name);
   return STATUS_OK;
 }

@@ -3,12 +3,13 @@
 // and at the end the one that closes the handle.
 #pragma once
 #include "comm/comm.h"
+#include "reduce/reduction.h"
 #include "tune/choice.h"
 
 // What a rank reads from its own settings.
 struct own_settings {
   struct tuning_config tuning_config;
-  const struct kernels *kernels;
+  struct kernels kernels;
   int64_t warning_ns, timeout_ns;
   bool may_share_memory;
   int staging_mib, zcopy_kib;

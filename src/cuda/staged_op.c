@@ -47,7 +47,7 @@ static bool show_tile(const struct tile_source *tile_source, struct op *op, size
   if (!staged_op_is_filled(staged, segment)) return false;
   point_at_slot(staged, segment, op, BUFFER_INPUT);
   point_at_slot(staged, segment, op, BUFFER_OUTPUT);
-  op->streaming = false;  // the counters would not order such stores
+  op->is_nontemporal = false;  // the counters would not order such stores
   return true;
 }
 

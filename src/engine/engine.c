@@ -85,7 +85,7 @@ static enum status resolve_plan(struct link_table *links, const struct op *op, s
     pieces += (size_t)step->rounds * (size_t)(plan->has_parts ? step->blocks : min_int(step->blocks, 2));
   }
   plan->is_examined = true;
-  if (op->cursor_count != 1 || cursor.length != cursor.end || plan->may_stream || steps == 0 ||
+  if (op->cursor_count != 1 || cursor.length != cursor.end || plan->may_bypass_cache || steps == 0 ||
       steps > MOST_RESOLVED_STEPS || sources > MOST_RESOLVED_SOURCES || pieces > MOST_RESOLVED_PIECES)
     return STATUS_OK;
   struct resolved_step *step = plan->resolved =
@@ -108,7 +108,7 @@ static __attribute__((noinline)) enum status place_cursors(struct engine *engine
   const struct collective_traits *traits = &collective_traits[plan->collective];
   op->pitches[BUFFER_INPUT] = extent_is_all(traits->input) ? plan->bytes : 0;
   op->pitches[BUFFER_OUTPUT] = extent_is_all(traits->output) ? plan->bytes : 0;
-  op->streaming = plan->may_stream && op->call->input != op->call->output;
+  op->is_nontemporal = plan->may_bypass_cache && op->call->input != op->call->output;
   size_t scratch_bytes = 0;
   if (plan->footprint.uses_scratch) {
     scratch_bytes = round_up((size_t)plan->footprint.blocks * plan->chunk_bytes, CACHE_LINE_BYTES);
@@ -184,7 +184,7 @@ static __attribute__((cold, noinline)) enum status give_up(struct engine *engine
                                                            enum status status) {
   for (struct op *cut = engine->running; cut != NULL && engine->setup.observer != NULL; cut = cut->next)
     observer_op_ended(engine, cut, false);
-  shm_host_revoke_zcopy(&engine->setup.links->shm);
+  shm_host_cancel_zcopy(&engine->setup.links->shm);
   culprit->next = engine->running;
   engine->failed = culprit;
   engine->running = NULL;
@@ -204,7 +204,7 @@ enum status engine_start(struct engine *engine, struct op *op, struct call *call
     call_history_record(engine->setup.history, op->number, op->signature);
   }
   op->cursor_count = op->cursors_left = 0;
-  op->streaming = op->may_zcopy = op->has_warned = false;
+  op->is_nontemporal = op->may_zcopy = op->has_warned = false;
   op->has_moved = true;
   op->outstanding = NULL;
   op->framings = 0;
@@ -311,7 +311,7 @@ enum status engine_advance(struct engine *engine, bool *moved) {
       continue;
     }
     *at = op->next;
-    if (op->streaming) op->plan->reduction.kernels->finish_streaming();
+    if (op->is_nontemporal) op->plan->reduction.kernels->fence_nontemporal();
     if (engine->setup.observer != NULL) observer_op_ended(engine, op, status == STATUS_OK);
     if (status != STATUS_OK) return give_up(engine, op, status);
     op->next = engine->finished;

@@ -29,9 +29,9 @@ struct plan {
   int stage_count, step_count;
   struct stage stages[MAX_STAGES];
   const struct step *steps;
-  const int *ranks;  // from the program's numbering to the caller's; NULL if they are the same
-  bool has_parts;    // a buffer has a part for each rank
-  bool may_stream;   // the output is too large for the cache, and is not read again
+  const int *ranks;       // from the program's numbering to the caller's; NULL if they are the same
+  bool has_parts;         // a buffer has a part for each rank
+  bool may_bypass_cache;  // the output is too large for the cache, and is not read again
 
   // The engine keeps these. Only one op at a time reduces, since only collectives do.
   struct reduction reduction;
@@ -110,7 +110,7 @@ struct op {
   size_t pitches[BUFFERS];                     // between the ranks' parts
   struct zcopy_source zcopy_sources[BUFFERS];  // of the buffers' starts; set only if `may_zcopy`
   struct link *outstanding;                    // links with its outstanding sends, for which it waits before it ends
-  bool is_resolved, streaming, may_zcopy;
+  bool is_resolved, is_nontemporal, may_zcopy;
   unsigned framings;  // that this rank's links have used for it
 
   // Its stall clock. The engine sets `has_moved`, and exec/watchdog.h keeps the rest.

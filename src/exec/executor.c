@@ -21,7 +21,7 @@ enum status executor_create(const struct executor_setup *setup, struct executor 
   executor->rank = setup->links->rank;
   executor->ranks = ranks;
   executor->logs_choices = executor->rank == 0 && log_wants(LOG_INFO, LOG_TUNING);
-  TRY(plan_cache_create(&executor->plans, executor->rank, &setup->topology, setup->by_host, setup->streaming_bytes));
+  TRY(plan_cache_create(&executor->plans, executor->rank, &setup->topology, setup->by_host, setup->uncached_bytes));
   // A frame that no slot takes is put together in the engine.
   size_t largest = setup->topology.shape.hosts > 1
                        ? executor->plans.chooser.cost_model.frame_bytes[TRANSPORT_REMOTE][MEDIUM_PAIR][PROTOCOL_SIMPLE]
@@ -29,7 +29,7 @@ enum status executor_create(const struct executor_setup *setup, struct executor 
   // Ranks that are still there may be waiting for a processor or the network.
   int64_t grace_ns = (setup->is_oversubscribed || setup->topology.shape.hosts > 1 ? 20 : 5) * MILLISECOND_NS;
   TRY(engine_create(
-      &(struct engine_setup){setup->links, setup->kernels, &setup->bootstrap->first_error,
+      &(struct engine_setup){setup->links, &executor->setup.kernels, &setup->bootstrap->first_error,
                              &setup->bootstrap->call_history, setup->observer, setup->zcopy_bytes, grace_ns},
       largest, &executor->engine));
   cuda_state_open(&executor->cuda, setup->context, queues, setup->staging_bytes);

@@ -12,11 +12,11 @@ struct executor_setup {
   ncclComm_t handle;
   struct bootstrap *bootstrap;
   struct link_table *links;
-  const struct kernels *kernels;
+  struct kernels kernels;
   struct observer *observer;  // NULL unless somebody watches
   struct topology topology;
   const int *by_host;
-  size_t streaming_bytes, zcopy_bytes;
+  size_t uncached_bytes, zcopy_bytes;
   bool is_oversubscribed, is_non_blocking;
   int64_t warning_ns, timeout_ns;
   CUcontext context;  // that was current at init, or NULL

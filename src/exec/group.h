@@ -31,9 +31,9 @@ bool task_group_holds(const struct task_group *group, ncclComm_t handle);
 
 // The caller holds each task's handle with HOLD_DRIVING, and has listed its executor once in `executors`.
 //
-// This runs or queues the tasks, and releases each handle as soon as it can. A failure on one communicator does not
-// stop the others. If `may_detach` and all are non-blocking, work that takes long goes on in the background, and the
-// result is STATUS_IN_PROGRESS. Afterwards *group is empty, and may be another or NULL.
+// This runs or queues the tasks, and releases each handle as soon as it can. Once they run, a failure on one
+// communicator does not stop the others. If `may_detach` and all are non-blocking, work that takes long goes on in the
+// background, and the result is STATUS_IN_PROGRESS. Afterwards *group is empty, and may be another or NULL.
 MUST_USE enum status task_group_run(struct task_group **group, bool may_detach);
 
 // The same for a group that is only planned. *cost is the estimate for its last call.

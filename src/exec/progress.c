@@ -56,7 +56,7 @@ static void exchange_news(struct progress *progress) {
 }
 
 // One round between two exchanges of news, without the lock.
-static void drive(struct progress *progress, int64_t deadline_ns) {
+static void run_round(struct progress *progress, int64_t deadline_ns) {
   progress->is_driven = true;
   lock_drop(LOCK_PROGRESS);
   cuda_notify_streams();
@@ -88,7 +88,7 @@ static void *work(void *argument) {
   for (;;) {
     while (progress->is_driven) pthread_cond_wait(&progress->helper_left, lock_mutex(LOCK_PROGRESS));
     exchange_news(progress);
-    while (progress->count > 0) drive(progress, 0);
+    while (progress->count > 0) run_round(progress, 0);
     if (progress->users == 0) break;
     await_work(progress);
   }
@@ -101,7 +101,7 @@ void progress_help(bool (*is_waiting)(const void *), const void *context) {
   if (progress == NULL || progress->is_driven) return;
   int64_t deadline_ns = clock_now_ns() + HELP_NS;
   exchange_news(progress);
-  while (progress->count > 0 && is_waiting(context) && clock_now_ns() < deadline_ns) drive(progress, deadline_ns);
+  while (progress->count > 0 && is_waiting(context) && clock_now_ns() < deadline_ns) run_round(progress, deadline_ns);
   pthread_cond_signal(&progress->helper_left);
   // The helper may have taken the news that was meant for the thread. CUDA streams wait for the thread's next look too.
   if (progress->count > 0 || progress->users == 0 || cuda_driver.advance_streams != NULL) notify(progress);

@@ -68,6 +68,8 @@ static bool is_exclusive(const struct executor *executor, const struct op *stuck
   const struct task *own = CONTAINER_OF(stuck->call, struct task, call);
   bool is_queued = executor_is_queued(executor);
   if (is_queued ? own->cuda == NULL || executor->starting == NULL : executor->setup.is_non_blocking) return false;
+  // A task that waits for another of its group starts when that one ends.
+  if (executor->tasks > 0 && own->group->has_overlaps) return false;
   for (const struct task *task = executor->starting; task != NULL; task = task->next) {
     if (!is_queued || task->cuda == NULL || task->entry.ticket <= own->entry.ticket) return false;
   }

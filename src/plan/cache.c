@@ -50,12 +50,12 @@ static bool resize(struct plan_cache *cache, int ranks) {
 }
 
 enum status plan_cache_create(struct plan_cache *cache, int rank, const struct topology *topology, const int *by_host,
-                              size_t streaming_bytes) {
+                              size_t uncached_bytes) {
   int ranks = topology->shape.ranks;
   cost_model_init(&cache->chooser.cost_model, topology);
   cache->rank = rank;
   cache->by_host = by_host;
-  cache->streaming_bytes = streaming_bytes;
+  cache->uncached_bytes = uncached_bytes;
   bool is_reordered = false;
   for (int position = 0; position < ranks; position++) is_reordered |= by_host[position] != position;
   if (is_reordered) cache->positions = calloc((size_t)ranks, sizeof(int));
@@ -134,8 +134,8 @@ static void generate(const struct plan_cache *cache, struct plan *plan, struct p
   memcpy(plan->stages, program->stages, (size_t)program->stage_count * sizeof *plan->stages);
   plan->has_parts = collective_has_parts(plan->collective);
   size_t parts = extent_is_all(traits->output) ? (size_t)request.shape.ranks : 1;
-  plan->may_stream = plan->bytes * parts >= cache->streaming_bytes;
-  for (int i = 0; i < program->step_count; i++) plan->may_stream &= program->steps[i].src != BUFFER_OUTPUT;
+  plan->may_bypass_cache = plan->bytes * parts >= cache->uncached_bytes;
+  for (int i = 0; i < program->step_count; i++) plan->may_bypass_cache &= program->steps[i].src != BUFFER_OUTPUT;
 }
 
 static enum status insert(struct plan_cache *cache, const struct plan_key *key, const struct choice *choice,

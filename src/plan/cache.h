@@ -37,8 +37,8 @@ struct cached_plan {
 struct plan_cache {
   struct chooser chooser;
   int rank;
-  const int *by_host;      // borrowed; the ranks, host by host
-  size_t streaming_bytes;  // results this large would only flush the cache
+  const int *by_host;     // borrowed; the ranks, host by host
+  size_t uncached_bytes;  // results this large would only flush the cache
   unsigned epoch;
   int *positions;  // owned; the inverse of `by_host`, or NULL if that changes nothing
   int bucket_bits;
@@ -48,7 +48,7 @@ struct plan_cache {
 
 // The caller then sets up the chooser. On failure, the cache must still be destroyed. Destroying accepts a zeroed one.
 MUST_USE enum status plan_cache_create(struct plan_cache *cache, int rank, const struct topology *topology,
-                                       const int *by_host, size_t streaming_bytes);
+                                       const int *by_host, size_t uncached_bytes);
 void plan_cache_destroy(struct plan_cache *cache);
 
 // Gives back the memory that a large group has taken. Call when no plan is pinned.

@@ -28,4 +28,4 @@ LANEWISE vector_u64 multiply_low_words(vector_u64 x, vector_u64 y) {
 }
 
 const struct kernels avx512_kernels = {
-    "avx512", ALL_TYPE_KERNELS, avx2_copy, avx2_copy_streaming, avx2_finish_streaming, divide};
+    "avx512", ALL_TYPE_KERNELS, avx2_copy, avx2_copy_nontemporal, avx2_fence_nontemporal, divide, false};

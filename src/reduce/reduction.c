@@ -46,13 +46,14 @@ void reduction_init(struct reduction *out, const struct kernels *kernels, enum d
 static void keep(const struct reduction *reduction, const struct reduce_args *args, size_t at, const char *result,
                  size_t bytes) {
   if (args->kept == NULL || args->kept + at == result) return;
-  (args->streaming ? reduction->kernels->copy_streaming : reduction->kernels->copy)(args->kept + at, result, bytes);
+  (args->is_nontemporal ? reduction->kernels->copy_nontemporal : reduction->kernels->copy)(args->kept + at, result,
+                                                                                           bytes);
 }
 
 static void reduce_strip(const struct reduction *reduction, const struct reduce_args *args, size_t at, size_t bytes) {
   _Alignas(CACHE_LINE_BYTES) char partial[STRIP_BYTES], scaled[STRIP_BYTES];
   // Only the last operation may write to an output, since that may be an input too.
-  char *result = args->sent != NULL ? args->sent + at : args->streaming ? partial : args->kept + at;
+  char *result = args->sent != NULL ? args->sent + at : args->is_nontemporal ? partial : args->kept + at;
   const char *total = NULL;
   for (int i = 0; i < args->count; i++) {
     const char *input = args->inputs[i] + at;
@@ -85,13 +86,13 @@ void reduction_apply(const struct reduction *reduction, const struct reduce_args
   if (args->count == 1 && !adjusts) {
     if (args->sent != NULL && args->sent != args->inputs[0]) {
       const struct kernels *kernels = reduction->kernels;
-      (args->streams_sent ? kernels->copy_streaming : kernels->copy)(args->sent, args->inputs[0], args->bytes);
+      (args->sends_nontemporal ? kernels->copy_nontemporal : kernels->copy)(args->sent, args->inputs[0], args->bytes);
     }
     keep(reduction, args, 0, args->inputs[0], args->bytes);
     return;
   }
   struct float_mode mode = float_mode_enter();
-  if (args->count == 2 && !adjusts && (args->kept == NULL || (args->sent == NULL && !args->streaming))) {
+  if (args->count == 2 && !adjusts && (args->kept == NULL || (args->sent == NULL && !args->is_nontemporal))) {
     reduction->combine(args->kept != NULL ? args->kept : args->sent, args->inputs[0], args->inputs[1], args->bytes);
   } else {
     reduce_in_strips(reduction, args);

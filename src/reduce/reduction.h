@@ -8,6 +8,9 @@
 // The fastest kernels that the processor and TUTTI_SIMD allow.
 MUST_USE enum status kernels_choose(const struct kernels **out);
 
+// Adapts a copy of such a table to the processor and TUTTI_COPY.
+MUST_USE enum status kernels_choose_copy(struct kernels *kernels);
+
 // The arithmetic of one call. A call that only moves data needs just `kernels`.
 struct reduction {
   const struct kernels *kernels;
@@ -26,12 +29,12 @@ void reduction_init(struct reduction *out, const struct kernels *kernels, enum d
 struct reduce_args {
   const char **inputs;
   int count;
-  int raw;            // the input to scale, or -1
-  bool finishes;      // the result is final, so divide it
-  bool streaming;     // write `kept` past the cache
-  bool streams_sent;  // the same for `sent`, in a plain copy. The caller finishes the streaming
-  char *sent;         // where a peer will read the result, or NULL
-  char *kept;         // where this rank keeps it, or NULL
+  int raw;                 // the input to scale, or -1
+  bool finishes;           // the result is final, so divide it
+  bool is_nontemporal;     // write `kept` past the cache
+  bool sends_nontemporal;  // the same for `sent`, in a plain copy. The caller fences
+  char *sent;              // where a peer will read the result, or NULL
+  char *kept;              // where this rank keeps it, or NULL
   size_t bytes;
 };
 

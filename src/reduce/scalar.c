@@ -69,8 +69,8 @@ MINIFLOAT_KERNELS(E5M2, uint8_t)
 void copy_plainly(void *out, const void *in, size_t bytes) { memcpy(out, in, bytes); }
 void nothing_to_finish(void) {}
 
-const struct kernels scalar_kernels = {"scalar",     ALL_TYPE_KERNELS,  copy_plainly,
-                                       copy_plainly, nothing_to_finish, divide_integers};
+const struct kernels scalar_kernels = {"scalar",          ALL_TYPE_KERNELS, copy_plainly, copy_plainly,
+                                       nothing_to_finish, divide_integers,  false};
 
 #define DIVIDE(stored, wide)                                                 \
   for (size_t i = 0; i < bytes / sizeof(stored); i++) {                      \

@@ -9,6 +9,14 @@
 
 #define ALL (~0U)
 
+enum trait {
+  ONE_HOST = 1,       // it serves only ranks that all share memory
+  SEVERAL_HOSTS = 2,  // or only ranks that do not
+  IN_RANK_ORDER = 4,  // see schedule_reduces_in_rank_order
+  BY_HOST = 8,        // see schedule_is_by_host
+  PIPELINED = 16,     // see struct critical_path. A collective with a root always is
+};
+
 // Hops of a tile's critical path in all, and how many of them cross between hosts if there are several.
 struct hops {
   int all, remote;
@@ -44,26 +52,31 @@ static struct hops count_leaders(const struct request *request, int passes) {
 static const struct schedule_row {
   const char *name;
   generator_fn *generate;
-  enum algorithm algorithm;        // the row of the cost table in which it competes
-  unsigned collectives;            // that it serves
+  enum algorithm algorithm;  // the row of the cost table in which it competes
+  unsigned collectives;      // that it serves
+  unsigned traits;
   unsigned zcopy, zcopy_in_place;  // those for which schedule_allows_zcopy. 0 is always safe
   count_hops_fn *count_hops;       // NULL if rank 0's own program has the critical path
 } catalogue[SCHEDULES] = {
-    [SCHEDULE_TREE] = {"tree", generate_tree, ALGORITHM_TREE, ROOTED | FOR(ALL_REDUCE), ALL, ALL, count_tree},
-    [SCHEDULE_RING] = {"ring", generate_ring, ALGORITHM_RING, ROOTED | SYMMETRIC, ALL, ALL, count_ring},
-    [SCHEDULE_ONE_SHOT] = {"one-shot", generate_one_shot, ALGORITHM_DIRECT, ROOTED | FOR(ALL_REDUCE), ALL, ROOTED,
-                           NULL},
-    [SCHEDULE_TWO_SHOT] = {"two-shot", generate_two_shot, ALGORITHM_DIRECT, SYMMETRIC, ALL, ALL, NULL},
-    [SCHEDULE_DOUBLING] = {"doubling", generate_doubling, ALGORITHM_HALVING, FOR(ALL_REDUCE), 0, 0, NULL},
-    [SCHEDULE_HALVING] = {"halving", generate_halving, ALGORITHM_HALVING, SYMMETRIC, ~FOR(ALL_REDUCE), ~FOR(ALL_REDUCE),
-                          NULL},
-    [SCHEDULE_LEADERS] = {"leaders", generate_leaders, ALGORITHM_HIER, ROOTED | SYMMETRIC, 0, 0, count_leaders},
-    [SCHEDULE_RAILS] = {"rails", generate_rails, ALGORITHM_HIER, FOR(ALL_REDUCE), 0, 0, count_rails},
-    [SCHEDULE_CHAIN] = {"chain", generate_chain, ALGORITHM_RING, FOR(ALL_REDUCE) | FOR(REDUCE_SCATTER) | FOR(REDUCE), 0,
-                        0, count_ring},
-    [SCHEDULE_EXCHANGE] = {"exchange", generate_exchange, ALGORITHM_P2P, UNTUNED, ALL, ~FOR(ALL_TO_ALL), NULL},
+    [SCHEDULE_TREE] = {"tree", generate_tree, ALGORITHM_TREE, ROOTED | FOR(ALL_REDUCE), BY_HOST | PIPELINED, ALL, ALL,
+                       count_tree},
+    [SCHEDULE_RING] = {"ring", generate_ring, ALGORITHM_RING, ROOTED | SYMMETRIC, BY_HOST, ALL, ALL, count_ring},
+    [SCHEDULE_ONE_SHOT] = {"one-shot", generate_one_shot, ALGORITHM_DIRECT, ROOTED | FOR(ALL_REDUCE),
+                           ONE_HOST | IN_RANK_ORDER, ALL, ROOTED, NULL},
+    [SCHEDULE_TWO_SHOT] = {"two-shot", generate_two_shot, ALGORITHM_DIRECT, SYMMETRIC, ONE_HOST | IN_RANK_ORDER, ALL,
+                           ALL, NULL},
+    [SCHEDULE_DOUBLING] = {"doubling", generate_doubling, ALGORITHM_HALVING, FOR(ALL_REDUCE), BY_HOST, 0, 0, NULL},
+    [SCHEDULE_HALVING] = {"halving", generate_halving, ALGORITHM_HALVING, SYMMETRIC, BY_HOST, ~FOR(ALL_REDUCE),
+                          ~FOR(ALL_REDUCE), NULL},
+    [SCHEDULE_LEADERS] = {"leaders", generate_leaders, ALGORITHM_HIER, ROOTED | SYMMETRIC, SEVERAL_HOSTS | BY_HOST, 0,
+                          0, count_leaders},
+    [SCHEDULE_RAILS] = {"rails", generate_rails, ALGORITHM_HIER, FOR(ALL_REDUCE), SEVERAL_HOSTS | BY_HOST, 0, 0,
+                        count_rails},
+    [SCHEDULE_CHAIN] = {"chain", generate_chain, ALGORITHM_RING, FOR(ALL_REDUCE) | FOR(REDUCE_SCATTER) | FOR(REDUCE),
+                        IN_RANK_ORDER | PIPELINED, 0, 0, count_ring},
+    [SCHEDULE_EXCHANGE] = {"exchange", generate_exchange, ALGORITHM_P2P, UNTUNED, 0, ALL, ~FOR(ALL_TO_ALL), NULL},
     [SCHEDULE_COPY] = {"copy", generate_copy, ALGORITHM_COPY, (ROOTED | SYMMETRIC | UNTUNED) & ~FOR(SEND) & ~FOR(RECV),
-                       0, 0, NULL},
+                       IN_RANK_ORDER, 0, 0, NULL},
 };
 
 const char *schedule_name(enum schedule schedule) { return catalogue[schedule].name; }
@@ -71,19 +84,13 @@ const char *schedule_name(enum schedule schedule) { return catalogue[schedule].n
 enum algorithm schedule_algorithm(enum schedule schedule) { return catalogue[schedule].algorithm; }
 
 bool schedule_serves(enum schedule schedule, enum collective collective, const struct shape *shape) {
-  enum algorithm algorithm = catalogue[schedule].algorithm;
-  if (algorithm == ALGORITHM_DIRECT && shape->hosts > 1) return false;
-  if (algorithm == ALGORITHM_HIER && shape->hosts == 1) return false;
+  if (catalogue[schedule].traits & (shape->hosts > 1 ? ONE_HOST : SEVERAL_HOSTS)) return false;
   return (catalogue[schedule].collectives >> collective & 1) && (schedule == SCHEDULE_COPY) == (shape->ranks == 1);
 }
 
-bool schedule_is_by_host(enum schedule schedule) {
-  return catalogue[schedule].algorithm < TABLE_ROWS && schedule != SCHEDULE_CHAIN;
-}
+bool schedule_is_by_host(enum schedule schedule) { return catalogue[schedule].traits & BY_HOST; }
 
-bool schedule_reduces_in_rank_order(enum schedule schedule) {
-  return catalogue[schedule].algorithm == ALGORITHM_DIRECT || schedule == SCHEDULE_CHAIN || schedule == SCHEDULE_COPY;
-}
+bool schedule_reduces_in_rank_order(enum schedule schedule) { return catalogue[schedule].traits & IN_RANK_ORDER; }
 
 bool schedule_allows_zcopy(enum schedule schedule, enum collective collective, bool is_in_place) {
   return (is_in_place ? catalogue[schedule].zcopy_in_place : catalogue[schedule].zcopy) >> collective & 1;
@@ -111,7 +118,7 @@ struct critical_path schedule_critical_path(enum schedule schedule, enum collect
   int remote = shape->hosts > 1 ? min_int(hops.remote, hops.all) : 0;
   bool is_one_way = collective_traits[collective].rooted || collective_is_p2p(collective);
   return (struct critical_path){(float)(hops.all - remote), (float)remote,
-                                is_one_way || schedule == SCHEDULE_TREE || schedule == SCHEDULE_CHAIN};
+                                is_one_way || (catalogue[schedule].traits & PIPELINED)};
 }
 
 void schedule_generate(enum schedule schedule, const struct request *request, struct program *out) {

@@ -39,15 +39,15 @@ static inline struct store_policy *link_zcopy_store_policy(struct link *link) {
   return &shm_of(link)->zcopy_store_policy;
 }
 
-// In place of a send, and always outstanding. The memory must stay as it is until then, or shm_host_revoke_zcopy.
+// In place of a send, and always outstanding. The memory must stay as it is until then, or shm_host_cancel_zcopy.
 static inline void link_send_zcopy(struct link *link, const struct frame *frame, const struct zcopy_source *source) {
   link->table->shm.zcopy_sends++;
   shm_send_zcopy(shm_of(link), frame, source);
 }
 
-// Ask after reading the payload. If its sender has revoked it, what was read is worthless.
-static inline bool link_payload_was_revoked(struct link *link) {
-  return link_is_local(link) && shm_of(link)->is_zcopy && rank_state_has_revoked_zcopy(shm_of(link)->peers);
+// Ask after reading the payload. If its sender has cancelled it, what was read is worthless.
+static inline bool link_payload_was_cancelled(struct link *link) {
+  return link_is_local(link) && shm_of(link)->is_zcopy && rank_state_has_cancelled_zcopy(shm_of(link)->peers);
 }
 
 // Whether outstanding sends go on only while `complete` is called. Otherwise they wait for the peer alone.

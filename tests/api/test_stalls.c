@@ -131,9 +131,29 @@ static void send_along_a_chain(struct rank *self) {
   free(data);
 }
 
+// Rank 1 seems only to receive, but its send is merely waiting for rank 3's data.
+static void pass_on_within_a_group(struct rank *self) {
+  char *data = calloc(MORE_THAN_LINKS_HOLD, 1);
+  ncclComm_t comm = self->comm;
+  if (self->rank == 3) sleep_us(1600000);
+  if (self->rank == 0) CHECK_OK(ncclSend(data, MORE_THAN_LINKS_HOLD, ncclChar, 2, comm, NULL));
+  if (self->rank == 0 || self->rank == 3) CHECK_OK(ncclSend(data, 1, ncclChar, 1, comm, NULL));
+  if (self->rank == 1) {
+    CHECK_OK(ncclGroupStart());
+    CHECK_OK(ncclRecv(data, 1, ncclChar, 3, comm, NULL));
+    CHECK_OK(ncclSend(data, 2, ncclChar, 2, comm, NULL));
+    CHECK_OK(ncclRecv(data + 2, 1, ncclChar, 0, comm, NULL));
+    CHECK_OK(ncclGroupEnd());
+  }
+  if (self->rank == 2) CHECK_OK(ncclRecv(data, 2, ncclChar, 1, comm, NULL));
+  if (self->rank == 2) CHECK_OK(ncclRecv(data, MORE_THAN_LINKS_HOLD, ncclChar, 0, comm, NULL));
+  free(data);
+}
+
 TEST(sends_that_can_still_end_are_no_deadlock) {
   assert_string_equal(run_job(FAULT_JOB("aa", send_in_the_background)), "");
   assert_string_equal(run_job(FAULT_JOB("aab", send_along_a_chain)), "");
+  run_job(FAULT_JOB("aaaa", pass_on_within_a_group));
 }
 
 static int has_seen_a_cycle(void *unused) {

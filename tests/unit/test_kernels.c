@@ -87,16 +87,19 @@ TEST(the_setting_names_any_available_table) {
 }
 
 TEST(copies_touch_exactly_their_bytes) {
+  struct kernels with_string = *tables[0];
+  setenv("TUTTI_COPY", "string", 1);
+  assert_true(kernels_choose_copy(&with_string) == STATUS_OK && with_string.copies_as_string);
   fill(TYPE_U64, 5);
   for (size_t bytes = 0; bytes < 5000; bytes += 1 + bytes / 50) {
-    for (int i = 0; i < 2 * table_count; i++) {
-      const struct kernels *table = tables[i / 2];
+    for (int i = 0; i <= 2 * table_count; i++) {
+      const struct kernels *table = i < 2 * table_count ? tables[i / 2] : &with_string;
       size_t offset = bytes % 67;
       memset(got, 0, 6000);
       memset(wanted, 0, 6000);
       memcpy(wanted + offset, a + 3, bytes);
-      (i % 2 ? table->copy_streaming : table->copy)(got + offset, a + 3, bytes);
-      table->finish_streaming();
+      (i % 2 ? table->copy_nontemporal : table->copy)(got + offset, a + 3, bytes);
+      table->fence_nontemporal();
       assert_memory_equal(got, wanted, 6000);
     }
   }

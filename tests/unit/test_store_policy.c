@@ -3,23 +3,23 @@
 #include "transport/shm/store_policy.h"
 
 // Returns how many of a period's frames went past the cache. Every third is interrupted.
-static int run_period(struct store_policy *store_policy, int64_t through_ns, int64_t past_ns) {
+static int run_period(struct store_policy *policy, int64_t through_ns, int64_t past_ns) {
   int bypassed = 0;
   for (int frame = 0; frame < STORE_POLICY_PERIOD; frame++) {
-    bool bypasses = store_policy_bypasses_cache(store_policy);
+    bool bypasses = store_policy_bypasses_cache(policy);
     int64_t ns = (bypasses ? past_ns : through_ns) + (frame % 3 == 0 ? 100000 : 0);
-    store_policy_note(store_policy, store_policy_is_timing(store_policy) ? ns : 0, STORE_POLICY_LEAST_BYTES);
+    store_policy_note(policy, store_policy_is_timing(policy) ? ns : 0, STORE_POLICY_LEAST_BYTES);
     bypassed += bypasses;
   }
   return bypassed;
 }
 
 TEST(it_follows_the_faster_way_within_a_period) {
-  struct store_policy store_policy = {0};
-  assert_int_equal(run_period(&store_policy, 1700, 2700), STORE_POLICY_TRIALS);
-  assert_int_equal(run_period(&store_policy, 6900, 2700), STORE_POLICY_PERIOD - STORE_POLICY_TRIALS);
-  assert_int_equal(run_period(&store_policy, 6900, 2700), STORE_POLICY_PERIOD - STORE_POLICY_TRIALS);
-  assert_int_equal(run_period(&store_policy, 1700, 2700), STORE_POLICY_TRIALS);
+  struct store_policy policy = {0};
+  assert_int_equal(run_period(&policy, 1700, 2700), STORE_POLICY_TRIALS);
+  assert_int_equal(run_period(&policy, 6900, 2700), STORE_POLICY_PERIOD - STORE_POLICY_TRIALS);
+  assert_int_equal(run_period(&policy, 6900, 2700), STORE_POLICY_PERIOD - STORE_POLICY_TRIALS);
+  assert_int_equal(run_period(&policy, 1700, 2700), STORE_POLICY_TRIALS);
 }
 
 TEST(a_close_call_goes_to_the_cache) {

@@ -122,7 +122,8 @@ static void *abort_soon(void *comm) {
   return NULL;
 }
 
-// Rank 1 drives its engine directly, so nothing but the revoke stands between it and the overwritten zero-copy send.
+// Rank 1 drives its engine directly, so nothing but the cancellation stands between it and the overwritten zero-copy
+// send.
 static void read_too_late(const struct rank *self, int *values) {
   struct comm *comm;
   struct op op;

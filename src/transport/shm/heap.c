@@ -151,7 +151,7 @@ void heap_free(struct heap_block *block) {
   lock_take(LOCK_MEMORY);
   block->next->previous = heap->before_gap = block->previous;
   block->previous->next = block->next;
-  // The pages go even if other ranks have mapped them. Those of a frozen heap go with its last block.
+  // The pages go even if other ranks have mapped them. Those of a frozen heap stay while any process maps its file.
   if (heap == current)
     fallocate(heap->source.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)block->offset, (off_t)block->bytes);
   (void)mmap(heap->start + block->offset, block->bytes, PROT_NONE,

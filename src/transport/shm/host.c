@@ -116,9 +116,9 @@ enum status shm_open_link(struct link *base, enum medium medium) {
 }
 
 // An exchange, so that the caller's later writes to its buffers cannot be seen before it.
-void shm_host_revoke_zcopy(struct shm_host *host) {
+void shm_host_cancel_zcopy(struct shm_host *host) {
   if (host->zcopy_sends > 0)
-    atomic_exchange_explicit(&host->states[host->own_index].has_revoked_zcopy, 1, memory_order_seq_cst);
+    atomic_exchange_explicit(&host->states[host->own_index].has_cancelled_zcopy, 1, memory_order_seq_cst);
 }
 
 void shm_host_set_asleep(struct shm_host *host, bool asleep) {

@@ -32,9 +32,9 @@ int shm_host_index(const struct shm_host *host, int rank);
 // The transport's `open`.
 MUST_USE enum status shm_open_link(struct link *base, enum medium medium);
 
-// Permanently revokes zero-copy sends. Call it before returning while peers may still read the caller's buffers; those
+// Permanently cancels zero-copy sends. Call it before returning while peers may still read the caller's buffers; those
 // reads then fail.
-void shm_host_revoke_zcopy(struct shm_host *host);
+void shm_host_cancel_zcopy(struct shm_host *host);
 
 // Asks the other ranks to ring the doorbell when they send or release a frame, or no longer to.
 void shm_host_set_asleep(struct shm_host *host, bool asleep);

@@ -16,9 +16,9 @@ struct rank_state {
   _Alignas(2 * CACHE_LINE_BYTES) _Atomic uint32_t asleep;  // cleared by whoever rings
   _Atomic uint32_t gone;  // released after the rank's last frame, acquired by rank_state_is_gone
   _Atomic uint64_t doorbell;
-  _Atomic uint32_t has_revoked_zcopy;  // since its call is about to return without waiting for those sends
-  _Atomic uint32_t has_failed;         // set before `gone`, if the rank goes because of an error
-  int32_t pid;                         // constant once every rank has its link table
+  _Atomic uint32_t has_cancelled_zcopy;  // since its call is about to return without waiting for those sends
+  _Atomic uint32_t has_failed;           // set before `gone`, if the rank goes because of an error
+  int32_t pid;                           // constant once every rank has its link table
 };
 _Static_assert(sizeof(struct rank_state) == 128, "shared between processes");
 
@@ -39,11 +39,11 @@ static inline bool rank_state_is_gone(const struct rank_state *state) {
 
 // Asked after reading a zero-copy send: if not, all that was read was still the sender's to give. This is a sequence
 // lock's pattern.
-static inline bool rank_state_has_revoked_zcopy(const struct rank_state *state) {
+static inline bool rank_state_has_cancelled_zcopy(const struct rank_state *state) {
 #ifndef __SANITIZE_THREAD__  // which cannot follow fences, and does not see through a second mapping either
   atomic_thread_fence(memory_order_acquire);
 #endif
-  return atomic_load_explicit(&state->has_revoked_zcopy, memory_order_relaxed);
+  return atomic_load_explicit(&state->has_cancelled_zcopy, memory_order_relaxed);
 }
 
 static inline void rank_state_wake(struct rank_state *state, const struct doorbell *own) {

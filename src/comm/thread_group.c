@@ -1,4 +1,4 @@
-#include "comm/group.h"
+#include "comm/thread_group.h"
 
 #include <stdlib.h>
 
