@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/lock.h"
 #include "bootstrap/bootstrap.h"
-#include "comm/group.h"
+#include "comm/thread_group.h"
 
 static void list_append(struct list *list, struct tuttiMessage *message) {
   message->next = NULL;

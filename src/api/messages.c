@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/lock.h"
 #include "base/thread.h"
-#include "comm/group.h"
+#include "comm/thread_group.h"
 #include "exec/progress.h"
 
 static void *advance_when_left_alone(void *argument) {

@@ -13,7 +13,6 @@
 
 // Calls tend to come in bursts, and waking the thread costs more than a small one.
 #define LINGER_NS (50 * MICROSECOND_NS)
-// Less than a waiter takes to fall asleep, so a helper never does.
 #define HELP_NS MILLISECOND_NS
 // After its last work, the thread looks at this interval for tasks that have been left alone, before it sleeps for
 // good.
@@ -63,7 +62,7 @@ static void exchange_news(struct progress *progress) {
 }
 
 // One round between two exchanges of news, without the lock.
-static void drive(struct progress *progress, struct waiter waiter) {
+static void run_round(struct progress *progress, struct waiter waiter) {
   progress->is_driven = true;
   lock_drop(LOCK_PROGRESS);
   cuda_notify_streams();
@@ -115,7 +114,7 @@ static void *work(void *argument) {
   for (;;) {
     while (progress->is_driven) pthread_cond_wait(&progress->helper_left, lock_mutex(LOCK_PROGRESS));
     exchange_news(progress);
-    while (progress->count > 0) drive(progress, (struct waiter){.wakeup = &progress->wakeup});
+    while (progress->count > 0) run_round(progress, (struct waiter){.wakeup = &progress->wakeup});
     if (progress->users == 0) break;
     await_work(progress);
   }
@@ -129,7 +128,7 @@ void progress_help(bool (*is_waiting)(const void *), const void *context) {
   int64_t deadline_ns = clock_now_ns() + HELP_NS;
   exchange_news(progress);
   while (progress->count > 0 && is_waiting(context) && clock_now_ns() < deadline_ns)
-    drive(progress, (struct waiter){&progress->wakeup, .deadline_ns = deadline_ns});
+    run_round(progress, (struct waiter){&progress->wakeup, .deadline_ns = deadline_ns});
   pthread_cond_signal(&progress->helper_left);
   // The helper may have taken the news that was meant for the thread. CUDA streams wait for the thread's next look too.
   if (progress->count > 0 || progress->users == 0 || cuda_driver.advance_streams != NULL) notify(progress);
@@ -189,7 +188,7 @@ void progress_start_here(void) {
   }
   progress->started_here_ns = clock_now_ns();
   exchange_news(progress);
-  drive(progress, (struct waiter){&progress->wakeup, .never_waits = true});
+  run_round(progress, (struct waiter){&progress->wakeup, .never_waits = true});
   pthread_cond_signal(&progress->helper_left);
 }
 

@@ -29,8 +29,9 @@ class OpQueue:
             self.stream._drain(None)
 
     def check_device_work(self) -> None:
-        """A failure releases the stream and leaves its outputs undefined, so the last one must not go unreported."""
+        """A failure leaves the stream's outputs undefined, so the last one must not go unreported."""
         if self._device is not None and self.handle.is_open:
+            check_health(self.handle)
             torch.cuda.current_stream(self._device).synchronize()
             check_health(self.handle)
 
