@@ -6,6 +6,7 @@ The binding and the PyTorch backend both describe their work as a list of `Call`
 from __future__ import annotations
 
 import atexit
+import functools
 import math
 import os
 import sys
@@ -39,7 +40,7 @@ class Handle:
         self.free: Callable[[int], object] | None = None  # set by whatever has taken the communicator over
         self.rank, self.size = (self._ask(name) for name in ("ncclCommUserRank", "ncclCommCount"))
         _open.add(self)
-        _close_before_fork_exit(self)
+        _close_before_fork_exit(os.getpid())
         self._checks: Any = self._check_for_signals()
         next(self._checks)
         self._interrupt_check = _library.InterruptCheck(self._checks.send)
@@ -249,13 +250,14 @@ def _create(make: Callable[[c_void_p], int], timeout: float | None, parent: Hand
     return child.value or 0
 
 
-def _close_before_fork_exit(handle: Handle) -> None:
+@functools.lru_cache(maxsize=None)  # once in each process
+def _close_before_fork_exit(process: int) -> None:
     """A worker that multiprocessing has forked ends with _exit, which its peers would take for a death."""
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing is not None and multiprocessing.parent_process() is not None:
         from multiprocessing.util import Finalize
 
-        Finalize(handle, _close_all, exitpriority=0)
+        Finalize(None, _close_all, exitpriority=0)
 
 
 def _close_all() -> None:

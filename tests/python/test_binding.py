@@ -192,6 +192,12 @@ class Calls(unittest.TestCase):
             self.assertRaisesRegex(ValueError, "cannot be in a group", comm.broadcast_object, 1)
         self.assertEqual(comm.all_gather_object(me.rank), [0, 1, 2])
 
+    @on_ranks(1)
+    def test_collecting_a_closed_communicator_leaves_the_others_open(self, comm, me):
+        comm.split(0).close()
+        gc.collect()
+        self.assertEqual(comm.all_gather(ints(5)), ints(5))
+
     @on_ranks(3)
     def test_split(self, comm, me):
         part = comm.split(None if me.rank == 1 else 7, key=-me.rank)
