@@ -5,6 +5,7 @@
 
 #include "bootstrap/peer_query.h"
 #include "bootstrap/wait_chain.h"
+#include "exec/group.h"
 #include "exec/state.h"
 
 #define STUCK_NS (2 * MILLISECOND_NS)
