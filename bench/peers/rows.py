@@ -35,16 +35,16 @@ class Row:
 PAIR, TCP = Job(2), Job(2, "tcp")
 LAUNCH = Row("launch", "Launch of 64 ranks, to the first result", Job(64), "launch", sizes=(0,))
 ROWS = (
-    Row("allreduce", "AllReduce", PAIR, "allreduce", 1.8, 1.2),
-    Row("inplace", "AllReduce in place", PAIR, "inplace", 1.8, 1.2),
-    Row("memalloc", "AllReduce, ncclMemAlloc", PAIR, "memalloc", 2.2, 1.2),
-    Row("reducescatter", "ReduceScatter", PAIR, "reducescatter", 1.8, 1.1),
-    Row("allgather", "AllGather", PAIR, "allgather", 1.3, 0.9),
-    Row("alltoall", "AlltoAll", PAIR, "alltoall", 1.3, 0.9),
-    Row("broadcast", "Broadcast", PAIR, "broadcast", 1.1, 0.8),
-    Row("sendrecv", "Send and Recv", PAIR, "sendrecv", 1.1, 0.8),
-    Row("four", "AllReduce, 4 ranks", Job(4), "allreduce", 1.5, 1.0),
-    Row("eight", "AllReduce, 8 ranks", Job(8), "allreduce", 1.5, 1.0),
+    Row("allreduce", "AllReduce", PAIR, "allreduce", 2.0, 1.3),
+    Row("inplace", "AllReduce in place", PAIR, "inplace", 2.0, 1.3),
+    Row("memalloc", "AllReduce, ncclMemAlloc", PAIR, "memalloc", 2.1, 1.3),
+    Row("reducescatter", "ReduceScatter", PAIR, "reducescatter", 2.3, 1.3),
+    Row("allgather", "AllGather", PAIR, "allgather", 1.55, 1.0),
+    Row("alltoall", "AlltoAll", PAIR, "alltoall", 1.55, 1.0),
+    Row("broadcast", "Broadcast", PAIR, "broadcast", 1.5, 1.0),
+    Row("sendrecv", "Send and Recv", PAIR, "sendrecv", 1.3, 0.9),
+    Row("four", "AllReduce, 4 ranks", Job(4), "allreduce", 1.8, 1.0),
+    Row("eight", "AllReduce, 8 ranks", Job(8), "allreduce", 1.8, 1.0),
     Row("tcp", "AllReduce over TCP", TCP, "allreduce", 1.25, 0.95),
     LAUNCH,
 )
