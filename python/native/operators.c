@@ -33,8 +33,8 @@ static struct { SHIM_FUNCTIONS(DECLARE_POINTER) } shim;
 static struct dtype {
   const char *name;
   ncclDataType_t type;
-  size_t bytes;
-  int32_t code;  // PyTorch's
+  uint16_t bytes;
+  int16_t code;  // PyTorch's
 } dtypes[] = {
     {"bfloat16", ncclBfloat16, 2, 0},
     {"float32", ncclFloat32, 4, 0},
@@ -232,7 +232,7 @@ EXPORT const char *tuttiTorchLoad(void *torch) {
     int32_t (*get_code)(void);
     snprintf(name, sizeof name, "aoti_torch_dtype_%s", dtype->name);
     symbol_find(torch, name, &get_code, &unknown);
-    dtype->code = unknown == NULL ? get_code() : -1;
+    dtype->code = (int16_t)(unknown == NULL ? get_code() : -1);
   }
   void *library;
   if (missing != NULL) return missing;

@@ -157,8 +157,12 @@ static enum status create(struct comm *comm, tuttiMailbox_t *mailbox) {
   return STATUS_OK;
 }
 
-EXPORT ncclResult_t tuttiMailboxCreate(ncclComm_t handle, tuttiMailbox_t *mailbox) {
-  return RESULT(WITH_COMM(handle, HOLD_DRIVING, create(comm, mailbox)));
+static enum status hold_to_create(ncclComm_t handle, tuttiMailbox_t *mailbox) {
+  return WITH_COMM(handle, HOLD_DRIVING, create(comm, mailbox));
+}
+
+EXPORT ncclResult_t tuttiMailboxCreate(ncclComm_t comm, tuttiMailbox_t *mailbox) {
+  return RESULT(hold_to_create(comm, mailbox));
 }
 
 static enum status destroy(struct tuttiMailbox *box, int timeout_ms) {

@@ -168,6 +168,8 @@ static void free_event_if_unused(struct event *event) {
   free(event);
 }
 
+// Removing a wait may reach the events of its stream in turn, as deep as the program has chained its streams.
+// NOLINTNEXTLINE(misc-no-recursion)
 static void reach_events(struct stream *stream, void (*offer)(struct stream_entry *)) {
   for (struct event *event; (event = stream->first_event) != NULL && has_passed(stream, event->ticket);) {
     stream->first_event = event->next;
@@ -329,10 +331,11 @@ enum status stream_check_earlier(const struct stream *stream, const struct strea
   return status;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion)
 __attribute__((noinline)) void stream_remove(struct stream *stream, struct stream_entry *own, enum status status,
                                              const tuttiCallInfo_t *ran, void (*offer)(struct stream_entry *)) {
   if (status == STATUS_OK) {
-    if (!own->is_wait) stream->last_call = *ran;
+    if (ran != NULL) stream->last_call = *ran;
   } else if (stream->error.status == STATUS_OK || own->ticket < stream->failed_ticket) {
     error_save(&stream->error, status);
     stream->failed_ticket = own->ticket;
@@ -343,7 +346,7 @@ __attribute__((noinline)) void stream_remove(struct stream *stream, struct strea
   if (has_passed(stream, own->ticket)) {
     for (struct stream_entry *entry = stream->first; entry != NULL && stream_has_reached(stream, entry);
          entry = entry->next) {
-      if (!entry->is_wait) offer(entry);
+      if (!entry->is_wait && offer != NULL) offer(entry);
     }
     reach_events(stream, offer);
     pthread_cond_broadcast(&stream->advanced);
