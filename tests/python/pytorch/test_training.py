@@ -101,12 +101,9 @@ class Training(unittest.TestCase):
     def test_power_sgd_over_several_buckets(self, me):
         """Of full rank, its approximation is exact."""
         model = DistributedDataParallel(make_model(me.rank), bucket_cap_mb=1e-4)
-        state = powerSGD_hook.PowerSGDState(
-            None, 5, start_powerSGD_iter=2, min_compression_rate=0.1, use_error_feedback=False, warm_start=False
-        )
+        state = powerSGD_hook.PowerSGDState(None, 20, start_powerSGD_iter=2, min_compression_rate=0.1)
         for layer in model.module[0], model.module[1]:
             layer.weight.register_hook(lambda _: time.sleep(random.Random().random() / 200))
-        state.matrix_approximation_rank, state.orthogonalization_epsilon = 20, 1e-30
         model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
         torch.testing.assert_close(weights_of(train(model, me.rank, 2)), weights_of(train(make_model())))
 
