@@ -41,8 +41,12 @@ static void fold(unsigned char *text) {
 }
 
 char *ascii_load(const char *path, size_t most_bytes, char *cause, size_t cause_bytes) {
+  return ascii_load_file(fopen(path, "re"), most_bytes, cause, cause_bytes);
+}
+
+char *ascii_load_file(FILE *file, size_t most_bytes, char *cause, size_t cause_bytes) {
   size_t bytes;
-  char *text = text_load(path, most_bytes, &bytes), buffer[128];
+  char *text = text_load_file(file, most_bytes, &bytes), buffer[128];
   if (text == NULL && errno == EFBIG) {
     snprintf(cause, cause_bytes, "it is larger than %zu MiB", most_bytes >> 20);
   } else if (text == NULL) {

@@ -63,8 +63,11 @@ static char *read_all(struct text_decoder *decoder, size_t most_bytes, size_t *b
 }
 
 char *text_load(const char *path, size_t most_bytes, size_t *out_bytes) {
+  return text_load_file(fopen(path, "re"), most_bytes, out_bytes);
+}
+
+char *text_load_file(FILE *file, size_t most_bytes, size_t *out_bytes) {
   struct text_decoder decoder;
-  FILE *file = fopen(path, "re");
   if (file == NULL) return NULL;
   bool is_open = text_open(file, &decoder);
   char *text = is_open ? read_all(&decoder, most_bytes, out_bytes) : NULL;

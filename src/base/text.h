@@ -26,6 +26,9 @@ size_t text_read(struct text_decoder *decoder, char *out, size_t room);
 // Returns the whole text, which the caller frees. On failure returns NULL, with errno EFBIG if the file is too large.
 char *text_load(const char *path, size_t most_bytes, size_t *out_bytes);
 
+// The same for what fopen or the like returned, which may be NULL. Closes the file.
+char *text_load_file(FILE *file, size_t most_bytes, size_t *out_bytes);
+
 // Undoes, in place, what editors and web pages do to plain text: line ends become \n, no-break spaces and curly quotes
 // become ASCII, and byte-order marks and zero bytes go. Ends the text with a zero, for which text_load leaves room.
 void text_simplify(char *text, size_t bytes);
