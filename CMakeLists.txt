@@ -8,7 +8,7 @@ if(SKBUILD)
 endif()
 include(GNUInstallDirs)
 
-option(TUTTI_COMMAND "Build the tutti command, which needs Jansson" ON)
+option(TUTTI_COMMAND "Build the tutti command" ON)
 option(TUTTI_TESTS "Build the tests, which need cmocka" OFF)
 option(TUTTI_WERROR "Treat warnings as errors" OFF)
 set(TUTTI_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize")

@@ -17,14 +17,14 @@ all: ## Build the libraries and the command; installs nothing (the default)
 
 # Tests and benchmarks depend on this, so that they work on a bare machine.
 set-up-and-build:
-	@scripts/ensure-packages build
+	@scripts/ensure-packages build libraries
 	@$(MAKE) all
 
 bench: set-up-and-build ## Time and check an AllReduce between two ranks
 	$(BUILD)/bin/tutti bench allreduce -n 2
 
 build-tests: ## Build the tests without running them
-	@scripts/ensure-packages build test
+	@scripts/ensure-packages build libraries test
 	@$(MAKE) all CMAKE_FLAGS="-DTUTTI_TESTS=ON $(CMAKE_FLAGS)"
 
 test: build-tests ## Run the tests; CTEST_FLAGS="-L api" or "-R groups" picks some

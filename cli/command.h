@@ -10,7 +10,7 @@
 enum { EXIT_USAGE = 2 };
 
 extern const struct command run_command, bench_command, sweep_command, results_command, tune_command, plugin_command,
-    trace_command, doctor_command;
+    trace_command, compare_command, doctor_command;
 
 // Prints `tutti COMMAND: message` on standard error.
 void command_warn(const char *format, ...) PRINTF_LIKE(1);
@@ -21,6 +21,9 @@ int usage_error(const char *format, ...) PRINTF_LIKE(1);
 // These print their own errors. A size may end in K, M, G or T, which count in 1024s.
 bool parse_number_option(const char *option, const char *text, int least, int most, int *out);
 bool parse_size_option(const char *option, const char *text, size_t *out);
+
+// Gives the logarithm of the ratio, such as ln(1.05) for 5 or 5%.
+bool parse_percent_option(const char *option, const char *text, double *out);
 
 // The folder that holds libtutti.so and the plugins.
 const char *library_folder(void);

@@ -51,3 +51,8 @@ bool file_set_add(struct file_set *set, const struct stat *file) {
 }
 
 void file_set_destroy(struct file_set *set) { tdestroy(set->tree, free); }
+
+const char *temporary_folder(void) {
+  const char *folder = getenv("TMPDIR");
+  return folder != NULL && *folder != '\0' ? folder : "/tmp";
+}

@@ -25,3 +25,6 @@ struct file_set {
 bool file_set_add(struct file_set *set, const struct stat *file);
 bool file_set_has(const struct file_set *set, const struct stat *file);
 void file_set_destroy(struct file_set *set);
+
+// $TMPDIR, or else /tmp.
+const char *temporary_folder(void);

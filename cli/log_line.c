@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/arithmetic.h"
 #include "base/types.h"
 
 enum { MAX_HOST_BYTES = 256, MAX_PREFIX_BYTES = 256 };
@@ -57,14 +58,14 @@ static char *find_host_end(char *line, const char *end) {
   return first;
 }
 
-static void cut_before_host(char *line, char *host_end, json_t *hosts) {
+static void cut_before_host(char *line, char *host_end, struct text_set *hosts) {
   char *word = host_end;
   while (word > line && word[-1] != ' ' && word[-1] != ':' && host_end - word < MAX_HOST_BYTES) word--;
   *host_end = '\0';
   // Fields are padded, so one never starts a line.
-  if (word == line && json_object_get(hosts, word) == NULL) json_object_set_new(hosts, word, json_true());
+  if (word == line) text_set_add(hosts, word);
   char *host = word;
-  while (host < host_end && json_object_get(hosts, host) == NULL) host++;
+  while (host < host_end && !text_set_has(hosts, host)) host++;
   if (host == host_end) *host++ = LOG_LINE_SPOILT;
   *host = '\0';
   // The time may come first, in brackets.
@@ -72,7 +73,7 @@ static void cut_before_host(char *line, char *host_end, json_t *hosts) {
   if (bracket != NULL && strspn(bracket + 1, "0123456789-:. ]") == strlen(bracket + 1)) *bracket = '\0';
 }
 
-const char *log_line_split(char *line, json_t *hosts) {
+const char *log_line_split(char *line, struct text_set *hosts) {
   static const char *const marks[] = {"NCCL INFO ", "NCCL WARN ", "NCCL TRACE "};
   for (char *mark = line; (mark = strstr(mark, "NCCL ")) != NULL; mark++) {
     for (size_t i = 0; i < sizeof marks / sizeof *marks; i++) {
@@ -136,8 +137,14 @@ static bool take_choice(const char **at, const char *const *names, int count, ch
   return true;
 }
 
-// Something must follow the protocol, or LL could be an LL128 that was cut short.
-static bool read_choice(const char *at, struct tuning_line *out) {
+static bool is_protocol(const char *name) {
+  for (int protocol = 0; protocol < PROTOCOLS; protocol++) {
+    if (strcasecmp(name, protocol_names[protocol]) == 0) return true;
+  }
+  return false;
+}
+
+static bool read_choice(const char *at, bool is_whole, struct tuning_line *out) {
   if (skip(&at, "Kernel"))
     return take_name(&at, out->algorithm) && skip(&at, "nchannels") && take_number(&at, &out->channels);
   if (!skip(&at, "Algo") || !take_choice(&at, row_names, TABLE_ROWS, out->algorithm) || !skip(&at, "proto") ||
@@ -149,6 +156,10 @@ static bool read_choice(const char *at, struct tuning_line *out) {
     out->counts_all_ranks = true;
     return end > at && out->predicted_us < 1e15 && out->predicted_us > -1e15;
   }
+  // grep -o and cut leave off the rest, and later releases may put something else there.
+  const char *rest = at + strspn(at, " \t");
+  if (*rest == '\0' || strncmp(rest, "channel{", min_size(strlen(rest), 8)) != 0)
+    return is_protocol(out->protocol) && (is_whole || rest > at || strcmp(out->protocol, "LL") != 0);
   int low, high;
   if (!skip(&at, "channel{Lo..Hi}={") || !take_number(&at, &low) || !skip(&at, "..") || !take_number(&at, &high) ||
       !skip(&at, "}") || high < low)
@@ -166,17 +177,24 @@ static bool step_back(const char *line, const char **at, const char *text) {
   return true;
 }
 
-enum tuning_verdict tuning_line_read(const char *line, struct tuning_line *out) {
+enum tuning_verdict tuning_line_read(const char *line, bool is_whole, struct tuning_line *out) {
   const char *marker = strstr(line, " Bytes -> "), *at = marker;
   if (marker == NULL) return TUNING_OTHER_LINE;
+  const char *choice = marker + strlen(" Bytes -> ");
+  bool is_copied = strncmp(choice, "cudaMemcpy", 10) == 0 || strncmp(choice, "RMA proxy", 9) == 0;
+  if (!is_copied && strncmp(choice, "Algo", min_size(strlen(choice), 4)) != 0 &&
+      strncmp(choice, "Kernel", min_size(strlen(choice), 6)) != 0)
+    return TUNING_OTHER_LINE;
   *out = (struct tuning_line){.predicted_us = -1};
   while (at > line && isdigit((unsigned char)at[-1])) at--;
   if (at == marker || marker - at > 18) return TUNING_GARBLED;
   out->bytes = strtoull(at, NULL, 10);
   if (step_back(line, &at, ":")) {
-    step_back(line, &at, " [Symmetric]");
+    const char *remark = step_back(line, &at, "]") ? memrchr(line, '[', (size_t)(at - line)) : NULL;
+    if (remark != NULL) at = remark - (remark > line && remark[-1] == ' ');
     while (at > line && is_name_letter(at[-1])) at--;
     if (!take_name(&at, out->collective)) return TUNING_GARBLED;
   }
-  return read_choice(marker + strlen(" Bytes -> "), out) ? TUNING_READ : TUNING_GARBLED;
+  if (is_copied) strcpy(out->algorithm, "COPY_ENGINE");
+  return is_copied || read_choice(choice, is_whole, out) ? TUNING_READ : TUNING_GARBLED;
 }

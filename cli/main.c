@@ -1,6 +1,7 @@
 // The tutti command.
 #include <dlfcn.h>
 #include <limits.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,9 +13,9 @@
 #include "plugins/readers/values.h"
 #include "tutti/tutti.h"
 
-static const struct command *const commands[] = {&run_command,     &bench_command,  &sweep_command,
-                                                 &results_command, &tune_command,   &plugin_command,
-                                                 &trace_command,   &doctor_command, NULL};
+static const struct command *const commands[] = {
+    &run_command,    &bench_command, &sweep_command,   &results_command, &tune_command,
+    &plugin_command, &trace_command, &compare_command, &doctor_command,  NULL};
 
 static char program[32] = "tutti";
 
@@ -61,6 +62,15 @@ bool parse_size_option(const char *option, const char *text, size_t *out) {
   }
   *out = (size_t)value;
   return true;
+}
+
+bool parse_percent_option(const char *option, const char *text, double *out) {
+  char *end;
+  double percent = strtod(text, &end);
+  *out = log1p(percent / 100);
+  if (end > text && (*end == '\0' || strcmp(end, "%") == 0) && percent >= 0 && percent <= 1e6) return true;
+  usage_error("%s takes a percentage such as 5, not '%s'", option, text);
+  return false;
 }
 
 const char *library_folder(void) {

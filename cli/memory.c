@@ -22,11 +22,15 @@ void *make_room(void *items, size_t count, size_t item_bytes) {
   return or_exit(reallocarray(items, 2 * count + 1, item_bytes));
 }
 
-char *format_text(const char *format, ...) {
+char *format_text_from(const char *format, va_list arguments) {
   char *text;
+  return or_exit(vasprintf(&text, format, arguments) >= 0 ? text : NULL);
+}
+
+char *format_text(const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  int length = vasprintf(&text, format, arguments);
+  char *text = format_text_from(format, arguments);
   va_end(arguments);
-  return or_exit(length >= 0 ? text : NULL);
+  return text;
 }

@@ -1,6 +1,7 @@
 // These functions allocate for commands that can do nothing useful without memory: they print an error and exit instead
 // of failing. The caller frees what they return.
 #pragma once
+#include <stdarg.h>
 #include <stddef.h>
 
 #include "base/status.h"
@@ -16,3 +17,4 @@ void *make_room(void *items, size_t count, size_t item_bytes);
 
 // To be freed.
 char *format_text(const char *format, ...) PRINTF_LIKE(1);
+char *format_text_from(const char *format, va_list arguments);

@@ -6,7 +6,7 @@ FUZZERS := $(basename $(notdir $(wildcard tests/fuzz/fuzz_*.c)))
 
 .PHONY: fuzz
 fuzz: ## Run the fuzzers for longer, under sanitizers
-	@scripts/ensure-packages build test
+	@scripts/ensure-packages build libraries test
 	@cmake -S . -B $(FUZZ_BUILD) -DTUTTI_TESTS=ON -DTUTTI_SANITIZE=address,undefined --log-level=WARNING
 	@cmake --build $(FUZZ_BUILD) -j $(JOBS) --target $(FUZZERS)
 	@for fuzzer in $(FUZZERS); do \

@@ -1,6 +1,6 @@
 # Installing, the release build and the ABI record. docs/install.md describes them.
 PREFIX ?= /usr/local
-TOOLCHAIN_PREFIX ?= $(TOOL_CACHE)/glibc-2.28
+TOOLCHAIN_PREFIX ?= $(TOOL_CACHE)/release-glibc-2.28
 
 .PHONY: install release check-abi record-abi test-packages
 install: all ## Install under PREFIX (default: /usr/local)

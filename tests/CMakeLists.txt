@@ -15,7 +15,7 @@ set(test_environment
 # Registers a command with CTest, labelled with the folder under tests/ that holds it.
 function(tutti_test name)
   # These take minutes under ThreadSanitizer, and what they test has one thread.
-  if(TUTTI_SANITIZE STREQUAL "thread" AND name MATCHES "^test_(schedules|results|tune|sweep|plugin)$")
+  if(TUTTI_SANITIZE STREQUAL "thread" AND name MATCHES "^test_(schedules|results|tune.*|compare|trace_(sources|findings)|sweep|plugin)$")
     return()
   endif()
   get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)

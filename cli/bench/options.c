@@ -11,6 +11,7 @@
 #include "cli/bench/workspace.h"
 #include "cli/command.h"
 #include "cli/launch/launch.h"
+#include "cli/libraries.h"
 
 const char *const kind_names[] = {"broadcast", "reduce", "all_gather", "reduce_scatter", "all_reduce",
                                   "alltoall",  "gather", "scatter",    "sendrecv"};
@@ -119,6 +120,7 @@ static int bench_main(int argc, char **argv) {
     return usage_error("-b (%zu bytes) is larger than -e (%zu bytes)", options.min_bytes, options.max_bytes);
   if (options.step_factor == 0) options.step_factor = options.step_bytes > 0 ? 1 : 2;
   if (options.step_bytes == 0) options.step_bytes = (size_t)1 << 20;
+  if (options.json_path != NULL && !HAVE_JANSSON) return usage_error("cannot write JSON: " LACKS_JANSSON);
   if (options.csv_path != NULL && options.json_path != NULL && strcmp(options.csv_path, options.json_path) == 0) {
     return usage_error("--csv and --json both name %s", options.csv_path);
   }

@@ -1,6 +1,5 @@
 // tutti bench: the table, CSV and JSON. docs/command.md describes the two file formats.
 #include <ctype.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,12 +8,16 @@
 #include "cli/bench/bench.h"
 #include "cli/command.h"
 
+#if HAVE_JANSSON
+#include <jansson.h>
+#endif
+
 enum { JSON_FORMAT_VERSION = 1 };
 
 struct report {
   const struct bench_options *options;
   FILE *table, *csv, *json_file;
-  json_t *results;
+  struct json_t *results;  // owned; NULL until the first
   int ranks, nodes, timings;
   long long wrong;
   double total_bus_gbps;
@@ -45,7 +48,7 @@ static bool open_output(struct report *report, const char *path, FILE **out) {
 bool report_open(const struct bench_options *options, struct report **out) {
   struct report *report = *out = malloc(sizeof *report);
   if (report == NULL) return false;
-  *report = (struct report){options, stdout, .results = json_array()};
+  *report = (struct report){options, stdout, .results = NULL};
   return open_output(report, options->csv_path, &report->csv) &&
          open_output(report, options->json_path, &report->json_file);
 }
@@ -162,6 +165,7 @@ static void write_csv(const struct report *report, const struct row *row, int in
   fflush(report->csv);
 }
 
+#if HAVE_JANSSON
 static json_t *to_json(const struct row *row, int in_place) {
   const struct timing *timing = &row->timings[in_place];
   return json_pack("{sI sI ss ss si sb sf sf sf so ss? ss? so? ss? so?}", "bytes", (json_int_t)row->bytes, "count",
@@ -174,6 +178,31 @@ static json_t *to_json(const struct row *row, int in_place) {
                    "chooser", json_string(row->ran.chooser));
 }
 
+static void add_json(struct report *report, const struct row *row, int in_place) {
+  if (report->results == NULL) report->results = json_array();
+  json_array_append_new(report->results, to_json(row, in_place));
+}
+
+static void write_json(const struct report *report, bool is_complete) {
+  const struct bench_options *options = report->options;
+  json_t *all = json_pack(
+      "{ss si ss so? ss ss si si sb so}", "format", "tutti-bench", "version", JSON_FORMAT_VERSION, "tutti",
+      tuttiGetVersion(), "library", options->library_path != NULL ? json_string(options->library.ccl.path) : NULL,
+      "device", device_names[options->device], "collective", lower_case(kind_names[options->kind], false).text, "ranks",
+      report->ranks, "nodes", report->nodes, "complete", is_complete, "results",
+      report->results != NULL ? report->results : json_array());
+  json_dumpf(all, report->json_file, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+  fputc('\n', report->json_file);
+  json_decref(all);
+}
+#else
+// The options refuse --json in such a build.
+static void add_json(struct report *report, const struct row *row, int in_place) {
+  (void)report, (void)row, (void)in_place;
+}
+static void write_json(const struct report *report, bool is_complete) { (void)report, (void)is_complete; }
+#endif
+
 void report_row(struct report *report, const struct row *row) {
   if (report->table != NULL && is_forced(&row->ran) != report->was_forced) {
     report->was_forced = !report->was_forced;
@@ -185,7 +214,7 @@ void report_row(struct report *report, const struct row *row) {
     report->total_bus_gbps += row->timings[in_place].bus_gbps;
     if (row->timings[in_place].wrong > 0) report->wrong += row->timings[in_place].wrong;
     if (report->csv != NULL) write_csv(report, row, in_place);
-    if (report->json_file != NULL) json_array_append_new(report->results, to_json(row, in_place));
+    if (report->json_file != NULL) add_json(report, row, in_place);
   }
 }
 
@@ -206,20 +235,10 @@ bool report_close(struct report *report, bool is_complete) {
     printf("# Collective test concluded: %s_perf\n", kind_names[options->kind]);
   }
   if (report->wrong > 0) command_warn("%lld elements were wrong", report->wrong);
-  if (report->json_file != NULL) {
-    json_t *all = json_pack(
-        "{ss si ss so? ss ss si si sb sO}", "format", "tutti-bench", "version", JSON_FORMAT_VERSION, "tutti",
-        tuttiGetVersion(), "library", options->library_path != NULL ? json_string(options->library.ccl.path) : NULL,
-        "device", device_names[options->device], "collective", lower_case(kind_names[options->kind], false).text,
-        "ranks", report->ranks, "nodes", report->nodes, "complete", is_complete, "results", report->results);
-    json_dumpf(all, report->json_file, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
-    fputc('\n', report->json_file);
-    json_decref(all);
-  }
+  if (report->json_file != NULL) write_json(report, is_complete);
   bool is_written = close_output(report->csv, options->csv_path);
   is_written &= close_output(report->json_file, options->json_path);
   is_written &= close_output(report->table, "the table");
-  json_decref(report->results);
   free(report);
   return is_written;
 }

@@ -5,6 +5,7 @@
 
 #include "cli/chart/chart.h"
 #include "cli/chart/markup.h"
+#include "cli/utf8.h"
 
 static const char style[] =
     ":root{color-scheme:light dark;--back:#fff;--text:#1c2128;--soft:#59636e;--grid:#e2e6ea;--panel:#f5f7f9;"
@@ -35,21 +36,9 @@ static const char style[] =
     ".legend li{cursor:default}.legend svg{margin-right:5px}.legend span{color:var(--text)}\n"
     "figure:has(li[data-series]:hover) g[data-series]{opacity:.15}\n";
 
-// 0 if no printable character starts here.
-static size_t character_bytes(const unsigned char *at) {
-  if (*at < 0x80) return (*at >= ' ' && *at != 0x7f) || *at == '\n' || *at == '\t';
-  size_t bytes = *at > 0xf4 ? 0 : *at >= 0xf0 ? 4 : *at >= 0xe0 ? 3 : *at >= 0xc2 ? 2 : 0;
-  for (size_t i = 1; i < bytes; i++) {
-    if ((at[i] & 0xc0) != 0x80) return 0;
-  }
-  bool is_overlong = (*at == 0xe0 && at[1] < 0xa0) || (*at == 0xf0 && at[1] < 0x90);
-  bool is_no_character = (*at == 0xed && at[1] >= 0xa0) || (*at == 0xf4 && at[1] >= 0x90);
-  return is_overlong || is_no_character ? 0 : bytes;
-}
-
 void markup_escape(FILE *page, const char *text) {
   while (text != NULL && *text != '\0') {
-    size_t bytes = character_bytes((const unsigned char *)text);
+    size_t bytes = utf8_printable_bytes((const unsigned char *)text);
     if (bytes == 0) {
       fputs("&#xfffd;", page);
     } else if (strchr("&<>\"'", *text) != NULL) {

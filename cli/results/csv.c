@@ -1,11 +1,16 @@
 // Files with a header of column names: our own form, those of rccl-tests, tutti bench and optimize_config.py, and
 // nccl-tests' table as people convert it, with every timing column twice.
+#include <ctype.h>
 #include <limits.h>
+#include <math.h>
 #include <stdint.h>
 
 #include "base/arithmetic.h"
 #include "cli/memory.h"
+#include "cli/names.h"
 #include "cli/results/reading.h"
+#include "cli/results/units.h"
+#include "cli/variables.h"
 #include "plugins/readers/values.h"
 
 enum column {
@@ -35,12 +40,15 @@ enum column {
   RANKS_PER_NODE,
   CHOOSER,
   BUSBW,
+  LIBRARY,
+  SETTINGS,
+  HOSTS,
   COLUMNS,
 };
 _Static_assert(NOTE_FIRST_COLUMN + PARSED_COLUMNS <= WARNING_KINDS, "each column needs a kind of note");
 
-// A header may have "time (us)" or "time [µs]", which come here without the brackets and the µ.
-static const char *const spellings[COLUMNS] = {"bytes size size_bytes size_b nbytes",
+// Sizes and times may also have a unit, and times and counts of errors a placement.
+static const char *const spellings[COLUMNS] = {"bytes size nbytes message_size msg_size",
                                                "collective coll",
                                                "ranks nranks",
                                                "nodes nnodes",
@@ -55,7 +63,7 @@ static const char *const spellings[COLUMNS] = {"bytes size size_bytes size_b nby
                                                "pipe_ops numpipeops",
                                                "reg_buff",
                                                "check",
-                                               "time_us time latency_us times latencys",
+                                               "time latency avg_time avg_latency",
                                                "wrong nwrong",
                                                "type datatype dtype",
                                                "op redop",
@@ -63,7 +71,10 @@ static const char *const spellings[COLUMNS] = {"bytes size size_bytes size_b nby
                                                "ran_protocol",
                                                "rankspernode",
                                                "chooser",
-                                               "busbw busbw_gbs"};
+                                               "busbw busbw_gbs",
+                                               "library",
+                                               "settings",
+                                               "hosts"};
 
 enum { HEADER_SEARCH_LINES = 200, HEADER_BYTES = 2048 };
 
@@ -77,6 +88,8 @@ struct doubt {
 struct csv {
   struct reading *reading;
   int fields[COLUMNS], second_time, second_wrong, width;
+  int in_place;                     // of the first time; UNKNOWN unless the header says it
+  double size_unit, time_units[2];  // in bytes and microseconds; 0 for a unit that is not known
   struct run run;
   struct measurement previous;
   struct doubt *doubts;
@@ -85,6 +98,11 @@ struct csv {
 };
 
 static bool is_named(const char *field, enum column column) {
+  if (column == BYTES || column == TIME || column == WRONG) {
+    struct title title = title_read(field);
+    return name_is(title.quantity, spellings[column]) &&
+           (column == BYTES ? unit_bytes : unit_microseconds)(title.unit) > 0;
+  }
   char letters[32];
   size_t used = 0;
   for (; *field != '\0' && used + 1 < sizeof letters; field++) {
@@ -110,6 +128,11 @@ static void take_header(struct csv *csv, const struct row *row) {
   csv->second_time = find_column(row, TIME, csv->fields[TIME] + 1);
   csv->second_wrong = find_column(row, WRONG, csv->fields[WRONG] + 1);
   csv->width = row->count;
+  struct title time = title_read(row_field(row, csv->fields[TIME]));
+  csv->in_place = time.in_place == UNKNOWN && csv->second_time != NO_FIELD ? 0 : time.in_place;
+  csv->size_unit = unit_bytes(title_read(row_field(row, csv->fields[BYTES])).unit);
+  csv->time_units[0] = unit_microseconds(time.unit);
+  csv->time_units[1] = unit_microseconds(title_read(row_field(row, csv->second_time)).unit);
   // rccl-tests writes the node count before the ranks, and leaves it out of the header.
   csv->has_shifted = false;
   csv->may_shift =
@@ -167,15 +190,48 @@ static const char *read_field(enum column column, const char *text, struct measu
   }
 }
 
+// A size with a unit of its own keeps that.
+static const char *read_scaled_size(const char *text, double unit, size_t *out) {
+  double count;
+  if (value_real(text, &count) != NULL) return value_size(text, out);
+  if (!(count >= 0 && count * unit < 0x1p62)) return "is no size";
+  *out = (size_t)llround(count * unit);
+  return NULL;
+}
+
+// Only Tutti's own form may have a variable that is not the library's: one that a sweep was told to vary.
+static void read_context(const struct csv *csv, const struct row *row, struct measurement *one) {
+  const char *settings = row_field(row, csv->fields[SETTINGS]);
+  for (struct variable variable; variables_next(&settings, &variable);) {
+    if (csv->fields[ASKED_CHANNELS] != NO_FIELD ? !variable_is_secret(variable.name) : variable_is_kept(variable.name))
+      one->variables = variables_set(one->variables, variable.name, variable.value);
+  }
+  char *library = strndupa(row_field(row, csv->fields[LIBRARY]), 40),
+       *hosts = strndupa(row_field(row, csv->fields[HOSTS]), 2000);
+  for (char *at = library; *at != '\0'; at++) {
+    if (!isalnum((unsigned char)*at) && (*at != ' ' || at == library)) *at = at > library ? '.' : '_';
+  }
+  if (*library != '\0') one->release = name_intern(library);
+  struct text_set names = {0};
+  for (const char *name; csv->fields[ASKED_CHANNELS] != NO_FIELD && (name = strsep(&hosts, " ")) != NULL;) {
+    if (*name != '\0') text_set_add(&names, name);
+  }
+  one->hosts = hosts_join(&names);
+  text_set_clear(&names);
+}
+
 static bool read_fields(struct csv *csv, const struct row *row, struct measurement *one) {
   const int *fields = csv->fields;
   for (enum column column = 0; column < PARSED_COLUMNS; column++) {
     if (fields[column] == NO_FIELD) continue;
-    const char *text = row_field(row, fields[column]), *cause = read_field(column, text, one);
+    const char *text = row_field(row, fields[column]);
+    bool is_scaled = column == BYTES && csv->size_unit != 1 && !is_missing(text);
+    const char *cause = is_scaled ? read_scaled_size(text, csv->size_unit, &one->bytes) : read_field(column, text, one);
     if (cause == NULL) continue;
     return csv_warn(&csv->reading->reader, NOTE_FIRST_COLUMN + (int)column, "row skipped: %.*s '%.40s' %s",
                     (int)strcspn(spellings[column], " "), spellings[column], text, cause);
   }
+  read_context(csv, row, one);
   one->type = word_from(row_field(row, fields[TYPE]));
   one->op = word_from(row_field(row, fields[OP]));
   one->ran = reading_what_ran(csv->reading, row_field(row, fields[RAN_ALGORITHM]), row_field(row, fields[RAN_PROTOCOL]),
@@ -211,7 +267,7 @@ static char weigh_marks(struct csv *csv, const char *text) {
   return '\0';
 }
 
-static void add_timing(struct csv *csv, struct measurement one, const char *time, const char *wrong) {
+static void add_timing(struct csv *csv, struct measurement one, const char *time, double unit, const char *wrong) {
   struct reading *reading = csv->reading;
   double wrong_count = 0;
   const char *cause = is_missing(time) ? "is missing" : value_real(time, &one.time_us);
@@ -222,6 +278,7 @@ static void add_timing(struct csv *csv, struct measurement one, const char *time
   } else {
     if (!is_missing(wrong) && one.check != CHECK_WRONG) one.check = wrong_count > 0 ? CHECK_WRONG : CHECK_OK;
     struct doubt doubt = {reading->out->count, reading->reader.line, weigh_marks(csv, time)};
+    one.time_us *= unit;
     reading_add(reading, &one);
     if (doubt.mark == '\0' || reading->out->count == doubt.measurement) return;
     csv->doubts = make_room(csv->doubts, csv->doubt_count, sizeof doubt);
@@ -259,15 +316,19 @@ static void take_row(struct csv *csv, struct row *row) {
     csv_warn(&csv->reading->reader, NOTE_BAD_ROW, "row skipped: it is cut short");
     return;
   }
+  if (csv->size_unit == 0 || csv->time_units[0] == 0 || csv->time_units[1] == 0) {
+    csv_warn(&csv->reading->reader, NOTE_BAD_HEADER, "row skipped: the unit of its size or its time is not known");
+    return;
+  }
   if (!read_fields(csv, row, &one)) return;
   if (csv->fields[RANKS_PER_NODE] != NO_FIELD && strcmp(row_field(row, ranks), "1") != 0)
     reading_doubt_nodes(csv->reading, &one);
   follow_runs(csv, &one, false);
   const char *second = row_field(row, csv->second_time);
-  if (csv->second_time != NO_FIELD) one.in_place = 0;
-  add_timing(csv, one, row_field(row, csv->fields[TIME]), row_field(row, csv->fields[WRONG]));
-  one.in_place = 1;
-  if (!is_missing(second)) add_timing(csv, one, second, row_field(row, csv->second_wrong));
+  if (csv->in_place != UNKNOWN) one.in_place = csv->in_place;
+  add_timing(csv, one, row_field(row, csv->fields[TIME]), csv->time_units[0], row_field(row, csv->fields[WRONG]));
+  one.in_place = !one.in_place;
+  if (!is_missing(second)) add_timing(csv, one, second, csv->time_units[1], row_field(row, csv->second_wrong));
 }
 
 static void settle_doubts(struct csv *csv, size_t first) {
@@ -318,10 +379,23 @@ static char *find_header(char *text, int *lines_before) {
   return NULL;
 }
 
-// The units under nccl-tests' header, and the rule under Markdown's.
-static bool is_decoration(const struct csv *csv, const struct row *row) {
-  const char *size = row_field(row, csv->fields[BYTES]);
-  return strcmp(size, "(B)") == 0 || (strlen(size) > 1 && size[strspn(size, ":-")] == '\0');
+static void take_unit(const char *text, double (*convert)(const char *), double *out) {
+  char *unit = strndupa(text + strspn(text, "([ "), 20);
+  unit[strcspn(unit, ")]")] = '\0';
+  if (*unit != '\0') *out = convert(unit);
+}
+
+// A row of units under the header, as nccl-tests has, or the rule under Markdown's.
+static bool take_decoration(struct csv *csv, const struct row *row) {
+  const char *size = row_field(row, csv->fields[BYTES]), *time = row_field(row, csv->fields[TIME]);
+  if (strlen(size) > 1 && size[strspn(size, ":-")] == '\0') return true;
+  if (strpbrk(size, "0123456789") != NULL || strpbrk(time, "0123456789") != NULL) return false;
+  if (strpbrk(size, "([") == NULL && strpbrk(time, "([") == NULL && (*time == '\0' || unit_microseconds(time) == 0))
+    return false;
+  take_unit(size, unit_bytes, &csv->size_unit);
+  take_unit(time, unit_microseconds, &csv->time_units[0]);
+  take_unit(row_field(row, csv->second_time), unit_microseconds, &csv->time_units[1]);
+  return true;
 }
 
 bool read_csv(struct reading *reading) {
@@ -338,7 +412,7 @@ bool read_csv(struct reading *reading) {
       struct measurement none = measurement_unknown();
       follow_runs(&csv, &none, true);
       take_header(&csv, &row);
-    } else if (!is_decoration(&csv, &row)) {
+    } else if (!take_decoration(&csv, &row)) {
       take_row(&csv, &row);
     }
   }

@@ -6,6 +6,7 @@
 
 #include "cli/command.h"
 #include "cli/directory.h"
+#include "cli/gzip.h"
 #include "cli/memory.h"
 #include "cli/results/reading.h"
 #include "plugins/readers/ascii.h"
@@ -37,6 +38,7 @@ enum input_outcome input_read_text(const char *path, char *text, const struct in
                             out,
                             .first_of_run = before};
   if (!read_json(&reading) && !read_csv(&reading)) read_table(&reading);
+  reading_end_file(&reading, before);
   reading.reader.line = 0;
   if (out->count == before && !has_notes(&reading.reader)) {
     csv_warn(&reading.reader, NOTE_NO_ROWS, "no measurements: %s",
@@ -52,10 +54,12 @@ enum input_outcome input_read_text(const char *path, char *text, const struct in
 static enum input_outcome read_file(struct walk *walk, const char *path, bool is_named) {
   char cause[CAUSE_BYTES];
   bool is_standard = strcmp(path, "-") == 0, is_tutti = false;
-  char *text = ascii_load(is_standard ? "/dev/stdin" : path, MAX_INPUT_BYTES, cause, sizeof cause);
+  errno = 0;
+  char *text = ascii_load_file(gzip_open(path), MAX_INPUT_BYTES, cause, sizeof cause);
   if (text != NULL)
     return input_read_text(is_standard ? "standard input" : path, text, walk->options, walk->out, &is_tutti);
-  command_warn("cannot read %s: %s", path, cause);
+  bool is_packed = errno == GZIP_CUT_OFF || errno == GZIP_DAMAGED || errno == GZIP_UNSUPPORTED;
+  command_warn("cannot read %s: %s", path, is_packed ? gzip_describe_error(errno) : cause);
   return is_named ? INPUT_UNREADABLE : INPUT_WITHOUT_ROWS;
 }
 
@@ -83,7 +87,7 @@ static enum input_outcome read_folder(struct walk *walk, const char *path, int d
   free(results);
   free(manifest);
   if (worst != INPUT_READ || has_rows) return worst;
-  if (depth == 0) command_warn("%s: no measurements in this folder", path);
+  if (depth == 0 && !walk->options->is_quiet) command_warn("%s: no measurements in this folder", path);
   return INPUT_WITHOUT_ROWS;
 }
 

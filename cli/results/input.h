@@ -1,4 +1,4 @@
-// This module reads measurements from files and folders, in every form that docs/tuning.md lists. It says on standard
+// This module reads measurements from files and folders, in every form that docs/results.md lists. It says on standard
 // error what it skips, guesses or finds wrong. The caller owns the measurements.
 #pragma once
 #include "cli/results/labels.h"
@@ -13,8 +13,9 @@ struct input_options {
   struct labels flags;   // these override what a file says
   struct setting asked;  // by a sweep, which did the forcing itself
   bool is_quiet;
+  bool accepts_gaps;  // so it is not worth a note that a run does not tell its collective, cluster or setting
 };
-#define PLAIN_INPUT ((struct input_options){NO_LABELS, UNKNOWN_SETTING, false})
+#define PLAIN_INPUT ((struct input_options){NO_LABELS, UNKNOWN_SETTING, .is_quiet = false})
 
 // From better to worse.
 enum input_outcome { INPUT_READ, INPUT_WITHOUT_ROWS, INPUT_UNREADABLE };

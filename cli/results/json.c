@@ -3,7 +3,25 @@
 #include <math.h>
 
 #include "base/arithmetic.h"
+#include "cli/libraries.h"
 #include "cli/results/reading.h"
+#include "cli/variables.h"
+
+// Also passes comment lines, and Markdown's fences.
+static const char *skip_blanks(const char *at, int *line) {
+  for (; *at != '\0' && strchr(" \t\n,#`/", *at) != NULL; at += strchr("#`/", *at) != NULL ? strcspn(at, "\n") : 1)
+    *line += *at == '\n';
+  return at;
+}
+
+static bool starts_json(const char *at) {
+  at = skip_blanks(at, &(int){0});
+  if (*at == '[') at += 1 + strspn(at + 1, " \t\n");
+  return *at == '{';
+}
+
+#if HAVE_JANSSON
+#include <jansson.h>
 
 enum { TUTTI_BENCH_VERSION = 1 };
 
@@ -23,8 +41,10 @@ static int count_in(const json_t *object, const char *key) {
   return count >= 1 && count <= MAX_MEASURED_RANKS ? (int)count : UNKNOWN;
 }
 
-static int placement_of(const json_t *value) {
+// nccl-tests writes booleans as strings.
+static int flag_of(const json_t *value) {
   if (json_is_boolean(value)) return json_is_true(value);
+  if (name_is(text_of(value), "true 1") || name_is(text_of(value), "false 0")) return name_is(text_of(value), "true 1");
   return json_is_number(value) ? json_number_value(value) != 0 : UNKNOWN;
 }
 
@@ -52,9 +72,14 @@ static void read_tutti_bench(struct reading *reading, const json_t *root, struct
              TUTTI_BENCH_VERSION);
     return;
   }
-  if (json_is_false(json_object_get(root, "complete")))
+  if (flag_of(json_object_get(root, "complete")) == 0) {
     csv_warn(&reading->reader, NOTE_FAILED_RUN, "the run failed before its end");
+    measurements_add_failure(reading->out, NULL);
+  }
   reading->is_tutti = true;
+  char banner[80];
+  snprintf(banner, sizeof banner, "tutti bench version %s", text_in(root, "tutti"));
+  run->release = release_read(banner);
   run->labels = (struct labels){collective_named(text_in(root, "collective")), count_in(root, "ranks"),
                                 count_in(root, "nodes"), UNKNOWN_SETTING};
   const json_t *results = json_object_get(root, "results");
@@ -62,7 +87,7 @@ static void read_tutti_bench(struct reading *reading, const json_t *root, struct
     const json_t *result = json_array_get(results, i);
     const char *chooser = text_in(result, "chooser");
     struct measurement one = measurement_unknown();
-    one.in_place = placement_of(json_object_get(result, "in_place"));
+    one.in_place = flag_of(json_object_get(result, "in_place"));
     one.type = word_from(text_in(result, "type"));
     one.op = word_from(text_in(result, "op"));
     one.check = check_of(json_object_get(result, "wrong"));
@@ -74,23 +99,25 @@ static void read_tutti_bench(struct reading *reading, const json_t *root, struct
 }
 
 // The devices have an entry for each process, which may drive several ranks.
-static void read_cluster(const json_t *config, struct labels *labels) {
+static void read_cluster(const json_t *config, struct run *run) {
+  struct labels *labels = &run->labels;
   const json_t *devices = json_object_get(config, "devices");
-  json_t *hosts = json_object();
+  struct text_set hosts = {0};
   long long processes = 0, threads = count_in(config, "nthreads"), gpus = count_in(config, "ngpus");
   for (size_t i = 0; i < json_array_size(devices); i++) {
     const json_t *device = json_array_get(devices, i);
     if (json_integer_value(json_object_get(device, "group")) !=
         json_integer_value(json_object_get(json_array_get(devices, 0), "group")))
       continue;
-    json_object_set_new(hosts, text_in(device, "hostname"), json_true());
+    text_set_add(&hosts, text_in(device, "hostname"));
     processes++;
   }
   if (processes > 0 && threads > 0 && gpus > 0 && threads * gpus <= MAX_MEASURED_RANKS / processes) {
     labels->ranks = (int)(processes * threads * gpus);
-    labels->nodes = (int)json_object_size(hosts);
+    labels->nodes = (int)hosts.count;
   }
-  json_decref(hosts);
+  run->hosts = hosts_join(&hosts);
+  text_set_clear(&hosts);
 }
 
 static void read_environment(const json_t *variables, struct run *run) {
@@ -98,7 +125,9 @@ static void read_environment(const json_t *variables, struct run *run) {
   run->is_unforced = json_is_array(variables);
   for (size_t i = 0; i < json_array_size(variables); i++) {
     const char *variable = text_of(json_array_get(variables, i));
-    if (strncmp(variable, "NCCL_", 5) == 0) assignments_read(&run->assignments, variable);
+    if (strncmp(variable, "NCCL_ALGO=", 10) == 0 || strncmp(variable, "NCCL_PROTO=", 11) == 0)
+      assignments_read(&run->assignments, variable);
+    run->assignments.variables = variables_read_entry(run->assignments.variables, variable);
     if (strncmp(variable, tuner, strlen(tuner)) == 0 && strcasecmp(variable + strlen(tuner), "none") != 0)
       run->is_unforced = false;
   }
@@ -106,8 +135,11 @@ static void read_environment(const json_t *variables, struct run *run) {
 
 static void read_nccl_tests(struct reading *reading, const json_t *root, struct run *run) {
   run->labels.collective = collective_named(text_of(json_array_get(json_object_get(root, "args"), 0)));
-  run->is_wrong = json_is_false(json_object_get(json_object_get(root, "out_of_bounds"), "okay"));
-  read_cluster(json_object_get(root, "config"), &run->labels);
+  const json_t *bounds = json_object_get(root, "out_of_bounds");
+  run->is_wrong =
+      flag_of(json_object_get(bounds, "okay")) == 0 || check_of(json_object_get(bounds, "count")) == CHECK_WRONG;
+  run->release = release_from_code(whole_number(json_object_get(root, "nccl_version")));
+  read_cluster(json_object_get(root, "config"), run);
   read_environment(json_object_get(root, "env"), run);
   const json_t *results = json_object_get(root, "results");
   for (size_t i = 0; i < json_array_size(results); i++) {
@@ -136,7 +168,7 @@ static void read_rccl_row(struct reading *reading, const json_t *row) {
   one.ranks = processes > 0 && each <= MAX_MEASURED_RANKS / processes ? processes * each : count_in(row, "gpus");
   one.nodes = count_in(row, "gpus") > 0 ? 1 : count_in(row, "nodes");
   if (processes > 1) reading_doubt_nodes(reading, &one);
-  one.in_place = placement_of(json_object_get(row, "inPlace"));
+  one.in_place = flag_of(json_object_get(row, "inPlace"));
   one.type = word_from(text_in(row, "type"));
   one.op = word_from(text_in(row, "redop"));
   one.check = check_of(json_object_get(row, "wrong"));
@@ -158,19 +190,6 @@ static void read_object(struct reading *reading, const json_t *root) {
   (strcmp(text_in(root, "format"), "tutti-bench") == 0 ? read_tutti_bench : read_nccl_tests)(reading, root, &run);
   if (reading->out->count == reading->first_of_run) csv_warn(&reading->reader, NOTE_NO_ROWS, "the run has no results");
   reading_end_run(reading, &run);
-}
-
-// Also passes comment lines, and Markdown's fences.
-static const char *skip_blanks(const char *at, int *line) {
-  for (; *at != '\0' && strchr(" \t\n,#`/", *at) != NULL; at += strchr("#`/", *at) != NULL ? strcspn(at, "\n") : 1)
-    *line += *at == '\n';
-  return at;
-}
-
-static bool starts_json(const char *at) {
-  at = skip_blanks(at, &(int){0});
-  if (*at == '[') at += 1 + strspn(at + 1, " \t\n");
-  return *at == '{';
 }
 
 bool read_json(struct reading *reading) {
@@ -195,3 +214,9 @@ bool read_json(struct reading *reading) {
   reading_end_run(reading, &NEW_RUN);
   return true;
 }
+#else
+bool read_json(struct reading *reading) {
+  return starts_json(reading->reader.text) &&
+         !csv_warn(&reading->reader, NOTE_BAD_HEADER, "it is JSON, and " LACKS_JANSSON);
+}
+#endif

@@ -5,6 +5,8 @@
 
 #include "base/arithmetic.h"
 #include "cli/command.h"
+#include "cli/names.h"
+#include "cli/variables.h"
 #include "plugins/readers/values.h"
 
 enum part { COLLECTIVE, ALGORITHM, PROTOCOL, CHANNELS, UNFORCED, PARTS };
@@ -80,6 +82,16 @@ static void read_shape(const char *at, struct labels *out) {
   out->ranks = out->nodes * (int)strtol(cross + 1, NULL, 10);
 }
 
+static bool names_several(const char *name) {
+  static const char *const words[] = {"vs", "versus", "against", "compare", "comparison"};
+  for (const char *at = name; *at != '\0'; at++) {
+    for (size_t i = 0; i < COUNT_OF(words) && (at == name || is_word_end(at - 1)); i++) {
+      if (strncasecmp(at, words[i], strlen(words[i])) == 0 && is_word_end(at + strlen(words[i]))) return true;
+    }
+  }
+  return false;
+}
+
 // Returns whether the name speaks of a setting, even if it names several.
 static bool read_name(const char *name, struct labels *out) {
   int found[PARTS] = {UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN};
@@ -88,9 +100,17 @@ static bool read_name(const char *name, struct labels *out) {
   if (found[COLLECTIVE] >= 0) out->collective = found[COLLECTIVE];
   struct setting setting = {found[ALGORITHM], found[PROTOCOL], found[CHANNELS]};
   if (setting_is_unknown(setting) && found[UNFORCED] == UNKNOWN) return false;
+  // "auto_ll" is one run, but "default-vs-ll" is two.
+  if (names_several(name)) return true;
   if (setting.algorithm != CONTRADICTORY && setting.protocol != CONTRADICTORY && setting.channels != CONTRADICTORY)
     out->setting = setting_is_unknown(setting) ? DEFAULT_SETTING : setting;
   return true;
+}
+
+struct labels labels_from_name(const char *name) {
+  struct labels labels;
+  read_name(name, &labels);
+  return labels;
 }
 
 struct labels labels_from_path(const char *path) {
@@ -121,8 +141,8 @@ static bool find_value(const char *text, const char *name, char *value, size_t v
     rest += *rest == '=' ? 1 : strlen(logged);
     rest += *rest == '"' || *rest == '\'';
     size_t length = 0;
-    while (length + 1 < value_bytes && strchr(" \t\"'", rest[length]) == NULL) length++;
-    while (length > 0 && strchr(".,;", rest[length - 1]) != NULL) length--;
+    while (length + 1 < value_bytes && strchr(" \t\"'`", rest[length]) == NULL) length++;
+    while (length > 0 && strchr(".,;:)]*", rest[length - 1]) != NULL) length--;
     snprintf(value, value_bytes, "%.*s", (int)length, rest);
     is_found = true;
   }
@@ -135,29 +155,68 @@ static int channels_named(const char *text) {
 }
 
 bool assignments_read(struct assignments *assignments, const char *text) {
-  char value[64];
-  struct setting *setting = &assignments->setting;
-  bool is_found = false;
-  if (find_value(text, "ALGO", value, sizeof value)) {
-    setting->algorithm = *value == '\0' || name_is(value, "auto") ? TUTTI_ANY : algorithm_named(value, false);
-    assignments->is_unclear |= setting->algorithm == UNKNOWN;
-    is_found = true;
+  char value[VARIABLE_VALUE_BYTES];
+  struct assignments own = NO_ASSIGNMENTS;
+  if (find_value(text, "ALGO", value, sizeof value)) own.algorithms = text_intern(value);
+  if (find_value(text, "PROTO", value, sizeof value)) own.protocols = text_intern(value);
+  bool has_channels =
+      find_value(text, "CHANNELS", value, sizeof value) || find_value(text, "NCHANNELS", value, sizeof value);
+  if (has_channels) own.channels = channels_named(value);
+  own.variables = variables_read(NULL, text);
+  // Labels leave off the prefix.
+  static const char *const bounds[] = {"NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS"};
+  for (size_t i = 0; i < COUNT_OF(bounds); i++) {
+    if (find_value(text, bounds[i] + strlen("NCCL_"), value, sizeof value))
+      own.variables = variables_set(own.variables, bounds[i], value);
   }
-  if (find_value(text, "PROTO", value, sizeof value)) {
-    setting->protocol = *value == '\0' || name_is(value, "auto") ? TUTTI_ANY : protocol_named(value);
-    assignments->is_unclear |= setting->protocol == UNKNOWN;
-    is_found = true;
+  assignments_merge(assignments, &own);
+  return own.algorithms != NULL || own.protocols != NULL || has_channels || own.variables != NULL;
+}
+
+void assignments_merge(struct assignments *assignments, const struct assignments *overriding) {
+  if (overriding->algorithms != NULL) assignments->algorithms = overriding->algorithms;
+  if (overriding->protocols != NULL) assignments->protocols = overriding->protocols;
+  if (overriding->channels != UNKNOWN) assignments->channels = overriding->channels;
+  assignments->variables = variables_merge(assignments->variables, overriding->variables);
+}
+
+// NCCL takes a list for all collectives, and then lists for single ones, as in "ring;allreduce:tree,nvls". Returns the
+// list that holds, which is empty if none does, or the whole value if that depends on a collective that is not known.
+static const char *select_list(const char *value, int collective) {
+  char *rest = strdupa(value);
+  const char *list = "";
+  for (char *part; (part = strsep(&rest, ";")) != NULL;) {
+    char *colon = strchr(part, ':');
+    if (colon != NULL && collective == UNKNOWN) return value;
+    if (colon != NULL) *colon = '\0';
+    if (colon == NULL ? *part != '\0' : collective_named(part) == collective) list = colon != NULL ? colon + 1 : part;
   }
-  if (strstr(text, "CHANNELS") == NULL) return is_found;
-  if (find_value(text, "CHANNELS", value, sizeof value) || find_value(text, "NCHANNELS", value, sizeof value)) {
-    setting->channels = channels_named(value);
-    is_found = true;
-  }
-  if (find_value(text, "MIN_NCHANNELS", value, sizeof value)) assignments->least_channels = channels_named(value);
-  if (find_value(text, "MAX_NCHANNELS", value, sizeof value)) assignments->most_channels = channels_named(value);
-  if (assignments->most_channels > 0 && assignments->least_channels == assignments->most_channels)
-    setting->channels = assignments->most_channels;
-  return is_found;
+  return text_intern(list);
+}
+
+static int resolve_choice(const char *name, const char *value, int collective, struct forcing *forcing) {
+  forcing->variables = variables_set(forcing->variables, name, NULL);
+  if (value == NULL) return UNKNOWN;
+  const char *list = select_list(value, collective);
+  if (*list == '\0' || name_is(list, "auto default")) return TUTTI_ANY;
+  int choice = strcmp(name, "NCCL_ALGO") == 0 ? algorithm_named(list, false) : protocol_named(list);
+  if (choice != UNKNOWN) return choice;
+  forcing->variables = variables_set(forcing->variables, name, list);
+  forcing->is_unclear = true;
+  return TUTTI_ANY;
+}
+
+struct forcing assignments_resolve(const struct assignments *assignments, int collective) {
+  struct forcing out = {.setting.channels = assignments->channels, .variables = assignments->variables};
+  out.setting.algorithm = resolve_choice("NCCL_ALGO", assignments->algorithms, collective, &out);
+  out.setting.protocol = resolve_choice("NCCL_PROTO", assignments->protocols, collective, &out);
+  out.variables = variables_set(variables_set(out.variables, "NCCL_CHANNELS", NULL), "NCCL_NCHANNELS", NULL);
+  const char *most = variables_get(out.variables, "NCCL_MAX_NCHANNELS");
+  if (most == NULL || most != variables_get(out.variables, "NCCL_MIN_NCHANNELS") || channels_named(most) <= 0)
+    return out;
+  out.setting.channels = channels_named(most);
+  out.variables = variables_set(variables_set(out.variables, "NCCL_MIN_NCHANNELS", NULL), "NCCL_MAX_NCHANNELS", NULL);
+  return out;
 }
 
 bool labels_parse_option(struct labels *labels, int code, const char *value) {

@@ -3,6 +3,9 @@
 #include <ctype.h>
 
 #include "cli/memory.h"
+#include "cli/names.h"
+#include "cli/order.h"
+#include "cli/variables.h"
 #include "plugins/readers/values.h"
 
 struct measurement measurement_unknown(void) {
@@ -14,7 +17,9 @@ struct measurement measurement_unknown(void) {
                               .reg_buff = UNKNOWN,
                               .setting = UNKNOWN_SETTING,
                               .ran = UNKNOWN_SETTING,
-                              .asked_channels = UNKNOWN};
+                              .asked_channels = UNKNOWN,
+                              .asked = UNKNOWN_SETTING,
+                              .assigned = UNKNOWN_SETTING};
 }
 
 void measurements_append(struct measurements *list, const struct measurement *measurement) {
@@ -22,7 +27,40 @@ void measurements_append(struct measurements *list, const struct measurement *me
   list->items[list->count++] = *measurement;
 }
 
+void measurements_add_failure(struct measurements *list, const char *hosts) {
+  list->failures = make_room(list->failures, list->failure_count, sizeof *list->failures);
+  list->failures[list->failure_count++] = hosts;
+}
+
+enum { HOST_BYTES = 64 };
+
+static int by_name(const void *a, const void *b) { return strverscmp(a, b); }
+
+const char *hosts_join(const struct text_set *names) {
+  char hosts[MAX_LISTED_HOSTS][HOST_BYTES], text[sizeof hosts], *end = text;
+  if (names->count == 0 || names->count > MAX_LISTED_HOSTS) return NULL;
+  for (size_t i = 0; i < names->count; i++) {
+    const char *name = names->texts[i];
+    bool is_address = name[strspn(name, "0123456789.")] == '\0';
+    snprintf(hosts[i], HOST_BYTES, "%.*s", (int)strcspn(name, is_address ? "" : "."), name);
+    if (*hosts[i] == '\0') return NULL;
+    // A spreadsheet would take a leading sign for a formula.
+    for (char *at = hosts[i]; *at != '\0'; at++) {
+      if (!isalnum((unsigned char)*at) && (at == hosts[i] || strchr("-.", *at) == NULL)) *at = '_';
+    }
+  }
+  qsort(hosts, names->count, sizeof *hosts, by_name);
+  for (size_t i = 0; i < names->count; i++) end = stpcpy(i > 0 ? stpcpy(end, " ") : end, hosts[i]);
+  return text_intern(text);
+}
+
+int measurement_compare_plainness(const struct measurement *a, const struct measurement *b) {
+  ORDER_BY(variables_count(a->variables), variables_count(b->variables));
+  return a->is_unlabelled - b->is_unlabelled;
+}
+
 void measurements_destroy(struct measurements *list) {
+  free(list->failures);
   free(list->items);
   *list = (struct measurements){0};
 }
@@ -37,11 +75,26 @@ static void write_setting(FILE *stream, struct setting setting) {
   write_number(stream, setting.channels, ',');
 }
 
+// No text here has a double quote, or starts as a formula does.
+static void write_text(FILE *stream, const char *text) {
+  if (text == NULL) text = "";
+  fprintf(stream, strpbrk(text, ",;|") != NULL ? ",\"%s\"" : ",%s", text);
+}
+
+static bool has_context(const struct measurements *list) {
+  for (size_t i = 0; i < list->count; i++) {
+    if (list->items[i].release != NULL || list->items[i].variables != NULL || list->items[i].hosts != NULL) return true;
+  }
+  return false;
+}
+
 void measurements_write(FILE *stream, const struct measurements *list) {
   static const char *const checks[] = {"", "ok", "wrong"};
   fputs("collective,bytes,ranks,nodes,algorithm,protocol,channels,in_place,time_us,"
-        "type,op,check,ran_algorithm,ran_protocol,ran_channels,asked_channels,pipe_ops,reg_buff\n",
+        "type,op,check,ran_algorithm,ran_protocol,ran_channels,asked_channels,pipe_ops,reg_buff",
         stream);
+  bool writes_context = has_context(list);
+  fputs(writes_context ? ",library,settings,hosts\n" : "\n", stream);
   for (size_t i = 0; i < list->count; i++) {
     const struct measurement *one = &list->items[i];
     fprintf(stream, "%s,%zu,", collective_word(one->collective), one->bytes);
@@ -53,7 +106,13 @@ void measurements_write(FILE *stream, const struct measurements *list) {
     write_setting(stream, one->ran);
     write_number(stream, one->asked_channels, ',');
     write_number(stream, one->pipe_ops, ',');
-    write_number(stream, one->reg_buff, '\n');
+    if (one->reg_buff != UNKNOWN) fprintf(stream, "%d", one->reg_buff);
+    if (writes_context) {
+      write_text(stream, one->release);
+      write_text(stream, one->variables);
+      write_text(stream, one->hosts);
+    }
+    fputc('\n', stream);
   }
 }
 

@@ -1,15 +1,16 @@
 // A measurement is one timing of one collective. This module names its parts, and writes the CSV form that
-// docs/tuning.md describes. Here a setting is an algorithm, a protocol and a channel count.
+// docs/results.md describes. Here a setting is an algorithm, a protocol and a channel count.
 #pragma once
 #include <stdbool.h>
 #include <stdio.h>
 
+#include "cli/text_set.h"
 #include "plugins/readers/names.h"
 
 // Beside TUTTI_ANY, which stands for a choice that was left to the library.
 enum { UNKNOWN = -2 };
 
-enum { MAX_SWEPT_CHANNELS = 4096, MAX_MEASURED_RANKS = 1 << 24 };
+enum { MAX_SWEPT_CHANNELS = 4096, MAX_MEASURED_RANKS = 1 << 24, MAX_LISTED_HOSTS = 16 };
 
 struct setting {
   int algorithm, protocol, channels;
@@ -30,21 +31,36 @@ struct measurement {
   double time_us;
   int collective, ranks, nodes, in_place, pipe_ops, reg_buff;
   struct setting setting, ran;
-  int asked_channels;  // where `setting` says what ran: the bound that led to it
+  int asked_channels;              // where `setting` says what ran: the bound that led to it
+  struct setting asked, assigned;  // all that the run was told to use, and the part that its environment told it
   enum check check;
-  bool is_alone;  // the file shows a single rank, whatever a flag says
+  bool is_named;       // the setting is from the file's name alone
+  bool is_unlabelled;  // nothing tells whether it was forced, so the setting is unknown, or just what ran
+  bool is_alone;       // the file shows a single rank, whatever a flag says
   struct word type, op;
+  // Interned, or NULL if not known. See variables.h; the variables leave out those that make up the setting.
+  const char *release, *variables;
+  const char *hosts;  // sorted and separated by blanks, if there are no more than MAX_LISTED_HOSTS
 };
 
 struct measurements {
   struct measurement *items;  // owned
   size_t count;
+  const char **failures;  // owned; for each run that failed, its hosts or NULL
+  size_t failure_count;
 };
 
 struct measurement measurement_unknown(void);
 void measurements_append(struct measurements *list, const struct measurement *measurement);
+void measurements_add_failure(struct measurements *list, const char *hosts);
 void measurements_write(FILE *stream, const struct measurements *list);
 void measurements_destroy(struct measurements *list);
+
+// A measurement's `hosts`. Each name loses its domain, and any character that a host's name cannot have.
+const char *hosts_join(const struct text_set *names);
+
+// Which run is nearer to the library as it comes: that with fewer variables, and then that of a known setting.
+int measurement_compare_plainness(const struct measurement *a, const struct measurement *b);
 
 static inline bool setting_equals(struct setting a, struct setting b) {
   return a.algorithm == b.algorithm && a.protocol == b.protocol && a.channels == b.channels;

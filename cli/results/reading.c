@@ -1,5 +1,7 @@
 #include "cli/results/reading.h"
 
+#include "cli/variables.h"
+
 // A note without a line.
 #define NOTE_FILE(reading, ...)                \
   do {                                         \
@@ -53,17 +55,19 @@ void reading_doubt_nodes(struct reading *reading, struct measurement *one) {
 }
 
 // What the run was told to use. Once anything is known to be forced, the rest was left to the library.
-static struct setting find_asked(struct reading *reading, const struct run *run) {
+static struct setting find_asked(struct reading *reading, const struct run *run, struct forcing forcing) {
   const struct input_options *options = reading->options;
   struct setting flagged = merge(options->flags.setting, options->asked), named = reading->named.setting;
-  struct setting assigned = run->assignments.setting;
+  struct setting assigned = forcing.setting;
   if (options->flags.setting.algorithm == TUTTI_ANY) flagged = merge(flagged, DEFAULT_SETTING);
-  if (run->assignments.is_unclear && setting_is_unknown(flagged)) {
+  bool is_forced = assigned.algorithm >= 0 || assigned.protocol >= 0;
+  if (forcing.is_unclear && !is_forced && setting_is_unknown(flagged) && setting_is_unknown(named)) {
     csv_warn(&reading->reader, NOTE_UNCLEAR_SETTING, "NCCL_ALGO or NCCL_PROTO allows this run no single setting");
     return UNKNOWN_SETTING;
   }
-  // A site may fix the channels for every job.
-  if (setting_is_default(named) && assigned.algorithm < 0 && assigned.protocol < 0) assigned = UNKNOWN_SETTING;
+  // A site may fix the channels for every job, or rule out a choice, which leaves the name to tell the rest.
+  if (setting_is_default(named) && !is_forced) assigned = UNKNOWN_SETTING;
+  if (forcing.is_unclear && !is_forced) assigned.algorithm = assigned.protocol = UNKNOWN;
   struct setting told = merge(flagged, assigned), asked = merge(merge(told, named), DEFAULT_SETTING);
   if (setting_is_unknown(told) && setting_is_unknown(named)) return run->is_unforced ? asked : told;
   if (setting_is_unknown(told) ? !(run->is_unforced && setting_is_default(named))
@@ -75,7 +79,8 @@ static struct setting find_asked(struct reading *reading, const struct run *run)
 
 // A forced run is labelled by what ran, where that is known.
 static void label(struct measurement *one, struct setting asked) {
-  one->setting = asked;
+  one->setting = one->asked = asked;
+  one->is_unlabelled = setting_is_unknown(asked);
   if (setting_is_default(asked) || setting_is_unknown(one->ran)) return;
   one->setting = one->ran;
   if (asked.algorithm >= 0 && asked.algorithm != one->ran.algorithm) return;
@@ -93,6 +98,8 @@ static void apply_setting_flags(struct measurement *one, struct setting flags) {
 
 static void complete(struct reading *reading, const struct run *run, struct measurement *one) {
   const struct labels *flags = &reading->options->flags;
+  if (one->release == NULL) one->release = run->release;
+  if (one->hosts == NULL) one->hosts = run->hosts;
   one->ranks = first_known(one->ranks, run->labels.ranks);
   one->is_alone = one->ranks == 1;
   one->ranks = first_known(flags->ranks, one->ranks);
@@ -125,9 +132,21 @@ void reading_end_run(struct reading *reading, const struct run *run) {
     is_wrong |= one->check == CHECK_WRONG;
     needs_label |= setting_is_unknown(one->setting);
   }
-  struct setting asked = needs_label ? find_asked(reading, run) : UNKNOWN_SETTING;
+  for (struct measurement *one = first; one < end; one++) complete(reading, run, one);
+  struct forcing forcing = assignments_resolve(&run->assignments, first->collective);
+  // A sweep forces settings through a tuner.
+  if (is_swept)
+    forcing.variables =
+        variables_set(variables_set(forcing.variables, "NCCL_TUNER_PLUGIN", NULL), "NCCL_TUNER_CONFIG_FILE", NULL);
+  struct setting asked = needs_label ? find_asked(reading, run, forcing) : UNKNOWN_SETTING;
+  bool is_told =
+      !setting_is_unknown(forcing.setting) || !setting_is_unknown(reading->options->flags.setting) || is_swept;
+  reading->has_labelled_run |= is_told;
   for (struct measurement *one = first; one < end; one++) {
-    complete(reading, run, one);
+    if (one->variables == NULL) one->variables = forcing.variables;
+    one->assigned = forcing.setting;
+    one->is_named =
+        !is_told && setting_is_unknown(one->setting) && !setting_is_unknown(asked) && !setting_is_default(asked);
     if (is_swept || setting_is_unknown(one->setting)) label(one, asked);
     apply_setting_flags(one, reading->options->flags.setting);
     if (is_wrong) one->check = CHECK_WRONG;
@@ -137,7 +156,20 @@ void reading_end_run(struct reading *reading, const struct run *run) {
     csv_warn(&reading->reader, NOTE_ONE_RANK,
              "this run has one rank, so nothing was communicated; is the benchmark built with MPI?");
   }
-  note_gaps(reading, first);
+  if (!reading->options->accepts_gaps) note_gaps(reading, first);
   reading->reader.line = line;
   reading->first_of_run = reading->out->count;
+}
+
+// A file whose runs have labels is named for all of them, and not for one that has none.
+void reading_end_file(struct reading *reading, size_t first) {
+  for (size_t i = first; i < reading->out->count && reading->has_labelled_run; i++) {
+    struct measurement *one = &reading->out->items[i];
+    if (!one->is_named) continue;
+    label(one, UNKNOWN_SETTING);
+    one->asked_channels = UNKNOWN;
+    reading->reader.warnings[NOTE_NAMED_SETTING].count = reading->reader.warnings[NOTE_DOUBTFUL_NAME].count = 0;
+    NOTE_FILE(reading, NOTE_DOUBTFUL_NAME,
+              "some runs have labels, so the name is not taken for the setting of the others");
+  }
 }

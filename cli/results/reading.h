@@ -1,8 +1,6 @@
 // This module holds the state of reading one file, for the readers of JSON, CSV and tables. They add rows, and end each
 // run of a benchmark with what the file says of it. input.c owns the state.
 #pragma once
-#include <jansson.h>
-
 #include "cli/results/input.h"
 #include "plugins/readers/csv.h"
 
@@ -21,6 +19,7 @@ enum note {
   NOTE_FOREIGN_ALGORITHM,
   NOTE_NAMED_COLLECTIVE,
   NOTE_NAMED_SETTING,
+  NOTE_DOUBTFUL_NAME,
   NOTE_UNCLEAR_SETTING,
   NOTE_INFERRED_COLLECTIVE,
   NOTE_UNKNOWN_PARTS,
@@ -34,6 +33,7 @@ struct reading {
   struct measurements *out;
   size_t first_of_run;
   bool is_tutti, is_full;
+  bool has_labelled_run;  // whose setting the file itself tells
 };
 
 // What a file says of a whole run, where its rows do not.
@@ -42,6 +42,7 @@ struct run {
   struct assignments assignments;
   bool is_unforced;  // as far as the file shows; its name may know better
   bool is_wrong;
+  const char *release, *hosts;
   int line;
 };
 #define NEW_RUN ((struct run){NO_LABELS, NO_ASSIGNMENTS, .line = 0})
@@ -51,6 +52,9 @@ void reading_add(struct reading *reading, const struct measurement *measurement)
 
 // Completes the rows added since the last call.
 void reading_end_run(struct reading *reading, const struct run *run);
+
+// Comes after the file's last run. Its rows start at `first`.
+void reading_end_file(struct reading *reading, size_t first);
 
 // A choice in the library's own words, any of which may be empty.
 struct setting reading_what_ran(struct reading *reading, const char *algorithm, const char *protocol, int channels);

@@ -5,8 +5,10 @@
 
 #include "cli/collectives.h"
 #include "cli/log_line.h"
+#include "cli/results/headings.h"
 #include "cli/results/reading.h"
 #include "cli/results/table_row.h"
+#include "cli/variables.h"
 
 enum { SEVERAL = -3, FAILURE_BYTES = 120 };
 
@@ -14,7 +16,7 @@ enum { SEVERAL = -3, FAILURE_BYTES = 120 };
 struct devices {
   int listed, ranks, group;
   bool has_gaps;
-  json_t *hosts;  // owned; as a set
+  struct text_set hosts;
 };
 
 struct table_run {
@@ -29,7 +31,9 @@ struct table_run {
 
 struct table {
   struct reading *reading;
-  json_t *hosts;
+  struct text_set hosts;
+  struct headings headings;
+  bool has_had_run;
   struct table_run now;
   struct table_row row;
   int row_line;  // 0 unless a row waits for more fields
@@ -104,15 +108,12 @@ static void settle_cluster(struct table *table) {
              ranks, now->devices.has_gaps ? "with gaps" : "busbw shows another number");
   } else if (ranks > 0) {
     labels->ranks = ranks;
-    labels->nodes = (int)json_object_size(now->devices.hosts);
+    labels->nodes = (int)now->devices.hosts.count;
   }
 }
 
 static void begin_run(struct table *table) {
-  table->now = (struct table_run){NEW_RUN,
-                                  {.hosts = json_object()},
-                                  .echoed_collective = UNKNOWN,
-                                  .logged_collective = UNKNOWN,
+  table->now = (struct table_run){NEW_RUN, .echoed_collective = UNKNOWN, .logged_collective = UNKNOWN,
                                   .most_bus_factor = INFINITY};
   table->logged = UNKNOWN_SETTING;
 }
@@ -123,6 +124,13 @@ static void end_run(struct table *table) {
   end_row(table);
   int line = reading->reader.line;
   reading->reader.line = now->run.line;
+  now->run.hosts = hosts_join(&now->devices.hosts);
+  if (*now->failure != '\0' || (now->has_header && !now->has_rows))
+    measurements_add_failure(reading->out, now->run.hosts);
+  if (now->has_header || now->has_rows) {
+    headings_apply(&table->headings, &now->run.assignments);
+    table->has_had_run = true;
+  }
   if (reading->out->count > reading->first_of_run) {
     if (*now->failure != '\0')
       csv_warn(&reading->reader, NOTE_FAILED_RUN, "this run failed part of the way: %s", now->failure);
@@ -137,7 +145,7 @@ static void end_run(struct table *table) {
                                    : "it ends before its table");
   }
   reading->reader.line = line;
-  json_decref(now->devices.hosts);
+  text_set_clear(&now->devices.hosts);
 }
 
 static void mark_start(struct table *table) {
@@ -183,16 +191,16 @@ static bool take_device(struct table *table, const char *line) {
   struct devices *devices = &table->now.devices;
   int own_group = group != NULL ? (int)strtol(group + 7, NULL, 10) : 0;
   if (number == 0) {
-    json_object_clear(devices->hosts);
-    *devices = (struct devices){.group = own_group, .hosts = devices->hosts};
+    text_set_clear(&devices->hosts);
+    *devices = (struct devices){.group = own_group};
   }
   devices->has_gaps |= number != devices->listed++;
   if (own_group == devices->group && devices->ranks < MAX_MEASURED_RANKS) {
     devices->ranks++;
-    json_object_set_new(devices->hosts, host, json_true());
+    text_set_add(&devices->hosts, host);
   }
   host[strcspn(host, ".")] = '\0';  // as the log has it
-  json_object_set_new(table->hosts, host, json_true());
+  text_set_add(&table->hosts, host);
   mark_start(table);
   return true;
 }
@@ -209,6 +217,13 @@ static int find_program(const char *line) {
   return collective_named(strndupa(start, (size_t)(end - start)));
 }
 
+// The library's banner may come before the benchmark's preamble.
+static void take_release(struct table *table, const char *line) {
+  const char *release = release_read(line);
+  if (release != NULL && table->now.has_footer) next_run(table);
+  if (table->now.run.release == NULL) table->now.run.release = release;
+}
+
 static bool take_preamble(struct table *table, const char *line) {
   struct table_run *now = &table->now;
   bool is_bench = strstr(line, "# tutti bench version") != NULL,
@@ -219,6 +234,7 @@ static bool take_preamble(struct table *table, const char *line) {
   if (now->has_header || now->has_rows || (now->has_preamble && (now->devices.ranks > 1 || *now->failure != '\0')))
     next_run(table);
   mark_start(table);
+  if (release_read(line) != NULL) now->run.release = release_read(line);
   now->has_preamble |= has_options;
   now->is_bench |= is_bench;
   table->reading->is_tutti |= is_bench;
@@ -248,31 +264,40 @@ static void take_comment(struct table *table, const char *line) {
     snprintf(now->failure, sizeof now->failure, "%.*s", FAILURE_BYTES - 1, failure);
   if (chooser != NULL) now->is_chosen = strcmp(chooser + 13, "model") != 0 && strcmp(chooser + 13, "fallback") != 0;
   table->reading->is_tutti |= strstr(line, "+tutti") != NULL;
-  int program = find_program(line);
-  bool is_label = strstr(line, "###") != NULL, assigns = assignments_read(&NO_ASSIGNMENTS, line);
-  if (!assigns && program == UNKNOWN) return;
-  if (now->has_footer || ((now->has_rows || now->has_header || *now->failure != '\0') && assigns) ||
-      (is_label && now->run.line > 0))
+  take_release(table, line);
+  struct assignments own = NO_ASSIGNMENTS;
+  bool assigns = assignments_read(&own, line), is_label = strstr(line, "###") != NULL;
+  int program = find_program(line), level = heading_level(line, assigns);
+  if (!assigns && program == UNKNOWN && level == NO_HEADING) return;
+  bool is_under_way = now->has_rows || now->has_header || *now->failure != '\0';
+  if (now->has_footer || (is_under_way && assigns) || (now->has_rows && level != NO_HEADING) ||
+      (is_label && now->run.line > 0 && (assigns || program != UNKNOWN)))
     next_run(table);
-  if (is_label) mark_start(table);
-  assignments_read(&now->run.assignments, line);
+  if (is_label && (assigns || program != UNKNOWN)) mark_start(table);
+  // A listing of the environment at the top holds for all runs.
+  bool forces = own.algorithms != NULL || own.protocols != NULL || strstr(line, "CHANNELS") != NULL;
+  if (level == NO_HEADING && assigns && !forces && !table->has_had_run && strchr(line + strspn(line, " "), ' ') == NULL)
+    level = 0;
+  if (level != NO_HEADING) headings_take(&table->headings, level, line);
+  if (level == NO_HEADING) assignments_merge(&now->run.assignments, &own);
   if (!now->has_rows) note_collective(&now->echoed_collective, program);
 }
 
 static void take_log_message(struct table *table, const char *message) {
   struct tuning_line choice;
   char name[MAX_WORD_BYTES];
-  bool is_choice = tuning_line_read(message, &choice) == TUNING_READ;
+  bool is_choice = tuning_line_read(message, false, &choice) == TUNING_READ;
   bool is_call = table->row_line > 0 && (is_choice || strstr(message, ": opCount ") != NULL);
   if (is_call && sscanf(message, "%39[A-Za-z]", name) == 1)
     note_collective(&table->now.logged_collective, collective_named(name));
   if (is_choice) {
     table->logged_bytes = choice.bytes;
     table->logged = reading_what_ran(table->reading, choice.algorithm, choice.protocol, choice.channels);
-  } else if (strstr(message, " set by environment") != NULL) {
+  } else if (strstr(message, " set by environment") != NULL || strstr(message, " set to ") != NULL) {
     assignments_read(&table->now.run.assignments, message);
   } else {
     table->reading->is_tutti |= strstr(message, "+tutti") != NULL;
+    take_release(table, message);
   }
 }
 
@@ -287,7 +312,7 @@ static void take_text(struct table *table, const char *line) {
 
 static void take_line(struct table *table, char *line) {
   log_line_clean(line);
-  const char *message = log_line_split(line, table->hosts);
+  const char *message = log_line_split(line, &table->hosts);
   char *size = table_row_find(line);
   if (size != NULL && memchr(line, '#', (size_t)(size - line)) == NULL)
     take_row(table, line, size);
@@ -298,12 +323,13 @@ static void take_line(struct table *table, char *line) {
 }
 
 void read_table(struct reading *reading) {
-  struct table table = {reading, .hosts = json_object()};
+  struct table table = {reading, .row_line = 0};
+  headings_clear(&table.headings);
   begin_run(&table);
   while (reading->reader.rest != NULL) {
     reading->reader.line++;
     take_line(&table, strsep(&reading->reader.rest, "\n"));
   }
   end_run(&table);
-  json_decref(table.hosts);
+  text_set_clear(&table.hosts);
 }

@@ -1,5 +1,6 @@
 #include "cli/sweep/folder.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -8,18 +9,28 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/arithmetic.h"
+#include "base/hash.h"
 #include "cli/command.h"
 #include "cli/directory.h"
+#include "cli/libraries.h"
 #include "cli/memory.h"
 #include "cli/results/input.h"
+#include "cli/variables.h"
 #include "cli/whole_file.h"
 #include "plugins/readers/ascii.h"
 
 enum { SWEEP_VERSION = 1, MAX_CAUSE_BYTES = 1 << 20 };
 
 // As tutti results reads it from a file's name.
-static struct setting_text name_of(struct setting setting) {
+static struct setting_text name_of(struct candidate candidate) {
+  struct setting setting = candidate.setting;
   struct setting_text name = {"default"};
+  // A value may have any character, so a hash stands for it.
+  if (candidate.assignment != NULL) {
+    snprintf(name.text, sizeof name.text, "env_%.*s_%08x", min_int((int)strcspn(candidate.assignment, "="), 40),
+             candidate.assignment, (unsigned)hash_text(0, candidate.assignment));
+  }
   if (setting_is_default(setting)) return name;
   snprintf(name.text, sizeof name.text, setting.channels > 0 ? "%s_%s_%dch" : "%s_%s",
            algorithm_word(setting.algorithm), protocol_word(setting.protocol), setting.channels);
@@ -33,6 +44,9 @@ static bool write_line(const char *path, const char *text) {
   return whole_file_close(&file);
 }
 
+#if HAVE_JANSSON
+#include <jansson.h>
+
 static bool has_entries(const char *path, const char *prefix_to_ignore) {
   struct listing listing;
   bool is_found = false;
@@ -43,11 +57,28 @@ static bool has_entries(const char *path, const char *prefix_to_ignore) {
   return is_found;
 }
 
+// A word may assign several variables, as a shell's script or srun's --export does.
+static void hide_secrets(char *word) {
+  for (char *equals = word; (equals = strchr(equals, '=')) != NULL; equals++) {
+    char *name = equals;
+    while (name > word && (isalnum((unsigned char)name[-1]) || name[-1] == '_')) name--;
+    *equals = '\0';
+    bool is_secret = variable_is_secret(name);
+    *equals = '=';
+    char *value = equals + 1, *quote = *value == '"' || *value == '\'' ? strchr(value + 1, *value) : NULL;
+    char *end = quote != NULL
+                    ? quote + 1
+                    : value + (name == word && strchr(value, '=') == NULL ? strlen(value) : strcspn(value, " "));
+    if (is_secret) memmove(value, end, strlen(end) + 1);
+  }
+}
+
 // JSON holds only UTF-8.
 static json_t *describe_command(char *const *command) {
   json_t *words = json_array();
   for (; *command != NULL; command++) {
     char *plain = format_text("%s", *command);
+    hide_secrets(plain);
     json_t *word = json_string(plain);
     for (char *at = plain; word == NULL && *at != '\0'; at++) *at = (char)(*at & 0x80 ? '?' : *at);
     json_array_append_new(words, word != NULL ? word : json_string(plain));
@@ -67,6 +98,13 @@ static bool may_use(const struct folder *folder, const char *manifest, json_t *w
              !json_equal(json_object_get(found, "format"), json_object_get(wanted, "format"))) {
     command_warn("%s does not describe a sweep of version %d", manifest, SWEEP_VERSION);
   } else {
+    json_t *words = json_object_get(found, "command");
+    for (size_t i = 0; i < json_array_size(words) && json_is_string(json_array_get(words, i)); i++) {
+      char *word = format_text("%s", json_string_value(json_array_get(words, i)));
+      hide_secrets(word);
+      json_string_set(json_array_get(words, i), word);
+      free(word);
+    }
     json_object_update_missing(wanted, found);
     is_usable = json_equal(found, wanted) || !has_entries(results, ".");
     if (!is_usable)
@@ -103,11 +141,16 @@ static bool prepare(struct folder *folder, char *const *command) {
 
 bool folder_note_library(const struct folder *folder, bool is_tutti) {
   json_object_set_new(folder->manifest, "tutti", json_boolean(is_tutti));
+  json_object_set_new(folder->manifest, "contexts", json_true());
   return write_manifest(folder);
 }
 
 bool folder_is_of_tutti(const struct folder *folder) {
   return json_is_true(json_object_get(folder->manifest, "tutti"));
+}
+
+bool folder_has_contexts(const struct folder *folder) {
+  return json_is_true(json_object_get(folder->manifest, "contexts"));
 }
 
 bool folder_open(const char *path, char *const *command, struct folder *out) {
@@ -135,21 +178,34 @@ void folder_close(struct folder *folder) {
   json_decref(folder->manifest);
   free(folder->path);
 }
-
-char *folder_log(const struct folder *folder, struct setting setting, int repeat) {
-  return format_text("%s/logs/%s.%d", folder->path, name_of(setting).text, repeat);
+#else
+bool folder_open(const char *path, char *const *command, struct folder *out) {
+  (void)command, (void)out;
+  command_warn("cannot describe the sweep in %s: " LACKS_JANSSON, path);
+  return false;
 }
 
-char *folder_result(const struct folder *folder, struct setting setting, int repeat) {
-  return format_text("%s/" SWEEP_RESULTS "/%s.%d.csv", folder->path, name_of(setting).text, repeat);
+// No folder is ever open in such a build.
+void folder_close(struct folder *folder) { (void)folder; }
+bool folder_note_library(const struct folder *folder, bool is_tutti) { return (void)folder, is_tutti; }
+bool folder_is_of_tutti(const struct folder *folder) { return (void)folder, false; }
+bool folder_has_contexts(const struct folder *folder) { return (void)folder, false; }
+#endif
+
+char *folder_log(const struct folder *folder, struct candidate candidate, int repeat) {
+  return format_text("%s/logs/%s.%d", folder->path, name_of(candidate).text, repeat);
 }
 
-static char *failure_path(const struct folder *folder, struct setting setting) {
-  return format_text("%s/failed/%s.txt", folder->path, name_of(setting).text);
+char *folder_result(const struct folder *folder, struct candidate candidate, int repeat) {
+  return format_text("%s/" SWEEP_RESULTS "/%s.%d.csv", folder->path, name_of(candidate).text, repeat);
+}
+
+static char *failure_path(const struct folder *folder, struct candidate candidate) {
+  return format_text("%s/failed/%s.txt", folder->path, name_of(candidate).text);
 }
 
 char *folder_write_rules(const struct folder *folder, struct setting setting) {
-  char *path = format_text("%s/rules/%s.conf", folder->path, name_of(setting).text);
+  char *path = format_text("%s/rules/%s.conf", folder->path, name_of((struct candidate){setting, NULL}).text);
   struct whole_file file;
   if (whole_file_open(path, &file)) {
     for (int collective = 0; collective < TUTTI_COLLECTIVES; collective++) {
@@ -162,16 +218,16 @@ char *folder_write_rules(const struct folder *folder, struct setting setting) {
   return NULL;
 }
 
-bool folder_has_result(const struct folder *folder, struct setting setting, int repeat) {
-  char *path = folder_result(folder, setting, repeat);
+bool folder_has_result(const struct folder *folder, struct candidate candidate, int repeat) {
+  char *path = folder_result(folder, candidate, repeat);
   bool is_there = access(path, F_OK) == 0;
   free(path);
   return is_there;
 }
 
-bool folder_write_result(const struct folder *folder, struct setting setting, int repeat,
+bool folder_write_result(const struct folder *folder, struct candidate candidate, int repeat,
                          const struct measurements *measurements) {
-  char *path = folder_result(folder, setting, repeat);
+  char *path = folder_result(folder, candidate, repeat);
   struct whole_file file;
   bool is_written = whole_file_open(path, &file);
   if (is_written) measurements_write(file.stream, measurements);
@@ -180,30 +236,30 @@ bool folder_write_result(const struct folder *folder, struct setting setting, in
   return is_written;
 }
 
-bool folder_write_failure(const struct folder *folder, struct setting setting, const char *cause) {
-  for (int repeat = 1; folder_has_result(folder, setting, repeat); repeat++) {
-    char *from = folder_result(folder, setting, repeat),
+bool folder_write_failure(const struct folder *folder, struct candidate candidate, const char *cause) {
+  for (int repeat = 1; folder_has_result(folder, candidate, repeat); repeat++) {
+    char *from = folder_result(folder, candidate, repeat),
          *to = format_text("%s/failed%s", folder->path, strrchr(from, '/'));
     if (rename(from, to) != 0) command_warn("cannot move %s aside: %s", from, strerror(errno));
     free(to);
     free(from);
   }
-  char *path = failure_path(folder, setting);
+  char *path = failure_path(folder, candidate);
   bool is_written = write_line(path, cause);
   free(path);
   return is_written;
 }
 
-char *folder_read_failure(const struct folder *folder, struct setting setting) {
-  char *path = failure_path(folder, setting), ignored[80];
+char *folder_read_failure(const struct folder *folder, struct candidate candidate) {
+  char *path = failure_path(folder, candidate), ignored[80];
   char *cause = ascii_load(path, MAX_CAUSE_BYTES, ignored, sizeof ignored);
   if (cause != NULL) cause[strcspn(cause, "\n")] = '\0';
   free(path);
   return cause;
 }
 
-void folder_forget_failure(const struct folder *folder, struct setting setting) {
-  char *path = failure_path(folder, setting);
+void folder_forget_failure(const struct folder *folder, struct candidate candidate) {
+  char *path = failure_path(folder, candidate);
   unlink(path);
   free(path);
 }

@@ -8,6 +8,7 @@
 #include "cli/memory.h"
 #include "cli/results/input.h"
 #include "cli/sweep/folder.h"
+#include "cli/variables.h"
 
 // Every setting is compared with the default, so its noise counts the most.
 enum { SETTINGS_PER_DEFAULT_RUN = 10, LEAST_BUDGETED_ROUNDS = 3 };
@@ -15,14 +16,14 @@ enum { SETTINGS_PER_DEFAULT_RUN = 10, LEAST_BUDGETED_ROUNDS = 3 };
 #define UNAVAILABLE "is not available here"
 
 struct job {
-  struct setting setting;
+  struct candidate candidate;
   int repeat;
 };
 
 struct sweep {
   const struct sweep_options *options;
   struct folder folder;
-  struct setting *settings;
+  struct candidate *settings;
   size_t setting_count;
   // From the first run.
   bool is_tutti, tells_what_ran, is_measured[TUTTI_COLLECTIVES];
@@ -32,15 +33,41 @@ struct sweep {
   double seconds;
 };
 
+static struct setting_text describe(struct candidate candidate) {
+  struct setting_text out = setting_describe(candidate.setting);
+  if (candidate.assignment != NULL) snprintf(out.text, sizeof out.text, "%s", candidate.assignment);
+  return out;
+}
+
+// With variables to vary, settings are forced only if some are asked for.
+static bool forces_settings(const struct sweep_options *options) {
+  return options->assignment_count == 0 ||
+         options->algorithms.count + options->protocols.count + options->channels.count > 0;
+}
+
 static int defaults_per_round(const struct sweep *sweep) {
   return 1 + (int)sweep->setting_count / SETTINGS_PER_DEFAULT_RUN;
 }
 
 static struct trial_result run_once(struct sweep *sweep, struct job job, const char *rules) {
   const struct sweep_options *options = sweep->options;
-  char *log = folder_log(&sweep->folder, job.setting, job.repeat);
-  struct trial trial = {options->command, options->timeout_s, rules, job.setting, log, job.repeat == 0, options->flags};
+  char *log = folder_log(&sweep->folder, job.candidate, job.repeat);
+  struct trial trial = {options->command,
+                        options->timeout_s,
+                        rules,
+                        job.candidate.setting,
+                        log,
+                        job.repeat == 0,
+                        options->flags,
+                        .assignment = job.candidate.assignment};
   struct trial_result result = trial_run(&trial, sweep->settings == NULL);
+  // Such runs could not be compared with those that the folder has.
+  for (size_t i = 0; i < result.measurements.count && sweep->settings != NULL && !folder_has_contexts(&sweep->folder);
+       i++) {
+    struct measurement *one = &result.measurements.items[i];
+    one->release = one->hosts = NULL;
+    one->variables = variables_merge(NULL, job.candidate.assignment);
+  }
   size_t used = strlen(result.cause);
   if (result.end == TRIAL_FAILED || result.end == TRIAL_WRONG)
     snprintf(result.cause + used, sizeof result.cause - used, " (see %s.out and .err)",
@@ -67,18 +94,19 @@ static bool learn(struct sweep *sweep, const struct measurements *measurements) 
     sweep->tells_what_ran |= !setting_is_unknown(one->ran);
     sweep->nodes = one->nodes;
   }
-  if (obstacle == NULL && !is_tuned) obstacle = "measures no collective that tuners are asked about";
+  if (obstacle == NULL && !is_tuned && forces_settings(sweep->options))
+    obstacle = "measures no collective that tuners are asked about";
   if (obstacle != NULL) command_warn("the command %s", obstacle);
   return obstacle == NULL;
 }
 
 // The first run shows what is worth trying, and that the command works at all.
 static int run_first(struct sweep *sweep) {
-  struct job job = {DEFAULT_SETTING, 1};
+  struct job job = {{DEFAULT_SETTING, NULL}, 1};
   struct trial_result result = {.end = TRIAL_PASSED};
-  bool is_resumed = folder_has_result(&sweep->folder, job.setting, job.repeat);
+  bool is_resumed = folder_has_result(&sweep->folder, job.candidate, job.repeat);
   if (is_resumed) {
-    char *path = folder_result(&sweep->folder, job.setting, job.repeat);
+    char *path = folder_result(&sweep->folder, job.candidate, job.repeat);
     input_read(&path, 1, &PLAIN_INPUT, &result.measurements);
     result.is_tutti = folder_is_of_tutti(&sweep->folder);
     free(path);
@@ -89,9 +117,10 @@ static int run_first(struct sweep *sweep) {
   sweep->is_tutti = result.is_tutti;
   if (result.end == TRIAL_FAILED || result.end == TRIAL_WRONG)
     command_warn("with nothing forced, the command %s", result.cause);
-  bool is_ready = result.end == TRIAL_PASSED && learn(sweep, &result.measurements) &&
-                  (is_resumed || (folder_note_library(&sweep->folder, result.is_tutti) &&
-                                  folder_write_result(&sweep->folder, job.setting, job.repeat, &result.measurements)));
+  bool is_ready =
+      result.end == TRIAL_PASSED && learn(sweep, &result.measurements) &&
+      (is_resumed || (folder_note_library(&sweep->folder, result.is_tutti) &&
+                      folder_write_result(&sweep->folder, job.candidate, job.repeat, &result.measurements)));
   measurements_destroy(&result.measurements);
   return is_ready ? KEEP_GOING : result.end == TRIAL_INTERRUPTED ? trials_interrupted_status() : EXIT_FAILURE;
 }
@@ -123,7 +152,8 @@ static bool is_listed(const struct choice_list *list, int item) {
 static bool is_wanted(const struct sweep *sweep, int algorithm, int protocol) {
   const struct choice_list *algorithms = &sweep->options->algorithms, *protocols = &sweep->options->protocols;
   bool may_have_protocol = sweep->is_tutti || algorithm <= TUTTI_ALGO_RING || protocol == TUTTI_PROTO_SIMPLE;
-  return (algorithms->count > 0 ? is_listed(algorithms, algorithm) : may_exist(sweep, algorithm)) &&
+  return forces_settings(sweep->options) &&
+         (algorithms->count > 0 ? is_listed(algorithms, algorithm) : may_exist(sweep, algorithm)) &&
          (protocols->count == 0 || is_listed(protocols, protocol)) &&
          (may_have_protocol || (algorithms->count > 0 && protocols->count > 0));
 }
@@ -139,32 +169,36 @@ static void list_settings(struct sweep *sweep) {
     pairs += is_wanted(sweep, pair / TUTTI_PROTOS, pair % TUTTI_PROTOS);
   if (options->budget_s > 0 && sweep->seconds * pairs * channels.count * LEAST_BUDGETED_ROUNDS > options->budget_s)
     channels.count = 1;
-  sweep->settings = allocate((size_t)pairs * (size_t)channels.count, sizeof *sweep->settings);
+  sweep->settings =
+      allocate((size_t)pairs * (size_t)channels.count + options->assignment_count, sizeof *sweep->settings);
   for (int pair = 0; pair < TUTTI_ALGOS * TUTTI_PROTOS; pair++) {
     for (int i = 0; i < channels.count && is_wanted(sweep, pair / TUTTI_PROTOS, pair % TUTTI_PROTOS); i++) {
-      struct setting setting = sweep->settings[sweep->setting_count++] =
+      sweep->settings[sweep->setting_count++].setting =
           (struct setting){pair / TUTTI_PROTOS, pair % TUTTI_PROTOS, channels.items[i]};
-      if (options->retries) folder_forget_failure(&sweep->folder, setting);
     }
   }
+  for (size_t i = 0; i < options->assignment_count; i++)
+    sweep->settings[sweep->setting_count++] = (struct candidate){DEFAULT_SETTING, options->assignments[i]};
+  for (size_t i = 0; i < sweep->setting_count && options->retries; i++)
+    folder_forget_failure(&sweep->folder, sweep->settings[i]);
 }
 
-static bool has_failed(const struct sweep *sweep, struct setting setting) {
-  char *cause = folder_read_failure(&sweep->folder, setting);
+static bool has_failed(const struct sweep *sweep, struct candidate candidate) {
+  char *cause = folder_read_failure(&sweep->folder, candidate);
   bool has_cause = cause != NULL;
   free(cause);
   return has_cause;
 }
 
 static bool is_pending(const struct sweep *sweep, struct job job) {
-  return !has_failed(sweep, job.setting) && !folder_has_result(&sweep->folder, job.setting, job.repeat);
+  return !has_failed(sweep, job.candidate) && !folder_has_result(&sweep->folder, job.candidate, job.repeat);
 }
 
 static size_t list_round(const struct sweep *sweep, int round, struct job *jobs) {
   size_t count = 0;
   for (size_t i = 0; i < sweep->setting_count; i++) jobs[count++] = (struct job){sweep->settings[i], round + 1};
   for (int i = 1; i <= defaults_per_round(sweep); i++)
-    jobs[count++] = (struct job){DEFAULT_SETTING, round * defaults_per_round(sweep) + i};
+    jobs[count++] = (struct job){{DEFAULT_SETTING, NULL}, round * defaults_per_round(sweep) + i};
   unsigned short state[3] = {(unsigned short)round, (unsigned short)sweep->options->seed,
                              (unsigned short)(sweep->options->seed >> 16)};
   for (size_t i = count; i > 1; i--) {
@@ -178,9 +212,9 @@ static size_t list_round(const struct sweep *sweep, int round, struct job *jobs)
 
 static bool rule_out_pair(struct sweep *sweep, struct setting setting) {
   for (size_t i = 0; i < sweep->setting_count; i++) {
-    struct setting other = sweep->settings[i];
+    struct setting other = sweep->settings[i].setting;
     if (other.algorithm == setting.algorithm && other.protocol == setting.protocol &&
-        !folder_write_failure(&sweep->folder, other, UNAVAILABLE))
+        !folder_write_failure(&sweep->folder, sweep->settings[i], UNAVAILABLE))
       return false;
   }
   return true;
@@ -197,7 +231,7 @@ static bool ran_as_asked(const struct measurements *measurements, struct setting
 // A plugin that never loaded would pass for settings that are all as fast as the default, or all unavailable. A run
 // with the TUNING log shows the truth; its timings are not kept. Returns KEEP_GOING or an exit status.
 static int confirm(struct sweep *sweep, struct setting setting, const char *rules, bool *is_available) {
-  struct trial_result result = run_once(sweep, (struct job){setting, 0}, rules);
+  struct trial_result result = run_once(sweep, (struct job){{setting, NULL}, 0}, rules);
   measurements_destroy(&result.measurements);
   if (result.end == TRIAL_INTERRUPTED) return trials_interrupted_status();
   if (result.end != TRIAL_PASSED) return KEEP_GOING;  // the timed run will show it
@@ -221,16 +255,16 @@ static int confirm(struct sweep *sweep, struct setting setting, const char *rule
 // Sets *outcome, to be freed, unless the sweep must stop.
 static int record(struct sweep *sweep, struct job job, const struct trial_result *result, char **outcome) {
   const struct folder *folder = &sweep->folder;
-  bool is_default = setting_is_default(job.setting), is_written = true;
+  bool is_default = setting_is_default(job.candidate.setting) && job.candidate.assignment == NULL, is_written = true;
   if (result->end == TRIAL_INTERRUPTED) return trials_interrupted_status();
   if (result->end != TRIAL_PASSED && is_default) {
     command_warn("with nothing forced, the command now %s", result->cause);
     return EXIT_FAILURE;
   }
-  if (result->end != TRIAL_PASSED) is_written = folder_write_failure(folder, job.setting, result->cause);
+  if (result->end != TRIAL_PASSED) is_written = folder_write_failure(folder, job.candidate, result->cause);
   // Wrong results stay in sight, so that tutti tune trusts the pair with no channel count.
   if (result->end != TRIAL_FAILED)
-    is_written &= folder_write_result(folder, job.setting, job.repeat, &result->measurements);
+    is_written &= folder_write_result(folder, job.candidate, job.repeat, &result->measurements);
   *outcome = result->end == TRIAL_PASSED ? format_text("%.1f s", result->seconds) : format_text("%s", result->cause);
   return is_written ? KEEP_GOING : EXIT_FAILURE;
 }
@@ -238,17 +272,18 @@ static int record(struct sweep *sweep, struct job job, const struct trial_result
 static int measure(struct sweep *sweep, struct job job, const char *rules, bool *is_available, char **outcome) {
   struct trial_result result = run_once(sweep, job, rules);
   int status = KEEP_GOING;
-  *is_available = rules == NULL || result.end != TRIAL_PASSED || ran_as_asked(&result.measurements, job.setting);
+  *is_available =
+      rules == NULL || result.end != TRIAL_PASSED || ran_as_asked(&result.measurements, job.candidate.setting);
   if (!*is_available && !sweep->has_seen_plugin && !sweep->cannot_confirm)
-    status = confirm(sweep, job.setting, rules, &(bool){false});
-  if (status == KEEP_GOING && !*is_available && !rule_out_pair(sweep, job.setting)) status = EXIT_FAILURE;
+    status = confirm(sweep, job.candidate.setting, rules, &(bool){false});
+  if (status == KEEP_GOING && !*is_available && !rule_out_pair(sweep, job.candidate.setting)) status = EXIT_FAILURE;
   if (status == KEEP_GOING) status = record(sweep, job, &result, outcome);
   measurements_destroy(&result.measurements);
   return status;
 }
 
 static int run_job(struct sweep *sweep, struct job job, char **outcome) {
-  struct setting setting = job.setting;
+  struct setting setting = job.candidate.setting;
   bool is_forced = !setting_is_default(setting), is_available = true;
   char *rules = is_forced ? folder_write_rules(&sweep->folder, setting) : NULL;
   int status = is_forced && rules == NULL ? EXIT_FAILURE : KEEP_GOING;
@@ -276,7 +311,7 @@ static int count_pending(const struct sweep *sweep, int first_round, struct job 
 static void show_progress(const struct sweep *sweep, struct job job, int done, int pending, const char *outcome) {
   double left_s = ceil(pending * sweep->seconds / sweep->runs);
   fprintf(stderr, "[%d/%d, %.0f:%02.0f left] %s, run %d: %s\n", done, done + pending, floor(left_s / 60),
-          fmod(left_s, 60), setting_describe(job.setting).text, job.repeat, outcome);
+          fmod(left_s, 60), describe(job.candidate).text, job.repeat, outcome);
 }
 
 static int run_rounds(struct sweep *sweep) {
@@ -292,7 +327,7 @@ static int run_rounds(struct sweep *sweep) {
       char *outcome = NULL;
       if (!is_pending(sweep, jobs[i])) continue;
       status = run_job(sweep, jobs[i], &outcome);
-      pending = has_failed(sweep, jobs[i].setting) ? count_pending(sweep, round, scratch) : pending - 1;
+      pending = has_failed(sweep, jobs[i].candidate) ? count_pending(sweep, round, scratch) : pending - 1;
       if (status == KEEP_GOING && !options->is_brief) show_progress(sweep, jobs[i], ++done, pending, outcome);
       free(outcome);
     }
@@ -306,7 +341,7 @@ static int summarise(const struct sweep *sweep) {
   for (size_t i = 0; i < sweep->setting_count; i++) {
     char *cause = folder_read_failure(&sweep->folder, sweep->settings[i]);
     bool is_unavailable = cause != NULL && strcmp(cause, UNAVAILABLE) == 0;
-    if (cause != NULL && !is_unavailable) command_warn("%s %s", setting_describe(sweep->settings[i]).text, cause);
+    if (cause != NULL && !is_unavailable) command_warn("%s %s", describe(sweep->settings[i]).text, cause);
     failed += cause != NULL && !is_unavailable;
     unavailable += is_unavailable;
     free(cause);

@@ -16,9 +16,11 @@ struct sweep_options {
   struct labels flags;
   struct choice_list algorithms, protocols, channels;
   int repeats, timeout_s, seed;
-  double budget_s;  // if not 0, channels and repeats are cut to fit about that time
-  bool retries;     // settings that failed before
-  bool is_brief;    // a line for each round instead of each run
+  double budget_s;           // if not 0, channels and repeats are cut to fit about that time
+  const char **assignments;  // each NAME=VALUE gets runs of its own, with nothing forced
+  size_t assignment_count;
+  bool retries;   // settings that failed before
+  bool is_brief;  // a line for each round instead of each run
 };
 
 // Returns the exit status. Call trials_begin first.

@@ -12,6 +12,7 @@
 #include "cli/memory.h"
 #include "cli/process.h"
 #include "cli/results/input.h"
+#include "cli/variables.h"
 #include "plugins/readers/ascii.h"
 
 // The one form of name that every release of NCCL and RCCL accepts.
@@ -61,6 +62,7 @@ static _Noreturn void become_command(const struct trial *trial, const int files[
     setenv("NCCL_TUNER_PLUGIN", PLUGIN, 1);
     setenv("NCCL_TUNER_CONFIG_FILE", trial->rules, 1);
   }
+  if (trial->assignment != NULL) putenv((char *)trial->assignment);
   if (trial->logs_tuning) {
     setenv("NCCL_DEBUG", "INFO", 1);
     setenv("NCCL_DEBUG_SUBSYS", "INIT,TUNING", 1);
@@ -144,12 +146,25 @@ static void add_first_line(struct trial_result *result, const char *text) {
              text);
 }
 
-static void judge(struct trial_result *result) {
+// The command's output may show more variables than were passed on to it, as from nccl.conf.
+static void add_variables(const struct trial *trial, struct measurements *measurements) {
+  const char *passed = NULL, *shown = NULL;
+  for (char **entry = environ; *entry != NULL; entry++) passed = variables_read_entry(passed, *entry);
+  const char *all = variables_merge(passed, trial->assignment);
+  for (size_t i = 0; i < measurements->count; i++) {
+    struct measurement *one = &measurements->items[i];
+    if (one->variables != shown)
+      all = variables_merge(variables_merge(passed, shown = one->variables), trial->assignment);
+    one->variables = all;
+  }
+}
+
+static void judge(const struct trial *trial, struct trial_result *result) {
   for (size_t i = 0; i < result->measurements.count; i++) {
     if (result->measurements.items[i].check == CHECK_WRONG) result->end = TRIAL_WRONG;
   }
   if (result->end == TRIAL_WRONG) snprintf(result->cause, sizeof result->cause, "gave wrong results");
-  if (result->end != TRIAL_PASSED || result->measurements.count > 0) return;
+  if (result->end != TRIAL_PASSED || result->measurements.count > 0 || trial->is_any_program) return;
   result->end = TRIAL_FAILED;
   snprintf(result->cause, sizeof result->cause, "printed no measurements on standard output");
 }
@@ -163,12 +178,14 @@ struct trial_result trial_run(const struct trial *trial, bool speaks) {
   execute(trial, out, err, &result);
   result.seconds = clock_seconds(clock_now_ns() - start_ns);
   if (result.end != TRIAL_INTERRUPTED) {
-    struct input_options options = {trial->flags, trial->setting, !speaks || result.end != TRIAL_PASSED};
+    struct input_options options = {trial->flags, trial->setting,
+                                    .is_quiet = !speaks || result.end != TRIAL_PASSED || trial->is_any_program};
     char *text = ascii_load(out, MAX_INPUT_BYTES, cause, sizeof cause),
          *errors = ascii_load(err, MAX_INPUT_BYTES, cause, sizeof cause);
     if (text != NULL) look_for_plugin(text, &result);
     if (text != NULL) input_read_text(out, text, &options, &result.measurements, &result.is_tutti);
-    if (!trial->logs_tuning) judge(&result);
+    add_variables(trial, &result.measurements);
+    if (!trial->logs_tuning) judge(trial, &result);
     if (errors != NULL && result.end == TRIAL_FAILED) add_first_line(&result, errors);
     free(errors);
   }

@@ -15,6 +15,8 @@ struct trial {
   const char *log;         // standard output goes to LOG.out, and standard error to LOG.err
   bool logs_tuning;        // which disturbs the timings, so the run passes without any
   struct labels flags;
+  const char *assignment;  // NAME=VALUE for the command's environment, or NULL
+  bool is_any_program;     // so it may print no measurements
 };
 
 enum trial_end { TRIAL_PASSED, TRIAL_WRONG, TRIAL_FAILED, TRIAL_INTERRUPTED };

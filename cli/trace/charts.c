@@ -9,7 +9,8 @@
 enum { MOST_BARS = 14, MOST_LINES = 8, MOST_CHARTS = 8, LABEL_BYTES = 200 };
 
 struct size_label label_sizes(const struct tally_row *row) {
-  struct size_label label;
+  struct size_label label = {"-"};
+  if (row->lacks_size) return label;
   struct chart_label least = chart_label((double)row->least_bytes, CHART_BYTES);
   struct chart_label most = chart_label((double)row->most_bytes, CHART_BYTES);
   bool is_one = strcmp(least.text, most.text) == 0;
@@ -19,12 +20,12 @@ struct size_label label_sizes(const struct tally_row *row) {
 
 static int heaviest_first(const void *left, const void *right) {
   const struct tally_row *a = *(void *const *)left, *b = *(void *const *)right;
-  if (a->time_ns != b->time_ns) return a->time_ns > b->time_ns ? -1 : 1;
+  if (a->rank_time_ns != b->rank_time_ns) return a->rank_time_ns > b->rank_time_ns ? -1 : 1;
   return a->calls != b->calls ? (a->calls > b->calls ? -1 : 1) : (a->bytes < b->bytes) - (a->bytes > b->bytes);
 }
 
 // The last bar stands for all the rows that do not fit.
-static void chart_heaviest(FILE *page, const struct tally *tally, struct bar_chart chart) {
+static void chart_heaviest(FILE *page, const struct tally *tally, size_t processes, struct bar_chart chart) {
   struct tally_row **rows = copy_or_exit(tally->rows, tally->count * sizeof(struct tally_row *));
   qsort(rows, tally->count, sizeof(struct tally_row *), heaviest_first);
   char texts[MOST_BARS][LABEL_BYTES];
@@ -41,8 +42,9 @@ static void chart_heaviest(FILE *page, const struct tally *tally, struct bar_cha
     if (chart.parts == 0) {
       values[bar] += (double)row->calls;
     } else {
-      values[2 * bar] += (row->time_ns - row->waiting_ns) / 1000;
-      values[2 * bar + 1] += row->waiting_ns / 1000;
+      double waiting = row->time_ns > 0 ? row->waiting_ns / row->time_ns : 0;
+      values[2 * bar] += (1 - waiting) * row->rank_time_ns / 1000 / (double)processes;
+      values[2 * bar + 1] += waiting * row->rank_time_ns / 1000 / (double)processes;
     }
   }
   chart.labels = labels;
@@ -51,14 +53,14 @@ static void chart_heaviest(FILE *page, const struct tally *tally, struct bar_cha
   free(rows);
 }
 
-void chart_traced_time(FILE *page, const struct tally *tally) {
+void chart_traced_time(FILE *page, const struct tally *tally, size_t processes) {
   static const char *const parts[] = {"communicating", "waiting for the last rank"};
-  chart_heaviest(page, tally,
+  chart_heaviest(page, tally, processes,
                  (struct bar_chart){"Where the time goes", CHART_MICROSECONDS, .part_names = parts, .parts = 2});
 }
 
 void chart_logged_calls(FILE *page, const struct tally *tally) {
-  chart_heaviest(page, tally, (struct bar_chart){"The most frequent calls", .unit = CHART_NUMBER});
+  chart_heaviest(page, tally, 1, (struct bar_chart){"The most frequent calls", .unit = CHART_NUMBER});
 }
 
 // The rows are of one collective on one number of ranks, by size. Returns false if they make no chart.
@@ -94,7 +96,7 @@ void chart_traced_bandwidth(FILE *page, const struct tally *tally) {
   struct tally_row *const *rows = tally->rows;
   for (size_t first = 0, end = 0, charts = 0; first < tally->count && charts < MOST_CHARTS; first = end) {
     while (end < tally->count && rows[end]->collective == rows[first]->collective &&
-           rows[end]->ranks == rows[first]->ranks)
+           rows[end]->ranks == rows[first]->ranks && rows[end]->nodes == rows[first]->nodes)
       end++;
     charts += chart_sizes(page, &rows[first], end - first);
   }

@@ -2,9 +2,9 @@
 #pragma once
 #include <stdio.h>
 
-#include "cli/trace/findings.h"
+#include "cli/trace/diagnosis.h"
 
-void chart_traced_time(FILE *page, const struct tally *tally);
+void chart_traced_time(FILE *page, const struct tally *tally, size_t processes);
 void chart_traced_bandwidth(FILE *page, const struct tally *tally);
 void chart_logged_calls(FILE *page, const struct tally *tally);
 void chart_arrivals(FILE *page, const struct arrivals *arrivals);

@@ -12,8 +12,8 @@ enum { MOST_SIDES = 8, MOST_RANGES = 12 };
 enum call_state { CALL_MADE, CALL_NEVER_MADE, CALL_AFTER_TRACE_END, CALL_DROPPED };
 
 static enum call_state state_of(const struct rank_file *file, uint64_t number) {
-  if (file->reader != NULL) return file->call.number == number ? CALL_MADE : CALL_DROPPED;
-  if (file->ending.dropped > 0) return CALL_DROPPED;
+  if (file->has_call) return file->call.number == number ? CALL_MADE : CALL_DROPPED;
+  if (file->ending.dropped > 0 || file->ending.gaps[0] != NULL) return CALL_DROPPED;
   return file->ending.is_closed ? CALL_NEVER_MADE : CALL_AFTER_TRACE_END;
 }
 
@@ -118,8 +118,8 @@ void divergence_note(struct divergence *divergence, enum severity severity, int6
   *divergence = (struct divergence){severity, {at_ns, or_exit(strdup(text)), details}};
 }
 
-void divergence_end(struct divergence *divergence, struct findings *findings) {
+void divergence_end(struct divergence *divergence, struct diagnosis *diagnosis) {
   if (divergence->severity == SEVERITY_NONE) return;
-  findings->incidents = make_room(findings->incidents, findings->incident_count, sizeof *findings->incidents);
-  findings->incidents[findings->incident_count++] = divergence->incident;
+  diagnosis->incidents = make_room(diagnosis->incidents, diagnosis->incident_count, sizeof *diagnosis->incidents);
+  diagnosis->incidents[diagnosis->incident_count++] = divergence->incident;
 }

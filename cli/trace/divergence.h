@@ -1,5 +1,5 @@
 // This module finds the first collective on which one communicator's ranks do not agree, or which they do not all
-// finish. It owns that incident until divergence_end hands it to the findings.
+// finish. It owns that incident until divergence_end hands it to the diagnosis.
 #pragma once
 #include "cli/trace/comm_traces.h"
 
@@ -20,7 +20,7 @@ void divergence_examine(struct divergence *divergence, const struct comm_traces 
 void divergence_note(struct divergence *divergence, enum severity severity, int64_t at_ns, char *details,
                      const char *headline, ...) PRINTF_LIKE(5);
 
-// Hands the incident, if any, to the findings.
-void divergence_end(struct divergence *divergence, struct findings *findings);
+// Hands the incident, if any, to the diagnosis.
+void divergence_end(struct divergence *divergence, struct diagnosis *diagnosis);
 
 void divergence_describe_call(FILE *stream, const struct traced_call *call);

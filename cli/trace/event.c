@@ -1,188 +1,129 @@
 #include "cli/trace/event.h"
 
-#include <jansson.h>
-#include <math.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/arithmetic.h"
-#include "base/hash.h"
 #include "base/types.h"
-#include "cli/trace/names.h"
+#include "cli/names.h"
 
-// Small enough to add to each other as nanoseconds.
-#define LATEST_US 4e15
-#define LONGEST_US 1e15
+enum { MOST_TIDS = 1 << 20 };
 
-enum { PREFIX_BYTES = 400, CACHED_PREFIXES = 4096, MOST_TIDS = 1 << 20 };
-
-static bool is_within(double value, double least, double most) { return value >= least && value <= most; }
+enum event_kind event_classify(const struct json_record *event) {
+  const char *phase = json_text(event, FIELD_PHASE), *name = json_text(event, FIELD_NAME);
+  return strcmp(phase, "X") == 0 || strcmp(phase, "B") == 0 ? EVENT_CALL
+         : strcmp(name, "tutti_trace") == 0                 ? EVENT_HEADING
+         : strcmp(name, "tutti_end") == 0                   ? EVENT_ENDING
+         : strcmp(name, "tutti_timeline") == 0              ? EVENT_MERGED
+                                                            : EVENT_OTHER;
+}
 
 static bool read_id(const char *text, uint64_t *out) {
   char *end;
   *out = strtoull(text, &end, 16);
-  return end > text && *end == '\0';
+  return *end == '\0';
 }
 
-static enum status read_heading(json_t *arguments, struct trace_heading *out) {
-  json_int_t format = json_integer_value(json_object_get(arguments, "format")), rank, ranks;
+static enum status require(const struct json_record *event, const char *what, const enum json_field *fields,
+                           size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    if (!json_has(event, fields[i]))
+      return FAIL(STATUS_USAGE, "%s is incomplete: it has no %s", what, json_field_name(fields[i]));
+  }
+  return STATUS_OK;
+}
+
+static const char *name_in(const struct json_record *event, enum json_field field) {
+  return name_intern(json_text(event, field));
+}
+
+enum status event_read_heading(const struct json_record *event, struct trace_heading *out) {
+  static const enum json_field needed[] = {FIELD_FORMAT, FIELD_SOURCE, FIELD_COMM,   FIELD_RANK,
+                                           FIELD_RANKS,  FIELD_HOST,   FIELD_OPENED, FIELD_OPENED_UNIX};
+  int format = (int)json_whole(event, FIELD_FORMAT, INT_MAX);
   if (format > TRACE_FORMAT)
-    return FAIL(STATUS_USAGE, "it has format %lld, which needs a newer Tutti; this one reads %d", format, TRACE_FORMAT);
-  const char *source, *comm, *name = "", *host, *clock = "0";
-  double opened_us, opened_unix_us;
-  json_error_t error;
-  if (json_unpack_ex(arguments, &error, 0, "{sI ss ss s?s sI sI ss s?s sF sF}", "format", &format, "source", &source,
-                     "comm", &comm, "comm_name", &name, "rank", &rank, "ranks", &ranks, "host", &host, "clock", &clock,
-                     "opened_ts", &opened_us, "opened_unix_us", &opened_unix_us) != 0)
-    return FAIL(STATUS_USAGE, "its first event is incomplete: %s", error.text);
-  if (rank < 0 || rank >= ranks || ranks > MAX_RANKS)
-    return FAIL(STATUS_USAGE, "it claims to be rank %lld of %lld", rank, ranks);
-  if (!read_id(comm, &out->comm) || !read_id(clock, &out->clock))
+    return FAIL(STATUS_USAGE, "it has format %d, which needs a newer Tutti; this one reads %d", format, TRACE_FORMAT);
+  TRY(require(event, "its first event", needed, COUNT_OF(needed)));
+  *out = (struct trace_heading){.comm_name = name_in(event, FIELD_COMM_NAME),
+                                .host = name_in(event, FIELD_HOST),
+                                .release = json_has(event, FIELD_LIBRARY) ? name_in(event, FIELD_LIBRARY) : NULL,
+                                .rank = (int)json_whole(event, FIELD_RANK, MAX_RANKS),
+                                .ranks = (int)json_whole(event, FIELD_RANKS, MAX_RANKS),
+                                .nodes = max_int((int)json_whole(event, FIELD_NODES, MAX_RANKS), 0),
+                                .pid = max_int((int)json_whole(event, FIELD_PID, INT_MAX), 0),
+                                .global_rank = -1,
+                                .is_plugin = strcmp(json_text(event, FIELD_SOURCE), "plugin") == 0,
+                                .opened_ns = json_time_ns(event, FIELD_OPENED, LONGEST_US),
+                                .opened_unix_ns = json_time_ns(event, FIELD_OPENED_UNIX, LATEST_US)};
+  if (out->rank < 0 || out->rank >= out->ranks)
+    return FAIL(STATUS_USAGE, "it claims to be rank %s of %s", name_in(event, FIELD_RANK), name_in(event, FIELD_RANKS));
+  if (!read_id(json_text(event, FIELD_COMM), &out->comm) || !read_id(json_text(event, FIELD_CLOCK), &out->clock))
     return FAIL(STATUS_USAGE, "its comm or clock is no hexadecimal number");
-  if (!is_within(opened_us, 0, LONGEST_US) || !is_within(opened_unix_us, 0, LATEST_US))
+  if (out->opened_ns < 0 || out->opened_unix_ns < 0)
     return FAIL(STATUS_USAGE, "the time of its opening is out of range");
-  out->comm_name = name_intern(name);
-  out->host = name_intern(host);
-  out->rank = (int)rank;
-  out->ranks = (int)ranks;
-  out->is_plugin = strcmp(source, "plugin") == 0;
-  out->opened_ns = llround(opened_us * 1000);
-  out->opened_unix_ns = llround(opened_unix_us) * 1000;
   return STATUS_OK;
 }
 
 static const char *first_part(const char *name) {
   char part[64];
-  snprintf(part, sizeof part, "%.*s",
-           (int)strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"), name);
-  return name_intern(*part != '\0' ? part : "unknown");
+  size_t length = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789");
+  *(char *)mempcpy(part, name, min_size(length, sizeof part - 1)) = '\0';
+  return text_intern(*part != '\0' ? part : "unknown");
 }
 
-static enum status read_call(json_t *event, bool is_over, struct traced_call *out) {
-  const char *name, *algorithm, *protocol, *transport, *chooser, *status = "";
-  json_int_t tid, channels, bytes, number, root = -1, peer = -1;
-  double start_us, duration_us = is_over ? -1 : 0;
-  json_error_t error;
-  if (json_unpack_ex(event, &error, 0, "{ss sI sF s?F s{ss ss sI sI s?I s?I ss ss sI s?s}}", "name", &name, "tid", &tid,
-                     "ts", &start_us, "dur", &duration_us, "args", "algo", &algorithm, "proto", &protocol, "channels",
-                     &channels, "bytes", &bytes, "root", &root, "peer", &peer, "transport", &transport, "chooser",
-                     &chooser, "seq", &number, "status", &status) != 0)
-    return FAIL(STATUS_USAGE, "a call is incomplete: %s", error.text);
-  const char *wrong = !is_within(start_us, 0, LONGEST_US)      ? "ts"
-                      : !is_within(duration_us, 0, LONGEST_US) ? "dur"
-                      : tid < 0 || tid >= MOST_TIDS            ? "tid"
-                      : channels < 0 || channels > UINT16_MAX  ? "channels"
-                      : bytes < 0                              ? "bytes"
+// Most calls have the names of the call before.
+static const char *reuse_name(const char *last, const struct json_record *event, enum json_field field) {
+  return last != NULL && strcmp(last, json_text(event, field)) == 0 ? last : name_in(event, field);
+}
+
+static void read_names(const struct json_record *event, struct traced_call *call) {
+  const char *name = reuse_name(call->name, event, FIELD_NAME);
+  if (name != call->name) call->collective = first_part(name);
+  call->name = name;
+  call->algorithm = reuse_name(call->algorithm, event, FIELD_ALGORITHM);
+  call->protocol = reuse_name(call->protocol, event, FIELD_PROTOCOL);
+  call->transport = reuse_name(call->transport, event, FIELD_TRANSPORT);
+  call->chooser = reuse_name(call->chooser, event, FIELD_CHOOSER);
+}
+
+enum status event_read_call(const struct json_record *event, struct traced_call *out) {
+  static const enum json_field needed[] = {FIELD_NAME, FIELD_ALGORITHM, FIELD_PROTOCOL, FIELD_TRANSPORT, FIELD_CHOOSER};
+  static struct traced_call last;
+  TRY(require(event, "a call", needed, COUNT_OF(needed)));
+  bool is_over = *json_text(event, FIELD_PHASE) == 'X';
+  const char *status = json_text(event, FIELD_STATUS);
+  read_names(event, &last);
+  *out = last;
+  int64_t bytes = json_whole(event, FIELD_BYTES, INT64_MAX / 2),
+          number = json_whole(event, FIELD_NUMBER, INT64_MAX / 2);
+  out->is_transfer = json_has(event, FIELD_PEER);
+  out->is_untimed = strcmp(status, "untimed") == 0;
+  enum json_field root = out->is_transfer ? FIELD_PEER : FIELD_ROOT;
+  out->root = (int)json_whole(event, root, MAX_RANKS - 1);
+  out->channels = (int)json_whole(event, FIELD_CHANNELS, UINT16_MAX);
+  out->tid = (int)json_whole(event, FIELD_TID, MOST_TIDS - 1);
+  out->status = !is_over ? TRACE_UNFINISHED : *status == '\0' || out->is_untimed ? TRACE_DONE : TRACE_FAILED;
+  out->start_ns = json_time_ns(event, FIELD_START, LONGEST_US);
+  out->duration_ns = is_over ? json_time_ns(event, FIELD_DURATION, LONGEST_US) : 0;
+  out->bytes = (uint64_t)bytes;
+  out->number = (uint64_t)number;
+  if (bytes < 0) return FAIL(STATUS_USAGE, "a call is incomplete: its bytes are missing, or no count");
+  const char *wrong = out->start_ns < 0                        ? "ts"
+                      : out->duration_ns < 0                   ? "dur"
+                      : out->tid < 0                           ? "tid"
+                      : out->channels < 0                      ? "channels"
                       : number < 1                             ? "seq"
-                      : root < -1 || root >= MAX_RANKS         ? "root"
-                      : peer < -1 || peer >= MAX_RANKS         ? "peer"
+                      : out->root < 0 && json_has(event, root) ? json_field_name(root)
                                                                : NULL;
-  if (wrong != NULL) return FAIL(STATUS_USAGE, "a call's %s is missing or out of range", wrong);
-  *out = (struct traced_call){name_intern(name),
-                              first_part(name),
-                              name_intern(algorithm),
-                              name_intern(protocol),
-                              name_intern(transport),
-                              name_intern(chooser),
-                              (uint64_t)bytes,
-                              (uint64_t)number,
-                              (int)(peer >= 0 ? peer : root),
-                              (int)channels,
-                              (int)tid,
-                              peer >= 0,
-                              !is_over          ? TRACE_UNFINISHED
-                              : *status == '\0' ? TRACE_DONE
-                                                : TRACE_FAILED,
-                              llround(start_us * 1000),
-                              llround(duration_us * 1000)};
+  return wrong != NULL ? FAIL(STATUS_USAGE, "a call's %s is missing or out of range", wrong) : STATUS_OK;
+}
+
+enum status event_read_ending(const struct json_record *event, struct trace_ending *out) {
+  int64_t dropped = json_whole(event, FIELD_DROPPED, INT64_MAX / 2);
+  if (dropped < 0 || !json_has(event, FIELD_CLOSED)) return FAIL(STATUS_USAGE, "its last event is incomplete");
+  *out = (struct trace_ending){(uint64_t)dropped, .is_closed = strcmp(json_text(event, FIELD_CLOSED), "true") == 0};
+  char *gaps = strdupa(json_text(event, FIELD_INCOMPLETE));
+  for (int i = 0; i < MOST_GAPS && gaps != NULL && *gaps != '\0'; i++) out->gaps[i] = name_intern(strsep(&gaps, "\n"));
   return STATUS_OK;
-}
-
-static enum status read_ending(json_t *arguments, struct trace_ending *out) {
-  json_int_t dropped;
-  int is_closed;
-  if (json_unpack(arguments, "{sI sb}", "dropped", &dropped, "closed", &is_closed) != 0 || dropped < 0)
-    return FAIL(STATUS_USAGE, "its last event is incomplete");
-  *out = (struct trace_ending){(uint64_t)dropped, is_closed};
-  return STATUS_OK;
-}
-
-static enum status interpret(json_t *event, struct trace_event *out) {
-  const char *phase, *name = "";
-  json_t *arguments = NULL;
-  if (json_unpack(event, "{ss s?s s?o}", "ph", &phase, "name", &name, "args", &arguments) != 0)
-    return FAIL(STATUS_USAGE, "this is no trace event");
-  out->kind = strcmp(phase, "X") == 0 || strcmp(phase, "B") == 0 ? EVENT_CALL
-              : strcmp(name, "tutti_trace") == 0                 ? EVENT_HEADING
-              : strcmp(name, "tutti_end") == 0                   ? EVENT_ENDING
-              : strcmp(name, "tutti_timeline") == 0              ? EVENT_MERGED
-                                                                 : EVENT_OTHER;
-  switch (out->kind) {
-    case EVENT_CALL: return read_call(event, *phase == 'X', &out->call);
-    case EVENT_HEADING: return read_heading(arguments, &out->heading);
-    case EVENT_ENDING: return read_ending(arguments, &out->ending);
-    default: return STATUS_OK;
-  }
-}
-
-// As Tutti writes them, calls of one kind differ only in four numbers at their end. Remembering what Jansson made of
-// the rest, the prefix, makes reading ten times as fast. Any other layout just takes the slow way.
-static struct cached_prefix {
-  size_t bytes;
-  char text[PREFIX_BYTES];
-  struct traced_call call;
-} cached_prefixes[CACHED_PREFIXES];
-
-struct tail {
-  uint64_t number, tid, start_ns, duration_ns;
-  const char *end;
-};
-
-static bool take_digits(const char **at, const char *before, int fewest, int most, uint64_t *number) {
-  size_t length = strlen(before);
-  if (strncmp(*at, before, length) != 0) return false;
-  const char *first = *at += length;
-  for (; **at >= '0' && **at <= '9'; ++*at) *number = *number * 10 + (uint64_t)(**at - '0');
-  return *at - first >= fewest && *at - first <= most;
-}
-
-static bool read_tail(const char *at, struct tail *out) {
-  static const char last[] = ",\"ph\":\"X\"}";
-  *out = (struct tail){0};
-  if (!take_digits(&at, "\"seq\":", 1, 18, &out->number) || !take_digits(&at, "},\"tid\":", 1, 6, &out->tid) ||
-      !take_digits(&at, ",\"ts\":", 1, 15, &out->start_ns) || !take_digits(&at, ".", 3, 3, &out->start_ns) ||
-      !take_digits(&at, ",\"dur\":", 1, 15, &out->duration_ns) || !take_digits(&at, ".", 3, 3, &out->duration_ns) ||
-      strncmp(at, last, sizeof last - 1) != 0)
-    return false;
-  out->end = at + sizeof last - 1;
-  return out->number > 0;
-}
-
-enum status trace_event_read(const char *text, size_t bytes, struct trace_event *out) {
-  struct tail tail;
-  struct cached_prefix *prefix = NULL;
-  const char *prefix_end = memmem(text, min_size(bytes, PREFIX_BYTES), "\"seq\":", strlen("\"seq\":"));
-  size_t prefix_bytes = prefix_end != NULL && read_tail(prefix_end, &tail) ? (size_t)(prefix_end - text) : 0;
-  if (prefix_bytes > 0)
-    prefix = &cached_prefixes[hash_keyed(&(struct secret){{0}}, text, prefix_bytes) % CACHED_PREFIXES];
-  if (prefix != NULL && prefix->bytes == prefix_bytes && memcmp(prefix->text, text, prefix_bytes) == 0) {
-    *out = (struct trace_event){EVENT_CALL, (size_t)(tail.end - text), .call = prefix->call};
-    out->call.number = tail.number;
-    out->call.tid = (int)tail.tid;
-    out->call.start_ns = (int64_t)tail.start_ns;
-    out->call.duration_ns = (int64_t)tail.duration_ns;
-    return STATUS_OK;
-  }
-
-  json_error_t error;
-  json_t *event = json_loadb(text, bytes, JSON_DISABLE_EOF_CHECK, &error);
-  if (event == NULL) return FAIL((size_t)error.position >= bytes ? STATUS_IN_PROGRESS : STATUS_USAGE, "%s", error.text);
-  out->bytes = (size_t)error.position;
-  enum status status = interpret(event, out);
-  json_decref(event);
-  if (status == STATUS_OK && out->kind == EVENT_CALL && prefix != NULL && tail.end == text + out->bytes) {
-    *prefix = (struct cached_prefix){prefix_bytes, .call = out->call};
-    memcpy(prefix->text, text, prefix_bytes);
-  }
-  return status;
 }

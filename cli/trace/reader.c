@@ -5,13 +5,14 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
+#include "cli/gzip.h"
 
 static void refill(struct reader *reader) {
   size_t kept = (size_t)(reader->end - reader->at);
   if (kept >= READER_LOOKAHEAD || reader->is_drained) return;
   char *end = (char *)memmove(reader->text, reader->at, kept) + kept, *limit = reader->text + 2 * READER_LOOKAHEAD;
   end += text_read(&reader->decoder, end, (size_t)(limit - end));
-  if (ferror(reader->decoder.file)) reader->error = errno;
+  if (ferror(reader->decoder.file) && reader->error == 0) reader->error = errno;
   reader->is_drained = limit - end >= TEXT_CHARACTER_BYTES;
   *end = '\0';
   reader->at = reader->text;
@@ -19,7 +20,7 @@ static void refill(struct reader *reader) {
 }
 
 struct reader *reader_open(const char *path) {
-  FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
+  FILE *file = gzip_open(path);
   struct reader *reader = file != NULL ? calloc(1, sizeof *reader) : NULL;
   if (reader == NULL || !text_open(file, &reader->decoder)) {
     if (file != NULL) fclose(file);
@@ -36,7 +37,7 @@ struct reader *reader_open(const char *path) {
 void reader_close(struct reader *reader) {
   if (reader == NULL) return;
   text_close(&reader->decoder);
-  if (reader->decoder.file != stdin) fclose(reader->decoder.file);
+  fclose(reader->decoder.file);
   free(reader);
 }
 
@@ -45,17 +46,6 @@ void reader_advance(struct reader *reader, size_t bytes) {
   for (const char *at = reader->at; (at = memchr(at, '\n', (size_t)(end - at))) != NULL; at++) reader->line++;
   reader->at = end;
   refill(reader);
-}
-
-void reader_skip_blanks(struct reader *reader) {
-  for (size_t blanks; (blanks = strspn(reader->at, " \t\r\n")) > 0;) reader_advance(reader, blanks);
-}
-
-bool reader_take(struct reader *reader, const char *text) {
-  reader_skip_blanks(reader);
-  if (strncmp(reader->at, text, strlen(text)) != 0) return false;
-  reader_advance(reader, strlen(text));
-  return true;
 }
 
 bool reader_take_line(struct reader *reader, char line[READER_LOOKAHEAD]) {

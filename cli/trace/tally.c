@@ -14,11 +14,18 @@ static int size_class(uint64_t bytes) { return bytes > 1 ? 65 - __builtin_clzll(
 
 static int compare_names(const char *a, const char *b) { return a == b ? 0 : strcmp(a, b); }
 
-static int compare_kinds(const void *left, const void *right) {
-  const struct tally_row *a = left, *b = right;
+int tally_compare_shapes(const struct tally_row *a, const struct tally_row *b) {
   int order = compare_names(a->collective, b->collective);
   if (order == 0) order = a->ranks - b->ranks;
-  if (order == 0) order = size_class(a->most_bytes) - size_class(b->most_bytes);
+  if (order == 0) order = a->nodes - b->nodes;
+  if (order == 0) order = a->lacks_size - b->lacks_size;
+  return order != 0 ? order : size_class(a->most_bytes) - size_class(b->most_bytes);
+}
+
+static int compare_kinds(const void *left, const void *right) {
+  const struct tally_row *a = left, *b = right;
+  int order = tally_compare_shapes(a, b);
+  if (order == 0) order = a->is_inferred - b->is_inferred;
   if (order == 0) order = compare_names(a->algorithm, b->algorithm);
   if (order == 0) order = compare_names(a->protocol, b->protocol);
   return order != 0 ? order : compare_names(a->chooser, b->chooser);
@@ -29,7 +36,7 @@ void tally_add(struct tally *tally, const struct tally_row *call) {
   if (found == NULL && tally->count >= MOST_ROWS) {
     other = *call;
     other.collective = other.algorithm = other.protocol = other.chooser = "(other)";
-    other.ranks = 0;
+    other.ranks = other.nodes = 0;
     found = tfind(call = &other, &tally->tree, compare_kinds);
   }
   if (found == NULL) {
@@ -44,6 +51,12 @@ void tally_add(struct tally *tally, const struct tally_row *call) {
   row->fewest_channels = min_int(row->fewest_channels, call->fewest_channels);
   row->most_channels = max_int(row->most_channels, call->most_channels);
   row->calls += call->calls;
+  row->timed_calls += call->timed_calls;
+  row->rank_calls += call->rank_calls;
+  row->squared_ns += call->squared_ns;
+  row->rank_time_ns += call->rank_time_ns;
+  row->log_ns += call->log_ns;
+  row->squared_log_ns += call->squared_log_ns;
   row->predictions += call->predictions;
   row->bytes += call->bytes;
   row->time_ns += call->time_ns;
@@ -59,6 +72,23 @@ void tally_sort(struct tally *tally) {
   if (tally->count > 0) qsort(tally->rows, tally->count, sizeof(struct tally_row *), compare_rows);
 }
 
+struct tally tally_by_shape(const struct tally *tally) {
+  struct tally out = {0};
+  for (size_t first = 0, end = 0; first < tally->count; first = end) {
+    const struct tally_row *usual = tally->rows[first];
+    for (; end < tally->count && tally_compare_shapes(tally->rows[first], tally->rows[end]) == 0; end++) {
+      if (tally->rows[end]->rank_calls > usual->rank_calls) usual = tally->rows[end];
+    }
+    for (size_t i = first; i < end; i++) {
+      struct tally_row row = *tally->rows[i];
+      row.algorithm = usual->algorithm, row.protocol = usual->protocol, row.chooser = usual->chooser;
+      row.is_inferred = usual->is_inferred;
+      tally_add(&out, &row);
+    }
+  }
+  return out;
+}
+
 void tally_destroy(struct tally *tally) {
   tdestroy(tally->tree, free);
   free(tally->rows);
@@ -67,7 +97,8 @@ void tally_destroy(struct tally *tally) {
 double tally_algorithm_bandwidth(const struct tally_row *row) {
   enum collective collective = collective_from_log_name(row->collective);
   if (collective == COLLECTIVES || row->moving_ns <= 0) return 0;
-  return row->bytes * (collective_has_parts(collective) ? row->ranks : 1) / row->moving_ns;
+  double timed_bytes = row->bytes * (double)row->timed_calls / (double)row->calls;
+  return timed_bytes * (collective_has_parts(collective) ? row->ranks : 1) / row->moving_ns;
 }
 
 double tally_bus_bandwidth(const struct tally_row *row) {

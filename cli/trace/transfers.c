@@ -64,20 +64,24 @@ void transfers_add(struct transfers *transfers, const struct rank_file *file) {
   }
   struct half *first = *found;
   // After the first part of a name come the type and the algorithm.
-  if (first->call.bytes != call->bytes ||
-      strcmp(first->call.name + strcspn(first->call.name, "_"), call->name + strcspn(call->name, "_")) != 0) {
+  bool has_names = !first->call.is_untimed && !call->is_untimed;
+  if (first->call.bytes != call->bytes || (has_names && strcmp(first->call.name + strcspn(first->call.name, "_"),
+                                                               call->name + strcspn(call->name, "_")) != 0)) {
     note(transfers, SEVERITY_DISAGREEMENT, first, &half, "");
   } else if (first->call.status != TRACE_DONE || call->status != TRACE_DONE) {
     note(transfers, SEVERITY_UNFINISHED, first, &half, "");
+  } else {
+    timing_add_halves(transfers->timing, (const struct rank_file *[]){first->file, file},
+                      (const struct traced_call *[]){&first->call, call});
   }
   tdelete(&half, &transfers->halves, compare_halves);
   transfers->count--;
   free(first);
 }
 
-void transfers_end(struct transfers *transfers, struct findings *findings) {
+void transfers_end(struct transfers *transfers, struct diagnosis *diagnosis) {
   if (transfers->has_given_up) {
-    warnings_add(&findings->warnings, "in %s, too many transfers lack their other half to match the rest",
+    warnings_add(&diagnosis->warnings, "in %s, too many transfers lack their other half to match the rest",
                  transfers->comm->title);
   }
   while (transfers->halves != NULL) {
@@ -89,5 +93,5 @@ void transfers_end(struct transfers *transfers, struct findings *findings) {
     tdelete(half, &transfers->halves, compare_halves);
     free(half);
   }
-  divergence_end(&transfers->divergence, findings);
+  divergence_end(&transfers->divergence, diagnosis);
 }

@@ -2,10 +2,12 @@
 // diverge. A transfer's halves are its send and its receive.
 #pragma once
 #include "cli/trace/divergence.h"
+#include "cli/trace/timing.h"
 
 struct transfers {
   const struct comm_traces *comm;
-  void *halves;  // owned; those whose other half has not been read
+  struct timing *timing;  // gets the transfers that both ranks finish
+  void *halves;           // owned; those whose other half has not been read
   size_t count;
   bool has_given_up;
   struct divergence divergence;
@@ -15,4 +17,4 @@ struct transfers {
 void transfers_add(struct transfers *transfers, const struct rank_file *file);
 
 // Comes once every file has ended.
-void transfers_end(struct transfers *transfers, struct findings *findings);
+void transfers_end(struct transfers *transfers, struct diagnosis *diagnosis);

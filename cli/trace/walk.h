@@ -3,5 +3,5 @@
 #pragma once
 #include "cli/trace/inputs.h"
 
-// Also writes the timeline, unless that is NULL.
-void walk_traces(struct trace_inputs *inputs, FILE *timeline, struct findings *findings);
+// Completes the diagnosis. Also writes the timeline, unless that is NULL.
+void walk_traces(struct trace_inputs *inputs, FILE *timeline, struct diagnosis *diagnosis);

@@ -7,21 +7,32 @@
 #include <math.h>
 #include <unistd.h>
 
+#include "cli/directory.h"
 #include "cli/launch/launch.h"
 #include "cli/memory.h"
 #include "cli/results/input.h"
 #include "cli/sweep/folder.h"
 #include "cli/sweep/sweep.h"
+#include "cli/tune/context.h"
 #include "cli/tune/verify.h"
+#include "cli/tune/workload_sweep.h"
+#include "cli/variables.h"
 #include "cli/whole_file.h"
 #include "plugins/readers/values.h"
 
 static const struct command_option option_table[] = {
     {"output", 'o', WITH_LETTER, "RULES", "the rule file (default: none, but rules.csv with no INPUT)"},
     {"min-gain", 'G', LONG_ONLY, "PERCENT", "the least that a rule must gain over its range (default 5)"},
+    {"job", 'J', LONG_ONLY, "TRACE", "tune only for the calls in a job's traces or logs, and say what it would save"},
+    {"bench", 'B', LONG_ONLY, "COMMAND",
+     "with --job and no INPUT, how to measure one size: a shell command in\nwhich {collective}, {ranks}, {nodes} and "
+     "{bytes} are replaced"},
+    {"ignore", 'I', LONG_ONLY, "NAME", "pool runs that differ in this variable, or with \"library\" in their release"},
     {"model", 'M', LONG_ONLY, "FILE", "also fit a model for the model plugin, and try it on sizes left out"},
     {"html", 'W', LONG_ONLY, "FILE", "also write a page with charts"},
-    {"verify", 'V', LONG_ONLY, NULL, "run COMMAND with and without the rules, and drop those that do not hold up"},
+    {"verify", 'V', LONG_ONLY, NULL,
+     "run COMMAND with and without the rules, and drop those that do not hold up;\none that is no benchmark is timed "
+     "as a whole"},
     {"repeats", 'r', LONG_ONLY, "N", "pairs of such runs (default 5)"},
     {"timeout", 'T', LONG_ONLY, "S", "seconds for one run (default 600)"},
     {"type", 'Y', LONG_ONLY, "TYPE", NULL},
@@ -39,7 +50,10 @@ enum { MOST_LOCAL_ROUNDS = 15 };
 
 struct options {
   char **inputs;
-  int input_count, seconds;
+  char **job_paths;
+  int input_count, job_path_count, seconds;
+  const char *benchmark, *ignored;
+  const struct workload *workload;  // or NULL
   const char *outputs[OUTPUTS];
   struct word type, op;
   double least_gain;
@@ -47,26 +61,20 @@ struct options {
   struct verification verification;
 };
 
-static bool parse_gain(const char *text, double *out) {
-  char *end;
-  double percent = strtod(text, &end);
-  *out = log1p(percent / 100);
-  if (end > text && (*end == '\0' || strcmp(end, "%") == 0) && percent >= 0 && percent <= 1e6) return true;
-  usage_error("--min-gain takes a percentage such as 5, not '%s'", text);
-  return false;
-}
-
 static bool take_option(int code, void *context) {
   struct options *options = context;
   switch (code) {
     case ARGUMENT: options->inputs[options->input_count++] = optarg; return true;
+    case 'J': options->job_paths[options->job_path_count++] = optarg; return true;
+    case 'B': options->benchmark = optarg; return true;
+    case 'I': options->ignored = variables_set(options->ignored, optarg, "1"); return true;
     case 'o': options->outputs[RULES] = optarg; return true;
     case 'M': options->outputs[MODEL] = optarg; return true;
     case 'W': options->outputs[PAGE] = optarg; return true;
     case 'Y': options->type = word_from(optarg); return true;
     case 'O': options->op = word_from(optarg); return true;
     case 'V': return options->verifies = true;
-    case 'G': return parse_gain(optarg, &options->least_gain);
+    case 'G': return parse_percent_option("--min-gain", optarg, &options->least_gain);
     case 'r': return parse_number_option("--repeats", optarg, 2, 1000, &options->verification.repeats);
     case 'T': return parse_number_option("--timeout", optarg, 1, INT_MAX, &options->verification.timeout_s);
     case 'S': return parse_number_option("--seconds", optarg, 1, INT_MAX, &options->seconds);
@@ -80,9 +88,11 @@ static int read_options(int argc, char **argv, struct options *options) {
   if (options->verifies && optind < argc) options->verification.command = argv + optind;
   while (!options->verifies && optind < argc) options->inputs[options->input_count++] = argv[optind++];
   const struct labels *flags = &options->verification.flags;
-  if (options->input_count > 0) {
+  if (options->benchmark != NULL && (options->job_path_count == 0 || options->input_count > 0))
+    return usage_error("--bench goes with --job, in place of measurements");
+  if (options->input_count > 0 || options->job_path_count > 0) {
     bool lacks_command = options->verifies && options->verification.command == NULL;
-    return lacks_command ? usage_error("--verify needs the benchmark after --") : KEEP_GOING;
+    return lacks_command ? usage_error("--verify needs the benchmark or the job's command after --") : KEEP_GOING;
   }
   if (flags->ranks == UNKNOWN) return usage_error("name the measurements, or tune Tutti on this machine with -n RANKS");
   if (flags->ranks < 2 || flags->ranks > MAX_LOCAL_RANKS)
@@ -117,17 +127,19 @@ static int check_outputs(struct options *options) {
       if (outputs[other] != NULL && strcmp(outputs[other], path) == 0)
         return usage_error("two outputs both name %s", path);
     }
-    if (input_includes(options->inputs, options->input_count, path))
+    if (input_includes(options->inputs, options->input_count, path) ||
+        input_includes(options->job_paths, options->job_path_count, path))
       return usage_error("the input %s would be overwritten", path);
     if (!whole_file_can_write(path)) return EXIT_FAILURE;
   }
   return KEEP_GOING;
 }
 
-static bool read_grids(const struct options *options, struct grids *out) {
+static bool read_grids(const struct options *options, struct tuning *out) {
   struct input_options input = PLAIN_INPUT;
   struct measurements all = {0};
-  input.flags = options->verification.flags;
+  // With a job, they stand in for what its traces lack.
+  if (options->workload == NULL) input.flags = options->verification.flags;
   bool is_read = input_read(options->inputs, options->input_count, &input, &all) != INPUT_UNREADABLE;
   size_t kept = 0;
   for (size_t i = 0; i < all.count; i++) {
@@ -138,10 +150,18 @@ static bool read_grids(const struct options *options, struct grids *out) {
   }
   if (kept == 0 && all.count > 0) command_warn("no measurement has that type and operator");
   all.count = kept;
-  if (is_read) *out = grids_create(&all);
-  if (is_read && out->count == 0) command_warn("nothing here can be tuned, so nothing is written");
+  if (options->workload != NULL) workload_keep_measurements(options->workload, &all);
+  // That the measurements are all of what the job does not use is an answer too.
+  bool is_answered = is_read && kept > 0 && all.count == 0;
+  if (is_read) {
+    contexts_settle(&all, options->ignored);
+    out->grids = grids_create(&all);
+    out->advice = advice_create(&all, options->workload, options->least_gain);
+  }
+  is_answered |= out->grids.count > 0 || out->advice.count > 0;
+  if (is_read && !is_answered) command_warn("nothing here can be tuned, so no rule is written");
   measurements_destroy(&all);
-  return out->count > 0;
+  return is_answered;
 }
 
 static bool write_output(enum output output, const char *path, struct tuning *tuning) {
@@ -182,25 +202,74 @@ static bool publish(const struct options *options, struct tuning *tuning) {
 }
 
 static int tune(const struct options *options) {
-  struct tuning tuning = {.least_gain = options->least_gain};
-  int status = read_grids(options, &tuning.grids) ? EXIT_SUCCESS : EXIT_FAILURE;
+  struct tuning tuning = {.least_gain = options->least_gain, .workload = options->workload};
+  int status = read_grids(options, &tuning) ? EXIT_SUCCESS : EXIT_FAILURE;
   for (size_t i = 0; i < tuning.grids.count; i++)
     search_ranges(&tuning.grids.items[i], tuning.least_gain, &tuning.ranges);
+  if (options->workload != NULL) workload_keep_ranges(options->workload, &tuning.ranges);
   if (options->verification.command != NULL && tuning.ranges.count > 0)
     status = trials_begin() ? verify_ranges(&options->verification, &tuning) : EXIT_FAILURE;
   if (status == EXIT_SUCCESS && !publish(options, &tuning)) status = EXIT_FAILURE;
+  advice_destroy(&tuning.advice);
+  free(tuning.timing);
   free(tuning.qualities);
   free(tuning.ranges.items);
   grids_destroy(&tuning.grids);
   return status;
 }
 
+static int sweep_and_tune(struct options options, char *const *command) {
+  // Other nodes must see the rule files of a user's benchmark.
+  char *folder = options.benchmark != NULL ? format_text("%s.sweep", options.verification.beside)
+                                           : format_text("%s/tutti-tune-XXXXXX", temporary_folder());
+  if (options.benchmark == NULL && mkdtemp(folder) == NULL) {
+    command_warn("cannot make the folder %s: %s", folder, strerror(errno));
+    free(folder);
+    return EXIT_FAILURE;
+  }
+  struct sweep_options sweep = {folder,
+                                command,
+                                NO_LABELS,
+                                .repeats = options.benchmark != NULL ? 3 : MOST_LOCAL_ROUNDS,
+                                .timeout_s = options.verification.timeout_s,
+                                .budget_s = options.benchmark != NULL ? 0 : options.seconds,
+                                .is_brief = true};
+  int status = !trials_begin()   ? EXIT_FAILURE
+               : command != NULL ? sweep_run(&sweep)
+                                 : workload_sweep(options.workload, options.benchmark, &sweep);
+  options.inputs = &folder;
+  options.input_count = 1;
+  options.type = options.op = word_from("");
+  if (options.verification.command == NULL) options.verification.command = command;
+  if (status == EXIT_SUCCESS) status = tune(&options);
+  if (status == EXIT_FAILURE || (options.benchmark != NULL && status != EXIT_USAGE))
+    command_warn("the sweep is kept in %s", folder);
+  else if (options.benchmark == NULL)
+    folder_remove(folder);
+  free(folder);
+  return status;
+}
+
+static int tune_for_job(struct options options) {
+  struct workload workload;
+  int status = EXIT_FAILURE;
+  options.workload = &workload;
+  if (!workload_read(options.job_paths, options.job_path_count, &options.verification.flags, &workload)) {
+    command_warn("the job cannot be weighed, so no rule is written");
+  } else if (workload.count == 0) {
+    puts("Rules would save nothing: 0% of the job's time. It makes no call that a tuner is asked about.");
+    status = EXIT_SUCCESS;
+  } else {
+    status = options.input_count > 0 ? tune(&options) : sweep_and_tune(options, NULL);
+  }
+  free(workload.demands);
+  return status;
+}
+
 static int tune_this_machine(struct options options) {
   const struct labels *flags = &options.verification.flags;
-  const char *scratch = getenv("TMPDIR"),
-             *collective = collective_word(flags->collective >= 0 ? flags->collective : TUTTI_ALL_REDUCE);
-  char *folder = format_text("%s/tutti-tune-XXXXXX", scratch != NULL && *scratch != '\0' ? scratch : "/tmp");
-  char *program = realpath("/proc/self/exe", NULL), *ranks = format_text("%d", flags->ranks);
+  const char *collective = collective_word(flags->collective >= 0 ? flags->collective : TUTTI_ALL_REDUCE);
+  char *program = or_exit(realpath("/proc/self/exe", NULL)), *ranks = format_text("%d", flags->ranks);
   char *command[] = {program,
                      "bench",
                      (char *)collective,
@@ -219,43 +288,26 @@ static int tune_this_machine(struct options options) {
                      "-o",
                      *options.op.text != '\0' ? options.op.text : "sum",
                      NULL};
-  int status = EXIT_FAILURE;
-  if (program == NULL || mkdtemp(folder) == NULL) {
-    command_warn("cannot make the folder %s: %s", folder, strerror(errno));
-  } else {
-    struct sweep_options sweep = {folder,
-                                  command,
-                                  NO_LABELS,
-                                  .repeats = MOST_LOCAL_ROUNDS,
-                                  .timeout_s = options.verification.timeout_s,
-                                  .budget_s = options.seconds,
-                                  .is_brief = true};
-    status = trials_begin() ? sweep_run(&sweep) : EXIT_FAILURE;
-    options.inputs = &folder;
-    options.input_count = 1;
-    options.type = options.op = word_from("");
-    if (options.verification.command == NULL) options.verification.command = command;
-    if (status == EXIT_SUCCESS) status = tune(&options);
-    if (status == EXIT_FAILURE)
-      command_warn("the sweep is kept in %s", folder);
-    else
-      folder_remove(folder);
-  }
+  int status = sweep_and_tune(options, command);
   free(ranks);
   free(program);
-  free(folder);
   return status;
 }
 
 static int tune_main(int argc, char **argv) {
-  struct options options = {allocate((size_t)argc, sizeof *options.inputs), .seconds = 45, .least_gain = log(1.05),
+  struct options options = {allocate((size_t)argc, sizeof *options.inputs),
+                            allocate((size_t)argc, sizeof *options.job_paths), .seconds = 45, .least_gain = log(1.05),
                             .verification = {.flags = NO_LABELS, .repeats = 5, .timeout_s = DEFAULT_TIMEOUT_S}};
   int status = read_options(argc, argv, &options);
   if (status == KEEP_GOING) status = check_outputs(&options);
   const char *rules = options.outputs[RULES];
   options.verification.beside =
       rules != NULL && strcmp(rules, "-") != 0 && strncmp(rules, "/dev/", 5) != 0 ? rules : "rules";
-  if (status == KEEP_GOING) status = options.input_count > 0 ? tune(&options) : tune_this_machine(options);
+  if (status == KEEP_GOING)
+    status = options.job_path_count > 0 ? tune_for_job(options)
+             : options.input_count > 0  ? tune(&options)
+                                        : tune_this_machine(options);
+  free(options.job_paths);
   free(options.inputs);
   return status;
 }
@@ -268,15 +320,18 @@ const struct command tune_command = {
     .options = option_table,
     .help_column = 25,
     .usage = "Usage: tutti tune INPUT... [-o RULES] [OPTION]... [--verify -- COMMAND [ARGUMENT]...]\n"
+             "       tutti tune --job TRACE [INPUT... | --bench COMMAND] [OPTION]...\n"
              "       tutti tune -n N [-o RULES] [OPTION]...\n",
     .description =
         "Writes the few rules that beat the default by more than the noise, for the csv plugin or RCCL's built-in\n"
         "tuner, and prints the gain to expect. An INPUT is a folder from tutti sweep, or any file or folder that\n"
         "tutti results reads. With no INPUT, it sweeps Tutti with N ranks on this machine and verifies the rules,\n"
-        "in about a minute.\n",
+        "in about a minute. Where runs differ in an environment variable, it recommends a value.\n",
     .examples =
         "  tutti tune -n 4\n"
         "  tutti tune sweep -o rules.csv --html report.html\n"
         "  tutti tune sweep -o rules.csv --verify -- srun -N 2 --ntasks-per-node 8 all_reduce_perf -b 8 -e 1G -f 2\n"
+        "  tutti tune sweep --job traces -o rules.csv --verify -- srun ./train --steps 50\n"
+        "  tutti tune --job traces --bench 'srun -N {nodes} -n {ranks} {collective}_perf -b {bytes} -e {bytes}'\n"
         "  tutti tune default.log ring_ll.log tree_ll.log --model model.txt\n",
 };

@@ -5,7 +5,8 @@
 #include "base/arithmetic.h"
 #include "cli/command.h"
 #include "cli/memory.h"
-#include "cli/tune/noise.h"
+#include "cli/order.h"
+#include "cli/tune/context.h"
 
 struct entry {
   const struct measurement *of;
@@ -42,15 +43,12 @@ static struct setting as_asked(const struct measurement *one) {
                           max_int(setting.channels, TUTTI_ANY)};
 }
 
-#define RETURN_IF_UNEQUAL(a, b) \
-  if ((a) != (b)) return (a) < (b) ? -1 : 1
-
 static int compare_clusters(const struct measurement *a, const struct measurement *b) {
-  RETURN_IF_UNEQUAL(a->collective, b->collective);
-  RETURN_IF_UNEQUAL(a->nodes, b->nodes);
-  RETURN_IF_UNEQUAL(a->ranks, b->ranks);
-  RETURN_IF_UNEQUAL(b->pipe_ops, a->pipe_ops);  // the first rule that matches wins, so the general ones go last
-  RETURN_IF_UNEQUAL(b->reg_buff, a->reg_buff);
+  ORDER_BY(a->collective, b->collective);
+  ORDER_BY(a->nodes, b->nodes);
+  ORDER_BY(a->ranks, b->ranks);
+  ORDER_BY(b->pipe_ops, a->pipe_ops);  // the first rule that matches wins, so the general ones go last
+  ORDER_BY(b->reg_buff, a->reg_buff);
   return 0;
 }
 
@@ -62,12 +60,13 @@ static int compare_types(const struct measurement *a, const struct measurement *
 static int by_grid_position(const void *first, const void *second) {
   const struct entry *a = first, *b = second;
   int order = compare_clusters(a->of, b->of);
+  if (order == 0) order = context_compare(a->of, b->of);
   if (order == 0) order = compare_types(a->of, b->of);
   if (order == 0) order = setting_compare(a->setting, b->setting);
   if (order != 0) return order;
-  RETURN_IF_UNEQUAL(a->of->in_place, b->of->in_place);
-  RETURN_IF_UNEQUAL(a->of->bytes, b->of->bytes);
-  RETURN_IF_UNEQUAL(a->of, b->of);
+  ORDER_BY(a->of->in_place, b->of->in_place);
+  ORDER_BY(a->of->bytes, b->of->bytes);
+  ORDER_BY(a->of, b->of);
   return 0;
 }
 
@@ -76,7 +75,7 @@ static int by_setting(const void *a, const void *b) {
 }
 
 static int by_size(const void *a, const void *b) {
-  RETURN_IF_UNEQUAL(*(const size_t *)a, *(const size_t *)b);
+  ORDER_BY(*(const size_t *)a, *(const size_t *)b);
   return 0;
 }
 
@@ -124,7 +123,8 @@ static size_t sift(const struct grid *grid, struct entry *entries, size_t count)
   return kept;
 }
 
-static bool find_axes(struct grid *grid, const struct entry *entries, size_t count) {
+// Where runs were set aside for their context, that is the reason for what is missing, and has been said.
+static bool find_axes(struct grid *grid, const struct entry *entries, size_t count, bool is_only_context) {
   grid->sizes = allocate(count, sizeof *grid->sizes);
   grid->settings = allocate(count, sizeof *grid->settings);
   for (const struct entry *entry = entries; entry < entries + count; entry++) {
@@ -135,7 +135,7 @@ static bool find_axes(struct grid *grid, const struct entry *entries, size_t cou
   }
   grid->size_count = sort_uniquely(grid->sizes, grid->size_count, sizeof *grid->sizes, by_size);
   grid->setting_count = sort_uniquely(grid->settings, grid->setting_count, sizeof *grid->settings, by_setting);
-  if (count == 0) return false;
+  if (count == 0 || (!is_only_context && (grid->size_count == 0 || grid->setting_count == 0))) return false;
   if (grid->size_count == 0) {
     command_warn("%s: there is no run of the default to compare with; add one, with \"default\" in its name",
                  grid_title(grid).text);
@@ -161,41 +161,11 @@ static void gather_samples(const struct grid *grid, const struct entry *entries,
     if (size == NULL) continue;
     struct sample *sample =
         samples_at(samples, setting != NULL ? (size_t)(setting - grid->settings) : grid->setting_count,
-                   one->in_place == UNKNOWN ? PLACEMENTS - 1 : one->in_place, (size_t)(size - grid->sizes));
+                   sample_placement(one), (size_t)(size - grid->sizes));
     times[i] = log(one->time_us);
     if (sample->count++ == 0) sample->times = &times[i], sample->ran = one->ran;
     if (!setting_equals(sample->ran, one->ran)) sample->ran = UNKNOWN_SETTING;
   }
-}
-
-static struct comparison compare(const struct samples *samples, size_t setting, size_t size, double correlation) {
-  double least = INFINITY, most = -INFINITY, sum = 0, variance = 0, count = 0;
-  bool is_repeated = true;
-  for (int placement = 0; placement < PLACEMENTS; placement++) {
-    const struct sample *own = samples_at(samples, setting, placement, size);
-    const struct sample *usual = samples_at(samples, samples->setting_count - 1, placement, size);
-    if (own->count == 0 || usual->count == 0) continue;
-    // Where both ran the same, any difference is noise.
-    bool is_same = own->ran.algorithm >= 0 && own->ran.channels > 0 && setting_equals(own->ran, usual->ran);
-    double gain = is_same ? 0 : usual->median - own->median;
-    least = fmin(least, gain), most = fmax(most, gain), sum += gain, count++;
-    variance += own->variance + usual->variance;
-    is_repeated &= own->count > 1 && usual->count > 1;
-  }
-  if (count == 0) return (struct comparison){.gain = NAN};
-  // The placements are timed one right after the other, so they count for less than two repeats.
-  double error = sqrt(variance / count * (1 + (count - 1) * fmax(correlation, 0.5)) / count);
-  // Without repeats, their difference is all that tells an outlier.
-  return (struct comparison){sum / count, is_repeated ? error : fmax(error, (most - least) / 2), is_repeated};
-}
-
-static double default_time_us(const struct samples *samples, size_t size) {
-  double sum = 0, count = 0;
-  for (int placement = 0; placement < PLACEMENTS; placement++) {
-    const struct sample *sample = samples_at(samples, samples->setting_count - 1, placement, size);
-    if (sample->count > 0) sum += sample->median, count++;
-  }
-  return count > 0 ? exp(sum / count) : 0;
 }
 
 // Returns how many comparisons it could make.
@@ -207,9 +177,9 @@ static size_t add_type(struct grid *grid, const struct entry *entries, size_t co
   double correlation = noise_estimate(&samples);
   size_t compared = 0;
   for (size_t size = 0; size < grid->size_count; size++) {
-    if (grid->default_us[size] == 0) grid->default_us[size] = default_time_us(&samples, size);
+    if (grid->default_us[size] == 0) grid->default_us[size] = noise_time_us(&samples, grid->setting_count, size);
     for (size_t setting = 0; setting < grid->setting_count; setting++) {
-      struct comparison own = compare(&samples, setting, size, correlation),
+      struct comparison own = noise_compare(&samples, setting, grid->setting_count, size, correlation),
                         *worst = grid_comparison(grid, setting, size);
       if (isnan(own.gain)) continue;
       if (!(worst->gain < own.gain)) *worst = own;
@@ -223,9 +193,59 @@ static size_t add_type(struct grid *grid, const struct entry *entries, size_t co
   return compared;
 }
 
+struct span {
+  struct entry *entries;
+  size_t count;
+  bool has_default, has_unknown, has_forced;
+};
+
+static struct span context_at(struct entry *first, const struct entry *end) {
+  struct span span = {first, .count = 0};
+  for (; first + span.count < end && context_equals(first[span.count].of, first->of); span.count++) {
+    struct setting setting = first[span.count].setting;
+    span.has_default |= setting_is_default(setting);
+    span.has_unknown |= setting_is_unknown(setting);
+    span.has_forced |= !setting_is_default(setting) && !setting_is_unknown(setting);
+  }
+  return span;
+}
+
+static int usefulness(struct span span) {
+  int baseline = span.has_default ? 2 : span.has_unknown;
+  return baseline > 0 && span.has_forced ? 2 + baseline : baseline;
+}
+
+// A rule file has no condition on a release or a variable, so one context must serve for a cluster: the first that has
+// both the default and a setting.
+static struct span choose_context(const struct grid *grid, struct entry *entries, size_t count) {
+  struct span chosen = context_at(entries, entries + count), other;
+  for (size_t at = 0; at < count; at += other.count) {
+    other = context_at(entries + at, entries + count);
+    if (usefulness(other) > usefulness(chosen)) chosen = other;
+  }
+  for (size_t at = 0; at < count; at += other.count) {
+    other = context_at(entries + at, entries + count);
+    // Unforced runs that differ only in variables are compared for the advice on those.
+    if (other.entries == chosen.entries ||
+        (!other.has_forced && other.entries->of->release == chosen.entries->of->release))
+      continue;
+    char *change = context_describe_change(chosen.entries->of, other.entries->of);
+    struct setting example = other.entries[other.count - 1].setting;
+    command_warn("%s: %zu measurements%s%s are left out, since unlike the others they have %s; "
+                 "measure them again, or allow that with --ignore",
+                 grid_title(grid).text, other.count, setting_is_unknown(example) ? "" : " of ",
+                 setting_is_unknown(example) ? "" : setting_describe(example).text, change);
+    free(change);
+  }
+  return chosen;
+}
+
 static bool fill(struct grid *grid, struct entry *entries, size_t count) {
-  count = sift(grid, entries, count);
-  if (!find_axes(grid, entries, count)) return false;
+  struct span context = choose_context(grid, entries, count);
+  bool is_only_context = context.count == count;
+  entries = context.entries;
+  count = sift(grid, entries, context.count);
+  if (!find_axes(grid, entries, count, is_only_context)) return false;
   grid->default_us = allocate(grid->size_count, sizeof *grid->default_us);
   grid->comparisons = allocate(grid->setting_count * grid->size_count, sizeof *grid->comparisons);
   for (size_t i = 0; i < grid->setting_count * grid->size_count; i++) grid->comparisons[i].gain = NAN;

@@ -1,20 +1,14 @@
 // This module arranges the measurements of one collective on one cluster as a grid: each setting's gain over the
 // default at each size. The caller owns the grids.
 #pragma once
-#include "cli/results/measurement.h"
+#include "cli/tune/noise.h"
 
 enum { MAX_GRID_SIZES = 1024, MAX_GRID_SETTINGS = 1024 };
 
 // Below this, time does not depend on size, so what holds for the smallest size measured holds down to 0.
 enum { LATENCY_BOUND_BYTES = 256 };
 
-// Only like is compared with like: the same type, operator and placement. Of several types, the worst counts.
-struct comparison {
-  double gain;   // ln(the default's time / the setting's); NaN if they were not both measured
-  double error;  // the standard error of that
-  bool is_repeated;
-};
-
+// Only like is compared with like: the same context, type, operator and placement. Of several types, the worst counts.
 struct grid {
   int collective, ranks, nodes, pipe_ops, reg_buff;  // the last two may be UNKNOWN
   size_t size_count, setting_count;

@@ -1,9 +1,11 @@
 #include "cli/tune/noise.h"
 
 #include <math.h>
+#include <stdint.h>
 
 #include "base/arithmetic.h"
 #include "cli/memory.h"
+#include "cli/order.h"
 
 // Relative deviations: below which no timing is trusted, and of one that has neither repeats nor neighbours.
 static const double LEAST_NOISE = 0.003, ASSUMED_NOISE = 0.1;
@@ -13,14 +15,10 @@ static const double MEDIAN_DEVIATION = 0.6745;  // of a normal distribution, in 
 // How many sizes on each side share their repeats, and their roughness.
 enum { REPEAT_REACH = 1, ROUGHNESS_REACH = 2 };
 
-static int by_value(const void *a, const void *b) {
-  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 double noise_quantile(double *values, size_t count, double share) {
   if (count == 0) return NAN;
   double place = share * (double)(count - 1);
-  qsort(values, count, sizeof *values, by_value);
+  qsort(values, count, sizeof *values, order_doubles);
   return (values[(size_t)floor(place)] + values[(size_t)ceil(place)]) / 2;
 }
 
@@ -155,4 +153,35 @@ double noise_estimate(const struct samples *samples) {
   }
   free(deviations);
   return correlation;
+}
+
+struct comparison noise_compare(const struct samples *samples, size_t setting, size_t usual_setting, size_t size,
+                                double correlation) {
+  double least = INFINITY, most = -INFINITY, sum = 0, variance = 0, count = 0;
+  size_t repeats = SIZE_MAX;
+  for (int placement = 0; placement < PLACEMENTS; placement++) {
+    const struct sample *own = samples_at(samples, setting, placement, size);
+    const struct sample *usual = samples_at(samples, usual_setting, placement, size);
+    if (own->count == 0 || usual->count == 0) continue;
+    // Where both ran the same, any difference is noise.
+    bool is_same = own->ran.algorithm >= 0 && own->ran.channels > 0 && setting_equals(own->ran, usual->ran);
+    double gain = is_same ? 0 : usual->median - own->median;
+    least = fmin(least, gain), most = fmax(most, gain), sum += gain, count++;
+    variance += own->variance + usual->variance;
+    repeats = min_size(repeats, min_size(own->count, usual->count));
+  }
+  if (count == 0) return (struct comparison){.gain = NAN};
+  // The placements are timed one right after the other, so they count for less than two repeats.
+  double error = sqrt(variance / count * (1 + (count - 1) * fmax(correlation, 0.5)) / count);
+  // Without repeats, their difference is all that tells an outlier.
+  return (struct comparison){sum / count, repeats > 1 ? error : fmax(error, (most - least) / 2), repeats > 1, repeats};
+}
+
+double noise_time_us(const struct samples *samples, size_t setting, size_t size) {
+  double sum = 0, count = 0;
+  for (int placement = 0; placement < PLACEMENTS; placement++) {
+    const struct sample *sample = samples_at(samples, setting, placement, size);
+    if (sample->count > 0) sum += sample->median, count++;
+  }
+  return count > 0 ? exp(sum / count) : 0;
 }

@@ -24,8 +24,24 @@ static inline struct sample *samples_at(const struct samples *samples, size_t se
   return &samples->items[(setting * PLACEMENTS + (size_t)placement) * samples->size_count + size];
 }
 
+static inline int sample_placement(const struct measurement *one) {
+  return one->in_place == UNKNOWN ? PLACEMENTS - 1 : one->in_place;
+}
+
 // Fills in each sample's median, spread and variance. Returns the correlation of the noise at neighbouring sizes.
 double noise_estimate(const struct samples *samples);
+
+struct comparison {
+  double gain;   // ln(the usual time / the setting's); NaN if they were not both measured
+  double error;  // the standard error of that
+  bool is_repeated;
+  size_t repeats;  // the fewest of either
+};
+
+// These come after noise_estimate, and take the mean over the placements. The time is 0 if there is none.
+struct comparison noise_compare(const struct samples *samples, size_t setting, size_t usual_setting, size_t size,
+                                double correlation);
+double noise_time_us(const struct samples *samples, size_t setting, size_t size);
 
 // Sorts the values, and returns the one that `share` of them lie below; NaN if there are none.
 double noise_quantile(double *values, size_t count, double share);

@@ -82,6 +82,10 @@ static void write_rules(FILE *page, const struct tuning *tuning) {
 
 void report_page(FILE *page, const struct tuning *tuning) {
   page_begin(page, "Tuning report");
+  char *saving = tuning->workload != NULL ? workload_verdict(tuning->workload, &tuning->grids, &tuning->ranges) : NULL;
+  if (saving != NULL) page_paragraph(page, "%s", saving);
+  if (tuning->timing != NULL) page_paragraph(page, "%s", tuning->timing);
+  free(saving);
   for (const struct grid *grid = tuning->grids.items; grid < tuning->grids.items + tuning->grids.count; grid++) {
     char *verdict = report_verdict(tuning, grid), *model = report_model_verdict(tuning, grid);
     page_heading(page, "%s", grid_title(grid).text);
@@ -94,6 +98,10 @@ void report_page(FILE *page, const struct tuning *tuning) {
     free(verdict);
   }
   write_rules(page, tuning);
+  char *advice = advice_describe(&tuning->advice, tuning->least_gain);
+  if (advice != NULL) page_heading(page, "Variables, with nothing forced");
+  if (advice != NULL) page_code(page, advice);
+  free(advice);
   const char *warnings[MAX_WARNINGS + 1];
   report_find_warnings(tuning, warnings);
   for (const char **warning = warnings; *warning != NULL; warning++) page_warning(page, "%s", *warning);

@@ -23,7 +23,15 @@ static void write_rule(FILE *stream, const struct range *range) {
 // Other readers take a comment only at the start of a line.
 void report_rules(FILE *stream, const struct tuning *tuning) {
   fputs(RULE_FILE_MARK "\n# collective,min_bytes,max_bytes,algorithm,protocol,channels,nNodes,nRanks\n", stream);
-  if (tuning->ranges.count == 0) fputs("# No rules: the default is right.\n", stream);
+  bool is_sure = true;
+  for (size_t i = 0; i < tuning->grids.count; i++)
+    is_sure &= search_runs_needed(&tuning->grids.items[i], tuning->least_gain) == 0;
+  if (tuning->ranges.count == 0) {
+    fputs(!is_sure                                               ? "# No rules: too noisy to tell.\n"
+          : tuning->workload != NULL || tuning->grids.count == 0 ? "# No rules.\n"
+                                                                 : "# No rules: the default is right.\n",
+          stream);
+  }
   for (size_t i = 0; i < tuning->ranges.count; i++) {
     const struct range *range = &tuning->ranges.items[i];
     fprintf(stream, "# %.2fx as fast as the default", exp(range->gain));
@@ -80,15 +88,25 @@ char *report_verdict(const struct tuning *tuning, const struct grid *grid) {
     sum += grid_comparison(grid, range->setting, size)->gain;
     worst = fmin(worst, grid_comparison(grid, range->setting, size)->gain);
   }
+  size_t runs = rules == 0 && tuning->dropped == 0 ? search_runs_needed(grid, tuning->least_gain) : 0;
+  if (runs == 0 && rules == 0 && has_lone_gain(tuning, grid)) runs = 1;
+  if (runs > 0) {
+    return format_text(
+        "Too noisy to tell: a setting may gain %g%% or more, but none is beyond the noise. About %zu more "
+        "run%s of the default and of each setting would tell.",
+        100 * expm1(tuning->least_gain), runs, runs > 1 ? "s" : "");
+  }
+  if (rules == 0 && tuning->workload != NULL && tuning->dropped == 0)
+    return format_text("No setting gains %g%% beyond the noise at the job's sizes.", 100 * expm1(tuning->least_gain));
   if (rules == 0) {
     return format_text(
         "The default is right, as far as these measurements show: no setting %s by %g%% and beyond the noise.",
         tuning->dropped > 0 ? "held up in beating it" : "beats it", 100 * expm1(tuning->least_gain));
   }
-  return format_text("%zu rule%s %.3fx the default's speed over %zu sizes (geometric mean), and at worst %.3fx. The "
+  return format_text("%zu rule%s %.3fx the default's speed over %zu size%s (geometric mean), and at worst %.3fx. The "
                      "best at each size would give %.3fx.",
-                     rules, rules > 1 ? "s give" : " gives", exp(sum / sizes), grid->size_count, exp(worst),
-                     exp(best_sum / sizes));
+                     rules, rules > 1 ? "s give" : " gives", exp(sum / sizes), grid->size_count,
+                     grid->size_count > 1 ? "s" : "", exp(worst), exp(best_sum / sizes));
 }
 
 char *report_model_verdict(const struct tuning *tuning, const struct grid *grid) {
@@ -105,9 +123,10 @@ char *report_model_verdict(const struct tuning *tuning, const struct grid *grid)
 
 void report_find_warnings(const struct tuning *tuning, const char *out[MAX_WARNINGS + 1]) {
   bool has_noise = false, has_lone = false, forces_ll128 = false, is_partial = false, lacks_repeats = false,
-       has_types = false, is_unverified = false, is_verified = tuning->dropped > 0;
+       has_types = false, has_one_size = false, is_unverified = false, is_verified = tuning->dropped > 0;
   for (size_t i = 0; i < tuning->ranges.count; i++) {
     const struct range *range = &tuning->ranges.items[i];
+    has_one_size |= range->grid->size_count == 1 && tuning->workload == NULL;
     forces_ll128 |= range_setting(range).protocol == TUTTI_PROTO_LL128;
     is_partial |= range_setting(range).algorithm < 0 || range_setting(range).protocol < 0;
     *(isnan(range->verified_gain) ? &is_unverified : &is_verified) = true;
@@ -135,6 +154,10 @@ void report_find_warnings(const struct tuning *tuning, const char *out[MAX_WARNI
         "The noise is above 10%, so only large gains can be seen. Measure on a quieter machine, or with more repeats.";
   if (has_lone)
     *out++ = "A large gain at a single size has no rule, since one timing may be an outlier. Repeat the runs.";
+  if (has_one_size)
+    *out++ =
+        "Only one size was measured, so its rule reaches only from a fifth below that to a quarter above. It will not "
+        "serve other sizes; --job shows whether a job's are covered.";
   if (has_types)
     *out++ =
         "A tuner is not told the type or the operator, so each gain is that of the worst. --type and --op choose one.";
@@ -188,4 +211,12 @@ void report_text(FILE *stream, const struct tuning *tuning) {
     free(verdict);
   }
   for (size_t i = 0; i < tuning->ranges.count; i++) write_rule(stream, &tuning->ranges.items[i]);
+  char *advice = advice_describe(&tuning->advice, tuning->least_gain);
+  if (advice != NULL)
+    fprintf(stream, "%sVariables, with nothing forced:\n%s", tuning->ranges.count > 0 ? "\n" : "", advice);
+  free(advice);
+  char *saving = tuning->workload != NULL ? workload_verdict(tuning->workload, &tuning->grids, &tuning->ranges) : NULL;
+  if (saving != NULL) fprintf(stream, "%s%s\n", tuning->ranges.count > 0 ? "\n" : "", saving);
+  free(saving);
+  if (tuning->timing != NULL) fprintf(stream, "%s\n", tuning->timing);
 }

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/arithmetic.h"
 #include "cli/memory.h"
 
 static const double MOST_LOSS = 0.02;         // at any one size of a rule
@@ -100,6 +101,10 @@ static void set_bounds(const struct grid *grid, struct range *ranges, size_t cou
     range->min_bytes = range->first == 0 ? smallest : find_border(grid, range->first - 1, below, range) + 1;
     range->max_bytes =
         range->last + 1 == grid->size_count ? grid->sizes[range->last] : find_border(grid, range->last, range, above);
+    if (grid->size_count > 1) continue;
+    // A job's calls seldom have just the size that was measured.
+    range->min_bytes -= range->min_bytes / 5;
+    range->max_bytes += range->max_bytes / 4;
   }
 }
 
@@ -122,6 +127,42 @@ void search_ranges(const struct grid *grid, double least_gain, struct ranges *ou
   }
   free(end - grid->size_count);
   free(plans);
+}
+
+// The runs that would prove the gain seen over some sizes, or else one of `least_gain`; 0 if there is no doubt.
+static double runs_to_settle(const struct grid *grid, size_t setting, size_t first, size_t end, double least_gain,
+                             double *score) {
+  struct evidence evidence = {0};
+  double repeats = INFINITY;
+  for (size_t size = first; size < end; size++) {
+    const struct comparison *comparison = grid_comparison(grid, setting, size);
+    if (isnan(comparison->gain)) continue;
+    add_comparison(&evidence, comparison, 0);
+    repeats = fmin(repeats, (double)comparison->repeats);
+  }
+  if (evidence.sizes == 0) return 0;
+  double sizes = evidence.sizes, gain = evidence.gain / sizes;
+  double error = evidence.error / sizes * sqrt((1 + (sizes - 1) * grid->correlation) / sizes);
+  // There is doubt where the noise could hide the least gain, or keeps one that was seen from getting a rule.
+  bool may_hide = 2 * error >= least_gain && gain + 2 * error >= least_gain;
+  if (!may_hide && (gain < least_gain || gain >= needed_sigmas(grid) * error)) return 0;
+  *score = gain / error;
+  return fmax(ceil(repeats * (pow(needed_sigmas(grid) * error / fmax(gain, least_gain), 2) - 1)), 1);
+}
+
+// Rules span a few sizes, so windows of that many are tried, and then all sizes. The likeliest gain decides.
+size_t search_runs_needed(const struct grid *grid, double least_gain) {
+  const size_t window = min_size(5, grid->size_count);
+  double best_score = -INFINITY, needed = 0;
+  for (size_t setting = 0; setting < grid->setting_count; setting++) {
+    for (size_t end = window; end <= grid->size_count + 1; end++) {
+      bool is_whole = end > grid->size_count;
+      double score = 0, runs = runs_to_settle(grid, setting, is_whole ? 0 : end - window, end - is_whole,
+                                              fmax(least_gain, 0.01), &score);
+      if (runs > 0 && score > best_score) best_score = score, needed = runs;
+    }
+  }
+  return (size_t)fmin(needed, 1e6);
 }
 
 const struct range *ranges_find(const struct ranges *ranges, const struct grid *grid, size_t size) {

@@ -22,6 +22,10 @@ void search_ranges(const struct grid *grid, double least_gain, struct ranges *ou
 // Whether a setting's gain over some sizes exceeds the noise by `sigmas` standard errors.
 bool search_is_beyond_noise(const struct grid *grid, size_t setting, size_t first, size_t last, double sigmas);
 
+// 0 if the measurements rule out a gain of `least_gain` that has no rule. Otherwise about how many more runs of the
+// default and of each setting would settle it.
+size_t search_runs_needed(const struct grid *grid, double least_gain);
+
 // NULL where the default stays.
 const struct range *ranges_find(const struct ranges *ranges, const struct grid *grid, size_t size);
 

@@ -16,11 +16,12 @@ static const double SIGMAS = 2, LOSS_SIGMAS = 3, LEAST_LOSS = 0.02;
 #define THE_RULES ((struct setting){TUTTI_ANY, TUTTI_ANY, 1})
 
 static int run_side(const struct verification *verification, const char *folder, const char *rules, int run,
-                    struct measurements *all) {
+                    struct measurements *all, double *seconds) {
   char *log = format_text("%s/%s.%d", folder, rules != NULL ? "rules" : "default", run / 2 + 1);
   struct trial trial = {verification->command, verification->timeout_s, rules, DEFAULT_SETTING, log, false,
-                        verification->flags};
+                        verification->flags,   .is_any_program = true};
   struct trial_result result = trial_run(&trial, run == 0);
+  seconds[run / 2 * 2 + (rules != NULL)] = result.seconds;
   for (size_t i = 0; i < result.measurements.count; i++) {
     if (rules != NULL) result.measurements.items[i].setting = THE_RULES;
     measurements_append(all, &result.measurements.items[i]);
@@ -37,7 +38,7 @@ static int run_side(const struct verification *verification, const char *folder,
 
 // The sides take turns to go first, so that a drift favours neither.
 static int measure(const struct verification *verification, const char *folder, const struct tuning *tuning,
-                   struct measurements *out) {
+                   struct measurements *out, double *seconds) {
   char *rules = format_text("%s/rules.csv", folder);
   struct whole_file file;
   bool is_written = whole_file_open(rules, &file);
@@ -45,7 +46,7 @@ static int measure(const struct verification *verification, const char *folder, 
   int status = is_written && whole_file_close(&file) ? EXIT_SUCCESS : EXIT_FAILURE;
   for (int run = 0; run < 2 * verification->repeats && status == EXIT_SUCCESS; run++) {
     if (run % 2 == 0) fprintf(stderr, "Verifying: pair %d of %d\n", run / 2 + 1, verification->repeats);
-    status = run_side(verification, folder, (run + run / 2) % 2 == 1 ? rules : NULL, run, out);
+    status = run_side(verification, folder, (run + run / 2) % 2 == 1 ? rules : NULL, run, out, seconds);
   }
   free(rules);
   return status;
@@ -99,19 +100,55 @@ static bool judge(const struct grids *grids, struct tuning *tuning) {
   return tested > 0;
 }
 
+// Student's t for 95% of cases on both sides, by the first terms of its expansion; exact values for the fewest pairs.
+static double needed_errors(int pairs) {
+  double freedom = pairs - 1;
+  return pairs == 2 ? 12.7 : pairs == 3 ? 4.3 : 1.96 + 2.37 / freedom + 2.82 / pow(freedom, 2) + 2.56 / pow(freedom, 3);
+}
+
+// `seconds` has each pair's time without the rules and then with them. All rules stand or fall together.
+static void judge_times(const double *seconds, int pairs, struct tuning *tuning) {
+  double sum = 0, squares = 0, without = 0, with = 0;
+  for (const double *pair = seconds; pair < seconds + 2 * (size_t)pairs; pair += 2) {
+    sum += log(pair[1] / pair[0]), squares += pow(log(pair[1] / pair[0]), 2);
+    without += pair[0] / pairs, with += pair[1] / pairs;
+  }
+  double change = sum / pairs, error = sqrt(fmax(squares / pairs - change * change, 0) / (pairs - 1));
+  double margin = needed_errors(pairs) * error;
+  char *verdict =
+      change > margin ? format_text("That is slower beyond the noise, so the rules are dropped.")
+      : change < -margin
+          ? format_text("They save %.1f%% of its time, beyond the noise.", -100 * expm1(change))
+          : format_text("That is too noisy to tell: about %.0f more pairs would show a difference of %.1f%%. The rules "
+                        "are kept.",
+                        fmin(fmax(ceil(pairs * (pow(3 * error / fmax(fabs(change), 0.01), 2) - 1)), 2), 1e6),
+                        100 * fmax(fabs(change), 0.01));
+  tuning->timing =
+      format_text("The command took %.3f s without the rules and %.3f s with them, as means of %d runs. %s", without,
+                  with, pairs, verdict);
+  free(verdict);
+  if (change <= margin) return;
+  tuning->dropped = tuning->ranges.count;
+  tuning->ranges.count = 0;
+}
+
 int verify_ranges(const struct verification *verification, struct tuning *tuning) {
   char *pattern = format_text("%s.verify-XXXXXX", verification->beside);
   char *folder = mkdtemp(pattern) != NULL ? realpath(pattern, NULL) : NULL;
   if (folder == NULL) command_warn("cannot make the folder %s: %s", pattern, strerror(errno));
   struct measurements measurements = {0};
-  int status = folder != NULL ? measure(verification, folder, tuning, &measurements) : EXIT_FAILURE;
+  double *seconds = allocate(2 * (size_t)verification->repeats, sizeof *seconds);
+  int status = folder != NULL ? measure(verification, folder, tuning, &measurements, seconds) : EXIT_FAILURE;
   if (status != EXIT_FAILURE) folder_remove(folder);  // after a failure, its logs are needed
-  if (status == EXIT_SUCCESS) {
+  if (status == EXIT_SUCCESS && measurements.count == 0) {
+    judge_times(seconds, verification->repeats, tuning);
+  } else if (status == EXIT_SUCCESS) {
     struct grids grids = grids_create(&measurements);
     status = judge(&grids, tuning) ? EXIT_SUCCESS : EXIT_FAILURE;
     grids_destroy(&grids);
   }
   measurements_destroy(&measurements);
+  free(seconds);
   free(folder);
   free(pattern);
   return status;

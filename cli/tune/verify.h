@@ -1,4 +1,5 @@
 // This module measures the default and the rules again, in alternating runs, and drops the rules that do not hold up.
+// A command that prints no measurements is timed as a whole.
 #pragma once
 #include "cli/sweep/trial.h"
 #include "cli/tune/report.h"

@@ -3,6 +3,7 @@
     speed   {"tree/ll": [factor, first size, last size]}, for settings that differ from the default
     fail, hang, wrong, unavailable   lists of such pairs, or of "default"
     fail_from   the call of this program from which those fail and hang (1)
+    variables   {"NAME=VALUE": factor, or 0 to fail}, for variables that change the speed of every size
     no_env  true if the plugin's variables never reach it
     tells   true if it has rccl-tests' columns that say what ran
 
@@ -56,6 +57,21 @@ def log(message):
     return f"1gpu:700:700 [0] NCCL INFO {message}\n"
 
 
+def output(times, release=22703, hosts=("1gpu", "2gpu"), top="", seed=0, noise=0.005):
+    """A whole run of AllReduce with one rank on each host. `times` maps sizes to microseconds."""
+    generator, factor = random.Random(seed), 2 * (len(hosts) - 1) / len(hosts)
+    text = f"# nccl-tests version 2.17.1 nccl-headers={release} nccl-library={release}\n" + preamble(
+        len(hosts), len(hosts)
+    )
+    for place, host in enumerate(hosts):
+        text = text.replace(f" on {place + 1}gpu ", f" on  {host} ")
+    rows = [
+        row(size, *(us * generator.lognormvariate(0, noise) for _ in range(2)), factor=factor)
+        for size, us in times.items()
+    ]
+    return text + top + HEADER + "".join(rows) + footer()
+
+
 def asked_setting(script):
     if "NCCL_TUNER_CONFIG_FILE" not in os.environ or script.get("no_env"):
         return None
@@ -84,11 +100,14 @@ def main():
         sys.exit("1gpu: Test NCCL failure common.cu:1 'internal error'")
     if is_late and pair in script.get("hang", []):
         time.sleep(60)
+    factors = [script.get("variables", {}).get(f"{name}={value}", 1) for name, value in os.environ.items()]
+    if 0 in factors:
+        sys.exit("1gpu: Test NCCL failure common.cu:2 'invalid usage'")
     generator, wrong = random.Random(number), int(pair in script.get("wrong", []))
     for size in (1 << power for power in range(10, 24)):
         ran = next((rule[2] for rule in usable if rule[0] <= size <= rule[1]), "ring/simple")
         factor, first, last = script.get("speed", {}).get(ran, (1, 0, 0))
-        time_us = (20 + size / 1e5) / (factor if first <= size <= last else 1)
+        time_us = (20 + size / 1e5) / (factor if first <= size <= last else 1) / max(factors) / min(factors)
         text = row(size, time_us * generator.gauss(1, 0.01), time_us * generator.gauss(1, 0.01), wrong)
         print(text[:-1] + (f"  {ran.upper().replace('/', '  ')}  8" if script.get("tells") else ""))
     if logs and rules:

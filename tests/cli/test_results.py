@@ -1,6 +1,7 @@
 """tutti results reads every form of benchmark output, and says what it skips or guesses."""
 
 import csv
+import gzip
 import json
 import os
 from pathlib import Path
@@ -241,9 +242,67 @@ class Sheets(Results):
         )
         self.assertEqual(self.cells("time_us"), ["5"])
 
-    def test_other_units_are_refused(self):
-        self.read(["bytes,time (ms)", "8,5"], status=1).says("no measurements")
-        self.assertEqual(self.read(["Size (B),Time (µs)", "8,5"]).cells("time_us"), ["5"])
+    def test_units_in_the_header_or_below_it(self):
+        for lines in (
+            ["Size (MB),Time (ms)", "64,2.5"],
+            ["size_kb,time_s", "65536,0.0025"],
+            ["size,time,busbw", "(MB),(ms),(GB/s)", "64,2.5,26.84"],
+            ["size;latency", "MiB;ns", "64;2500000"],
+            ["Size [B],Time (µs)", f"{64 * M},2500"],
+        ):
+            self.assertEqual(self.read(lines).cells("bytes time_us"), [f"{64 * M},2500"], lines)
+        self.read(["bytes,time (cycles)", "8,5"], status=1).says("no measurements")
+        self.read(["size,time", "(elements),(us)", "8,5"], status=1).says("the unit of its size or its time")
+
+    def test_a_markdown_table(self):
+        lines = [
+            "| size (B) | in-place time (us) | out-of-place time (ms) |",
+            "|---|--:|--:|",
+            f"| {M} | 51.5 | 0.05025 |",
+        ]
+        self.assertEqual(self.read(lines).cells(TIMING), TIMES[1::-1])
+
+
+class Contexts(Results):
+    def test_gzip(self):
+        packed = gzip.compress(PLAIN.encode())
+        self.assertEqual(self.read(packed).cells(TIMING), TIMES)
+        self.read(packed[:-20], status=1).says("it is compressed, and cut off")
+
+    def test_the_release_the_variables_and_the_hosts_survive_a_round_trip(self):
+        top = "export NCCL_IB_HCA=mlx5_0,mlx5_1 TUTTI_SECRET=hush NCCL_API_TOKEN=hush AWS_REGION=hush NCCL_DEBUG=INFO\n"
+        top += "# nccl-tests version 2.17.1 nccl-headers=22703 nccl-library=22803\n"
+        text = top + preamble().replace("2gpu", "=cmd|x") + log("NCCL_BUFFSIZE set by environment to 4096.") + HEADER
+        printed = self.read(text + ROWS).done.stdout
+        expected = "2.28.3,NCCL_BUFFSIZE=4096 NCCL_IB_HCA=mlx5_0,mlx5_1,1gpu _cmd_x"
+        self.assertEqual(self.distinct("library settings hosts"), [expected])
+        self.assertNotIn("hush", printed + self.done.stderr)
+        self.assertEqual(self.read(printed).done.stdout, printed)
+
+    def test_a_list_for_single_collectives(self):
+        for value, expected in [
+            ("allreduce:tree", "tree,"),
+            ("ring;AllReduce:Tree;broadcast:ring", "tree,"),
+            ("ring;allgather:pat", "ring,"),
+            ("allgather:pat", "default,"),
+            ("allreduce:tree,nvls", ",NCCL_ALGO=tree,nvls"),
+        ]:
+            self.read(preamble() + log(f"NCCL_ALGO set by environment to {value}") + HEADER + ROWS)
+            self.assertEqual(self.distinct("algorithm settings"), [expected], value)
+
+    def test_a_heading_covers_the_runs_below_it(self):
+        text = (
+            f"## NCCL_ALGO=Tree\n{PLAIN}{PLAIN}### Run 3\n{PLAIN}### NCCL_PROTO=LL\n{PLAIN}## Baseline\n{PLAIN}{PLAIN}"
+        )
+        text += f"=== NCCL_PROTO=Simple ===\n{PLAIN}=== run 2 ===\n{PLAIN}=== Other cables ===\n{PLAIN}"
+        expected = ["tree,default"] * 3 + ["tree,ll"] + ["default,default"] * 2 + ["default,simple"] * 2 + [","]
+        self.assertEqual(self.read(text).cells("algorithm protocol")[::4], expected)
+
+    def test_a_name_does_not_label_the_rest_of_a_file_with_labels(self):
+        for name in ("default-vs-simple.md", "simple.md"):
+            self.read(f"## Untouched\n{PLAIN}## With NCCL_PROTO=Simple\n{PLAIN}", name=name)
+            self.assertEqual(self.cells("protocol"), [""] * 4 + ["simple"] * 4)
+        self.assertEqual(self.read(PLAIN, name="default_vs_tree.txt").distinct("algorithm"), [""])
 
 
 class Json(Results):
@@ -267,6 +326,8 @@ class Json(Results):
         self.assertEqual(self.distinct(f"{CLUSTER} {SETTING}"), ["allgather,8,2,default,default,-1"])
         self.read(json.dumps({**whole, "env": ["NCCL_PROTO=LL"], "out_of_bounds": {"okay": False}}))
         self.assertEqual(self.distinct(SETTING + " check"), ["default,ll,-1,wrong"])
+        self.read(json.dumps({**whole, "nccl_version": 22803, "out_of_bounds": {"okay": "false"}}))
+        self.assertEqual(self.distinct("check library settings hosts"), ["wrong,2.28.3,,h0 h1"])
         self.assertEqual(self.read(json.dumps({**whole, "env": ["NCCL_TUNER_PLUGIN=x"]})).distinct(SETTING), [",,"])
         self.read(json.dumps(whole, indent=1)[:-30], status=1).says("broken or cut short")
 

@@ -23,7 +23,7 @@ def words(text):
 
 class VersionOne(ScratchTest):
     def test_traces(self):
-        summary = words(output("trace", SAMPLES / "traces"))
+        summary = words(output("trace", "--arrivals", SAMPLES / "traces"))
         self.assertIn("2 traces of 1 communicator, with 50 records over 759 µs", summary)
         self.assertIn("AllReduce 2 4 KiB HALVING SIMPLE 1 model 6 81.3 µs 13.6 µs 3% 0.31 0.31", summary)
         self.assertIn("rank 0 costs the most: it arrives last at 11 of 25 calls", summary)
@@ -31,7 +31,11 @@ class VersionOne(ScratchTest):
     def test_results_and_the_json_of_bench(self):
         expected = (SAMPLES / "results.csv").read_text()
         self.assertEqual(output("results", SAMPLES / "results.csv"), expected)
-        self.assertEqual(output("results", SAMPLES / "bench.json"), expected)
+        header, *rows = expected.splitlines()
+        self.assertEqual(
+            output("results", SAMPLES / "bench.json").splitlines(),
+            [header + ",library,settings,hosts", *(row + ",Tutti 0.1.0,," for row in rows)],
+        )
 
     def test_the_csv_of_bench(self):
         self.assertEqual(

@@ -142,6 +142,35 @@ class Sweep(Scripted):
             run(TUTTI, "sweep", *arguments, status=2)
 
 
+class Variables(Scripted):
+    def test_the_best_value_is_recommended(self):
+        factors = {"NCCL_BUFFSIZE=2": 1.2, "NCCL_BUFFSIZE=3": 1.4, "NCCL_BUFFSIZE=4": 0, "FI_X=a,b;$(c)": 1.1}
+        flags = ["--env", "NCCL_BUFFSIZE=1,2,3,4", "--env", r"FI_X=a\,b;$(c),d", "-r", 2]
+        self.assertIn("NCCL_BUFFSIZE=4 exited with status 1", self.sweep(*flags, variables=factors).stderr)
+        self.assertEqual({words[0] for words in calls()}, {"default"})
+        advice = run(TUTTI, "tune", "out").stdout
+        self.assertRegex(advice, r"NCCL_BUFFSIZE=2: 1\.(19|20)\dx")
+        self.assertCountEqual(
+            [line for line in advice.splitlines() if line.startswith("Recommended")],
+            ["Recommended: export NCCL_BUFFSIZE=3", "Recommended: export FI_X='a,b;$(c)'"],
+        )
+
+    def test_values_are_not_taken_for_the_default(self):
+        self.sweep(*FEW, "--env", "NCCL_X=1", "--env", "NCCL_Y=1", variables={"NCCL_X=1": 0.5, "NCCL_Y=1": 0.5})
+        done = run(TUTTI, "tune", "out")
+        self.assertIn("The default is right", done.stdout)
+        self.assertIn("Leave the variables as they are", done.stdout)
+
+    def test_secrets_are_not_stored(self):
+        self.write("script", "{}")
+        command = ["--", "env", "TUTTI_SECRET=hush hush", *BENCHMARK[1:]]
+        for _ in range(2):
+            run(TUTTI, "sweep", "-o", "out", "--env", "A=1", "-r", 1, *command, HF_TOKEN="hush", TUTTI_SECRET="hush")
+        self.assertEqual([path for path in Path("out").rglob("*.*") if "hush" in path.read_text()], [])
+        for value in ("TUTTI_SECRET=a", "A", "A=", "A=1,,2", "A=b c", "=1"):
+            self.sweep("--env", value, status=2)
+
+
 class Verify(Scripted):
     def verify(self, status=0, **script):
         self.sweep(*FEW, speed=SPEED)

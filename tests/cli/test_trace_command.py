@@ -1,15 +1,12 @@
 """tutti trace, on real jobs and on traces and logs whose answers are known."""
 
 import json
-import re
 import unittest
 from html.parser import HTMLParser
 
 from support.job import SANITIZERS, TUTTI, run
 from support.testing import main
 from support.tracing import TracingTest, load_traces, play
-
-UNITS_US = {"µs": 1, "ms": 1e3, "s": 1e6}
 
 
 def call(seq, ts, dur, name="AllReduce_Sum_f32_RING", size=4_000_000, **args):
@@ -20,11 +17,12 @@ def call(seq, ts, dur, name="AllReduce_Sum_f32_RING", size=4_000_000, **args):
     return f'{text[:-2]},"seq":{seq}}},"tid":1,"ts":{ts:.3f},{end}}}'
 
 
-def trace_text(rank, ranks, calls, dropped=0, closed=True, **header):
+def trace_text(rank, ranks, calls, dropped=0, closed=True, pid=0, incomplete=None, **header):
     known = {"format": 1, "source": "library", "comm": "0xc0", "rank": rank, "ranks": ranks, "host": f"node{rank}"}
     known.update({"clock": "0x1", "opened_ts": 0, "opened_unix_us": 10**15, **header})
-    first = json.dumps({"name": "tutti_trace", "ph": "M", "args": known}, ensure_ascii=False)
-    last = json.dumps({"name": "tutti_end", "ph": "M", "args": {"dropped": dropped, "closed": closed}})
+    first = json.dumps({"name": "tutti_trace", "ph": "M", "pid": pid, "args": known}, ensure_ascii=False)
+    ending = {"dropped": dropped, "closed": closed, **({"incomplete": incomplete} if incomplete else {})}
+    last = json.dumps({"name": "tutti_end", "ph": "M", "args": ending})
     return "[" + ",\n".join([first, *calls, last]) + "]\n"
 
 
@@ -46,7 +44,7 @@ class CommandTest(TracingTest):
         return folder
 
     def report(self, *ranks_calls, **options):
-        return flat(trace(self.job(*ranks_calls, **options)).stdout)
+        return flat(trace("--arrivals", self.job(*ranks_calls, **options)).stdout)
 
     def file(self, content, name="input"):
         path = self.new_folder() / name
@@ -60,9 +58,9 @@ class RealJobs(CommandTest):
             folder = self.new_folder()
             play(4, f"AllReduce:1 repeat:5 {late}=sleep:60 AllReduce:1000", TUTTI_TRACE=str(folder))
             done = trace(folder)
-            found = re.search(r"rank (\d) costs the most: .* takes ([\d.]+) (\S+),", flat(done.stdout))
-            self.assertEqual((int(found[1]), done.stderr), (late, ""))
-            self.assertGreater(float(found[2]) * UNITS_US[found[3]], 5 * 60e3 * 3 / 4 / 2)
+            worst = json.loads(trace(folder, "--json").stdout)["findings"][0]
+            self.assertEqual((worst["kind"], worst["global_rank"], done.stderr), ("late_rank", late, ""))
+            self.assertGreater(worst["cost_us"], 5 * 60e3 / 2)
             self.assertIn("Divergence None", flat(done.stdout))
 
     def test_ranks_that_diverge(self):
@@ -77,7 +75,7 @@ class RealJobs(CommandTest):
         log = self.file(play(2, "repeat:3 AllGather:256", **settings).stdout)
         ran = load_traces(folder)[0].calls[0]["args"]
         choice = f"1 KiB {ran['algo']} {ran['proto']} {ran['channels']}"
-        self.assertIn(f"AllGather {choice} 3 ", flat(trace(log).stdout))
+        self.assertIn(f"AllGather 2 {choice} 3 ", flat(trace(log).stdout))
         self.assertIn(f"AllGather 2 {choice} model 3 ", flat(trace(folder).stdout))
 
 
@@ -113,7 +111,7 @@ class Sums(CommandTest):
 
     def test_two_runs_with_one_id_and_files_given_twice(self):
         first, second = self.job(self.EARLY, self.LATE), self.job(self.LATE, self.EARLY, opened_unix_us=2 * 10**15)
-        done = trace(second, first, first / "0.json", self.file((first / "1.json").read_text()))
+        done = trace("--arrivals", second, first, first / "0.json", self.file((first / "1.json").read_text()))
         self.assertRegex(flat(done.stdout), "4 traces of 2 communicators, with 8 records")
         self.assertIn("0xc0, rank 1 costs", done.stdout)
         self.assertIn("0xc0#2, rank 0 costs", done.stdout)
@@ -163,6 +161,16 @@ class Divergence(CommandTest):
         )
         self.assertRegex(self.report(sends, receives(8)), "transfer 2 from .* rank 1: never made its half")
 
+    def test_traces_that_may_be_incomplete_do_not_vouch_for_the_job(self):
+        gap = "Some Broadcasts are missing; NCCL_X=0 mends that"
+        untimed = call(2, 10, 0, "AllReduce_unknown", proto="unknown", channels=0, status="untimed")
+        report = self.report(self.GOOD, ([self.GOOD[0], untimed], {"incomplete": [gap, "More"]}), self.GOOD)
+        self.assertIn(f"The traces may be incomplete: {gap} (1 of 3 traces).", report)
+        self.assertIn("None among the calls that the traces hold, but some may be missing", report)
+        self.assertRegex(report, r"RING SIMPLE 2 model 3 [\d.]+ µs 1 µs ")
+        self.assertNotIn("agree", report + self.report([], []))
+        self.assertIn("The traces hold no calls", self.report([], []))
+
     def test_a_rank_without_a_trace(self):
         folder = self.job(self.GOOD, self.GOOD, self.GOOD)
         (folder / "1.json").unlink()
@@ -189,9 +197,9 @@ class Input(CommandTest):
         done = trace(self.file(self.LOG))
         self.assertEqual(done.stderr, "")
         self.assertIn(
-            "AllGather 64 B RING LL - 1 64 B 12.5 µs AllReduce 1 KiB NVLS_TREE SIMPLE 2-4 2 2 KiB - "
-            "AllReduce 2 KiB AllReduce_AGxLL_R - 3 1 2 KiB - Broadcast 8 B RING SIMPLE - 1 8 B 7 µs "
-            "unknown 4 KiB TREE LL128 - 1 4 KiB 20 µs",
+            "AllGather 8 64 B RING LL - 1 64 B 12.5 µs AllReduce - 1 KiB NVLS_TREE SIMPLE 2-4 2 2 KiB - "
+            "AllReduce - 2 KiB AllReduce_AGxLL_R unknown 3 1 2 KiB - Broadcast - 8 B RING SIMPLE - 1 8 B 7 µs "
+            "Reduce 8 512 B unknown unknown - 1 512 B - unknown - 4 KiB TREE LL128 - 1 4 KiB 20 µs",
             flat(done.stdout),
         )
 
@@ -244,7 +252,7 @@ class Input(CommandTest):
             ('{"traceEvents": [{"ph": "X", "name": "aten::mm"}]}', "does not start as Tutti's traces do"),
             (self.TEXT.replace('"format": 1', '"format": 2'), "format 2, which needs a newer Tutti"),
             (self.TEXT.replace('"rank": 0', '"rank": 1'), "rank 1 of 1"),
-            (self.TEXT.replace('"seq":3}', '"seq":3'), "as far as line 4"),
+            (self.TEXT.replace('"seq":3}', '"seq":3'), "as far as line 5"),
             (self.TEXT.replace('"seq":3}', '"seq":1}'), "call 1 follows call 2"),
             (self.TEXT.replace('"ts":3.000', '"ts":-3e99'), "line 4: a call's ts is missing or out of range"),
             (self.TEXT.replace('"bytes":4000000', '"bytes":"many"'), "line 2: a call is incomplete"),
@@ -253,7 +261,6 @@ class Input(CommandTest):
             self.assertRegex(trace(self.file(content), status=1).stderr, f"^tutti trace: /.*/input.*{cause}")
         self.assertIn("absent: No such file", trace(self.new_folder() / "absent", status=1).stderr)
         self.assertIn("holds no trace and no log", trace(self.new_folder(), status=1).stderr)
-        self.assertIn("no TUNING lines", trace(self.file("h:1:1 [0] NCCL INFO Init COMPLETE"), status=1).stderr)
         self.assertIn("needs traces", trace(self.file(self.LOG), "--merge", "-", status=1).stderr)
         self.assertIn("--help", trace(status=2).stderr)
 

@@ -43,7 +43,30 @@ class Rules(Tune):
         ]
         for noise in [*kinds, Noise(run=0.05), Noise(outliers=0.05), Noise(outliers=0.05, repeats=1)]:
             self.assertEqual(self.tune_many(noise, no_gain), [], noise)
-            self.assertEqual(self.done.stdout.count("The default is right"), CLUSTERS)
+            verdicts = re.findall("The default is right|Too noisy to tell", self.done.stdout)
+            self.assertEqual(len(verdicts), CLUSTERS)
+
+    def test_the_default_is_right_only_where_a_gain_would_have_shown(self):
+        self.tune_many(Noise(0.02), no_gain)
+        self.assertEqual(self.done.stdout.count("The default is right"), CLUSTERS)
+        self.tune_many(Noise(0.3), no_gain)
+        self.assertEqual(self.done.stdout.count("Too noisy to tell"), CLUSTERS)
+
+    def test_the_runs_that_it_asks_for_do_tell(self):
+        speed, found = planted(1.2, WINNER, 0, 1 << 30), 0
+        for seed in range(10):
+            if not self.tune(sweep(seed, Noise(0.4), speed)):
+                self.assertIn("too noisy", Path("rules.csv").read_text())
+                more = int(re.search(r"About (\d+) more run", self.done.stdout)[1])
+                self.assertLess(more, 200)
+                self.tune(sweep(seed, Noise(0.4, repeats=3 + more), speed))
+            found += any(rule[3:6] == ["tree", "ll", "4"] for rule in rules_in("rules.csv"))
+        self.assertGreaterEqual(found, 5)
+
+    def test_a_rule_from_one_size_reaches_around_it(self):
+        (rule,) = self.tune(row for row in sweep(1, Noise(), GAIN) if ",65536," in row)
+        self.assertEqual(rule[1:3], ["52429", "81920"])
+        self.assertIn("Only one size was measured", self.done.stderr)
 
     def test_a_planted_gain_is_found(self):
         for noise in (

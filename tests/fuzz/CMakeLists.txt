@@ -3,7 +3,9 @@ tutti_c_tests(fuzz_*.c wire_peer tutti_internals)
 
 # The readers and the search, without the command around them.
 file(GLOB sources CONFIGURE_DEPENDS ../../cli/results/*.c ../../cli/tune/*.c ../../cli/chart/*.c)
-list(FILTER sources EXCLUDE REGEX "/(command|verify)\\.c$")
-target_sources(fuzz_results PRIVATE ${sources} ../../cli/directory.c ../../cli/memory.c ../../cli/log_line.c)
-target_include_directories(fuzz_results PRIVATE ${JANSSON_INCLUDE})
-target_link_libraries(fuzz_results PRIVATE tuner_files ${JANSSON})
+list(FILTER sources EXCLUDE REGEX "/(command|verify|workload_read|workload_sweep)\\.c$")
+foreach(module directory gzip log_line memory names text_set variables)
+  list(APPEND sources ../../cli/${module}.c)
+endforeach()
+target_sources(fuzz_results PRIVATE ${sources})
+target_link_libraries(fuzz_results PRIVATE tuner_files command_libraries)

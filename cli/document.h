@@ -19,6 +19,9 @@ struct document {
 void document_heading(struct document *document, const char *text);
 void document_paragraph(struct document *document, const char *format, ...) PRINTF_LIKE(2);
 
+// A paragraph that stays on one line of text, for scripts that search for it.
+void document_unwrapped(struct document *document, const char *format, ...) PRINTF_LIKE(2);
+
 // Each of the lines ends in a newline.
 void document_lines(struct document *document, const char *lines);
 

@@ -1,4 +1,4 @@
-#include "cli/trace/document.h"
+#include "cli/document.h"
 
 #include <stdarg.h>
 
@@ -20,23 +20,35 @@ void document_heading(struct document *document, const char *text) {
 
 static void write_wrapped(FILE *stream, const char *text) {
   for (size_t length; *text != '\0'; text += length + (text[length] == ' ')) {
-    const char *blank = strlen(text) > LINE_COLUMNS ? memrchr(text, ' ', LINE_COLUMNS) : NULL;
+    const char *blank = strnlen(text, LINE_COLUMNS + 1) > LINE_COLUMNS ? memrchr(text, ' ', LINE_COLUMNS) : NULL;
     length = blank != NULL ? (size_t)(blank - text) : strlen(text);
     fprintf(stream, "%.*s\n", (int)length, text);
   }
 }
 
-void document_paragraph(struct document *document, const char *format, ...) {
-  char text[MESSAGE_BYTES];
-  va_list arguments;
-  va_start(arguments, format);
-  vsnprintf(text, sizeof text, format, arguments);
-  va_end(arguments);
+static void write_paragraph(struct document *document, char *text, bool wraps) {
   if (document->is_html) {
     page_paragraph(document->stream, "%s", text);
-  } else {
+  } else if (wraps) {
     write_wrapped(document->stream, text);
+  } else {
+    fprintf(document->stream, "%s\n", text);
   }
+  free(text);
+}
+
+void document_paragraph(struct document *document, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  write_paragraph(document, format_text_from(format, arguments), true);
+  va_end(arguments);
+}
+
+void document_unwrapped(struct document *document, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  write_paragraph(document, format_text_from(format, arguments), false);
+  va_end(arguments);
 }
 
 void document_lines(struct document *document, const char *lines) {
@@ -53,13 +65,12 @@ void document_table_begin(struct document *document, const char *alignments, con
 }
 
 void document_field(struct document *document, const char *format, ...) {
-  char *text;
   va_list arguments;
   va_start(arguments, format);
-  if (vasprintf(&text, format, arguments) < 0) text = NULL;
+  char *text = format_text_from(format, arguments);
   va_end(arguments);
   document->fields = make_room(document->fields, document->field_count, sizeof text);
-  document->fields[document->field_count++] = or_exit(text);
+  document->fields[document->field_count++] = text;
 }
 
 static int width_of(const char *text) {
