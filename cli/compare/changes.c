@@ -132,8 +132,8 @@ static void draw(FILE *page, const struct change *first, size_t count) {
 
 static void write_verdict(struct document *document, const struct changes *changes) {
   size_t slower = 0, faster = 0, doubtful = 0;
-  for (const struct change *change = changes->items; change != NULL && change < changes->items + changes->count;
-       change++) {
+  for (size_t i = 0; i < changes->count; i++) {
+    const struct change *change = &changes->items[i];
     int way = direction(changes, change);
     slower += way > 0, faster += way < 0;
     doubtful += way == 0 && log_ratio(change) >= changes->least_change;

@@ -71,14 +71,12 @@ static int compare_processes(const void *left, const void *right) {
 // Where one process has several ranks of a communicator, nothing tells which is which elsewhere. Each then counts as a
 // process of its own. Returns the count of processes.
 static size_t number_processes(const struct blame *blame) {
-  struct identity *all = NULL;
-  size_t count = 0, processes = 0;
+  size_t members = 0, count = 0, processes = 0;
+  for (size_t c = 0; c < blame->count; c++) members += blame->comms[c]->count;
+  struct identity *all = allocate(members, sizeof *all);
   for (size_t c = 0; c < blame->count; c++) {
     const struct comm_record *comm = blame->comms[c];
-    for (size_t i = 0; i < comm->count; i++) {
-      all = make_room(all, count, sizeof *all);
-      all[count++] = (struct identity){&comm->members[i], 0};
-    }
+    for (size_t i = 0; i < comm->count; i++) all[count++] = (struct identity){&comm->members[i], 0};
     struct identity *own = all + count - comm->count;
     qsort(own, comm->count, sizeof *own, compare_processes);
     for (size_t first = 0, end = 0; first < comm->count; first = end) {
@@ -86,7 +84,7 @@ static size_t number_processes(const struct blame *blame) {
       for (size_t i = first; i < end && end - first > 1; i++) own[i].thread = hash_mix(c, i) | 1;
     }
   }
-  if (count > 0) qsort(all, count, sizeof *all, compare_processes);
+  qsort(all, count, sizeof *all, compare_processes);
   for (size_t i = 0; i < count; i++) {
     processes += i == 0 || compare_processes(&all[i - 1], &all[i]) != 0;
     all[i].member->process = processes - 1;

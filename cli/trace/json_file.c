@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cli/gzip.h"
+#include "cli/names.h"
 #include "cli/trace/inspector_file.h"
 #include "cli/trace/torch_file.h"
 
@@ -42,7 +43,9 @@ static enum status judge_end(const struct json_file *json, const struct rank_fil
   if (!is_known && status == STATUS_OK)
     return FAIL(STATUS_ARGUMENT, "it is JSON, but does not start as Tutti's traces do, and is not from torch.profiler "
                                  "or NCCL Inspector");
-  if (!is_known) return status == STATUS_USAGE && json->records > 0 ? STATUS_ARGUMENT : status;
+  if (!is_known && status == STATUS_USAGE)
+    return FAIL(STATUS_ARGUMENT, "at line %" PRIu64 ": %s", reader->line, name_intern(status_message()));
+  if (!is_known) return status;
   if (status == STATUS_IN_PROGRESS || (status == STATUS_OK && reader->error != 0)) {
     warnings_add(warnings, "%s is cut off at line %" PRIu64 ", and is read that far", file->path, reader->line);
   } else if (status != STATUS_OK) {

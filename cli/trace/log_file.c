@@ -262,6 +262,8 @@ enum status log_file_read(struct reader *reader, const char *path, struct diagno
   struct log_file file = {diagnosis, .line = reader->line};
   for (char line[READER_LOOKAHEAD]; reader_take_line(reader, line); file.line = reader->line) {
     file.has_line_end = reader->line > file.line;
+    // A log that was copied from a web page has no-break spaces.
+    if (strchr(line, '\xc2') != NULL) text_simplify(line, strlen(line));
     log_line_clean(line);
     for (char *rest = line; rest != NULL;) rest = read_message(&file, rest);
   }

@@ -130,6 +130,7 @@ class Logs(CommandTest):
         text = info("a", *[coll("AllReduce", 8, 64)] * 3, coll("Send", 4, 2))
         expected = [("AllReduce", 64, 16, "unknown", 3), ("Send", 2, 8, "unknown", 1)]
         self.assertEqual(self.rows(text), expected)
+        self.assertEqual(self.rows(text.replace(" ", "\xa0")), expected)
         self.assertEqual(self.rows(text.replace("a:100:100 [0] NCCL INFO ", "")), expected)
 
     def test_communicators_of_different_sizes_stay_apart(self):
