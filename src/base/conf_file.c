@@ -23,6 +23,7 @@ struct definition {
 
 static struct definition *definitions;
 static char warnings[MESSAGE_BYTES];
+static const char *paths[3];
 
 static void add_warning(const char *where, const char *cause) {
   size_t used = strlen(warnings);
@@ -103,6 +104,7 @@ static void read_file(const char *path, bool must_exist) {
     if (must_exist || access(path, F_OK) == 0) add_warning(path, cause);
     return;
   }
+  paths[paths[0] != NULL] = strdup(path);
   text_simplify(text, bytes);
   for (int number = 1; rest != NULL; number++) {
     snprintf(source, sizeof source, "%s:%d", path, number);
@@ -142,6 +144,11 @@ const char *conf_source(const char *name) {
   const char *value = getenv(name);
   const struct definition *definition = value != NULL ? find(name, value) : NULL;
   return definition != NULL ? definition->source : "the environment";
+}
+
+const char *const *conf_paths(void) {
+  conf_files_load();
+  return paths;
 }
 
 const char *conf_warnings(void) {

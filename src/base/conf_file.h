@@ -10,5 +10,8 @@ void conf_files_load(void);
 // "the environment", or the file and line that gave the variable its present value.
 const char *conf_source(const char *name);
 
+// The paths of the files that were read, in order, and then NULL.
+const char *const *conf_paths(void);
+
 // What the user should know about the files, or an empty text.
 const char *conf_warnings(void);
