@@ -1,4 +1,4 @@
-/* The layouts of NCCL's profiler interface, versions 4 to 6, under names that cannot clash with NCCL's own headers.
+/* The layouts of NCCL's profiler interface, versions 4 to 8, under names that cannot clash with NCCL's own headers.
  * A plugin exports version N as the data symbol ncclProfiler_vN. Functions return an ncclResult_t, 0 for success.
  * Only the events that Tutti reports are spelled out. */
 #ifndef TUTTI_PROFILER_ABI_H_
@@ -118,5 +118,57 @@ typedef struct {
 
 /* Version 6 adds only events of a GPU's copy engines. */
 typedef tuttiProfilerV5 tuttiProfilerV6;
+
+/* Version 7 adds fields at the ends of events. Its functions take `event` as a pointer to the first member of this. */
+typedef struct {
+  tuttiProfilerEvent event;
+  const char *kernelVariant; /* these three continue `event.coll` */
+  bool isSymColl;
+  uint64_t userTag;
+} tuttiProfilerEventV7;
+
+typedef tuttiProfilerV5 tuttiProfilerV7;
+
+/* Version 8 can give each start, stop and state a time on one of the processor's clocks. The time is 0 unless the
+ * plugin has asked for it in init, and a KernelCh event has one only with gpuClockSync. */
+enum { tuttiProfilerCpuClockNone, tuttiProfilerCpuClockMonotonic, tuttiProfilerCpuClockRealtime };
+
+typedef struct {
+  uint32_t cpuClock, gpuClockSync;
+} tuttiProfilerConfig;
+
+typedef struct {
+  uint64_t type;
+  void *parentObj;
+  int rank;
+  uint64_t tsCpu, tsCpuUncertainty; /* nanoseconds */
+  union {
+    tuttiProfilerColl coll;
+    tuttiProfilerP2p p2p;
+    tuttiProfilerKernelCh kernelCh;
+    tuttiProfilerGroupApi groupApi;
+    tuttiProfilerCollApi collApi;
+    tuttiProfilerP2pApi p2pApi;
+  };
+  const char *kernelVariant; /* these three continue `coll` */
+  bool isSymColl;
+  uint64_t userTag;
+} tuttiProfilerEventV8;
+
+typedef struct {
+  uint64_t tsCpu, tsCpuUncertainty;
+  uint64_t pTimer; /* with tuttiProfilerKernelChStop */
+} tuttiProfilerStateArgsV8;
+
+/* `config` may be NULL. So may the event of a stop, which holds only the time. */
+typedef struct {
+  const char *name;
+  int (*init)(void **context, uint64_t commId, int *mask, const char *commName, int nodes, int ranks, int rank,
+              tuttiProfilerLogger logger, tuttiProfilerConfig *config);
+  int (*startEvent)(void *context, void **handle, tuttiProfilerEventV8 *event);
+  int (*stopEvent)(void *handle, tuttiProfilerEventV8 *event);
+  int (*recordEventState)(void *handle, int state, tuttiProfilerStateArgsV8 *args);
+  int (*finalize)(void *context);
+} tuttiProfilerV8;
 
 #endif

@@ -1,4 +1,4 @@
-/* The layouts of NCCL's tuner interface, versions 1 to 6, under names that cannot clash with NCCL's own headers.
+/* The layouts of NCCL's tuner interface, versions 1 to 7, under names that cannot clash with NCCL's own headers.
  * A plugin exports version N as the data symbol ncclTunerPlugin_vN. Functions return an ncclResult_t, 0 for success.
  * Most authors want tutti/plugin.h, which fills these in. */
 #ifndef TUTTI_TUNER_ABI_H_
@@ -75,5 +75,24 @@ typedef struct {
   int (*getChunkSize)(void *context, int collective, size_t bytes, int algorithm, int protocol, int channels,
                       size_t *chunkBytes);
 } tuttiTunerV6;
+
+/* Version 7 differs from 6 only in having a fifth GPU generation here. */
+typedef struct {
+  double baseLatencies[7][3];
+  double hwLatencies[3][7][3];
+  double llMaxBws[5][3], perChMaxRingLL128Bws[5][3], perChMaxTreeLL128Bws[5][3], perChMaxTreeBws[5][3],
+      perChMaxNVLSTreeBws[5][3];
+} tuttiTunerConstantsV7;
+
+typedef struct {
+  const char *name;
+  int (*init)(void **context, uint64_t commId, size_t ranks, size_t nodes, tuttiTunerLogger logger,
+              tuttiTunerDomains *domains, tuttiTunerConstantsV7 *constants);
+  tuttiTunerAskV4 *getCollInfo;
+  int (*finalize)(void *context);
+  /* May be NULL. */
+  int (*getChunkSize)(void *context, int collective, size_t bytes, int algorithm, int protocol, int channels,
+                      size_t *chunkBytes);
+} tuttiTunerV7;
 
 #endif

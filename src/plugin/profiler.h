@@ -1,4 +1,4 @@
-// This module tells a profiler plugin of version 4, 5 or 6 about one communicator's calls. As in NCCL, a call's event
+// This module tells a profiler plugin of versions 4 to 8 about one communicator's calls. As in NCCL, a call's event
 // starts and stops when the call is queued, and its channels report afterwards. The caller owns the structs here, and
 // the plugin owns the handles in them.
 // Threads: one at a time for each profiler.
@@ -13,8 +13,10 @@ struct profiler {
   union {
     const void *any;
     const tuttiProfilerV4 *v4;
-    const tuttiProfilerV5 *v5;  // every version has the same functions after init
+    const tuttiProfilerV5 *v5;  // versions 4 to 7 have the same functions after init
+    const tuttiProfilerV8 *v8;
   };
+  tuttiProfilerConfig config;  // what version 8 has asked for
   void *context;
   int rank;
   uint64_t calls[COLLECTIVES];

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <stdio.h>
+#include <string.h>
 
 enum status tuner_find(void *library, int oldest, int newest, struct tuner *out) {
   for (int version = newest; version >= oldest; version--) {
@@ -20,17 +21,41 @@ enum status tuner_find(void *library, int oldest, int newest, struct tuner *out)
   return FAIL(STATUS_ARGUMENT, "it exports none of ncclTunerPlugin_v%d to ncclTunerPlugin_v%d", oldest, newest);
 }
 
+// The newest GPU generation repeats the one before it.
+static void widen_bandwidths(double to[5][3], const double from[4][3]) {
+  memcpy(to, from, 4 * sizeof *from);
+  memcpy(to[4], from[3], sizeof *from);
+}
+
+static void widen_constants(tuttiTunerConstantsV7 *to, const tuttiTunerConstants *from) {
+  memcpy(to->baseLatencies, from->baseLatencies, sizeof to->baseLatencies);
+  memcpy(to->hwLatencies, from->hwLatencies, sizeof to->hwLatencies);
+  widen_bandwidths(to->llMaxBws, from->llMaxBws);
+  widen_bandwidths(to->perChMaxRingLL128Bws, from->perChMaxRingLL128Bws);
+  widen_bandwidths(to->perChMaxTreeLL128Bws, from->perChMaxTreeLL128Bws);
+  widen_bandwidths(to->perChMaxTreeBws, from->perChMaxTreeBws);
+  widen_bandwidths(to->perChMaxNVLSTreeBws, from->perChMaxNVLSTreeBws);
+}
+
 int tuner_start(struct tuner *tuner, const struct tuner_cluster *cluster) {
   size_t ranks = (size_t)cluster->ranks, nodes = (size_t)cluster->nodes;
   if (tuner->version == 1) return tuner->v1->init(ranks, nodes, cluster->logger);
   if (tuner->version < 5) return tuner->v2->init(ranks, nodes, cluster->logger, &tuner->context);
   // RCCL's plugins expect a longer struct under the same name.
   struct {
-    tuttiTunerConstants shared;
+    union {
+      tuttiTunerConstants v5;
+      tuttiTunerConstantsV7 v7;
+    };
     double bandwidth_ratios[2][TABLE_ROWS][PROTOCOLS];
-  } constants = {.shared = cluster->constants};
+  } constants = {.v7 = {.llMaxBws = {{0}}}};
   tuttiTunerDomains domains = {cluster->nodes, cluster->fewest_per_node, cluster->most_per_node};
-  return tuner->v5->init(&tuner->context, cluster->id, ranks, nodes, cluster->logger, &domains, &constants.shared);
+  if (tuner->version < 7) {
+    constants.v5 = cluster->constants;
+    return tuner->v5->init(&tuner->context, cluster->id, ranks, nodes, cluster->logger, &domains, &constants.v5);
+  }
+  widen_constants(&constants.v7, &cluster->constants);
+  return tuner->v7->init(&tuner->context, cluster->id, ranks, nodes, cluster->logger, &domains, &constants.v7);
 }
 
 static int offers(const struct tuner_call *call, enum algorithm row) {

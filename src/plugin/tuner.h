@@ -1,4 +1,4 @@
-// This module puts one interface over the six versions of NCCL's tuner plugins. The caller owns a `struct tuner`, and
+// This module puts one interface over the seven versions of NCCL's tuner plugins. The caller owns a `struct tuner`, and
 // the plugin owns its name and context.
 // Threads: one at a time for each tuner. Version 1 has no context, so all its tuners share the plugin's state.
 #pragma once
@@ -8,7 +8,7 @@
 #include "base/types.h"
 #include "tutti/tuner_abi.h"
 
-enum { NEWEST_TUNER = 6, NO_ANSWER = -1 };
+enum { NEWEST_TUNER = 7, NO_ANSWER = -1 };
 
 struct tuner {
   int version;  // 0 if there is none
@@ -21,6 +21,7 @@ struct tuner {
     const tuttiTunerV4 *v4;
     const tuttiTunerV5 *v5;
     const tuttiTunerV6 *v6;
+    const tuttiTunerV7 *v7;  // as version 6, but for init
   };
   void *context;
 };

@@ -171,7 +171,7 @@ class Files(TracingTest):
 
 class Profilers(TracingTest):
     def test_events_and_their_parents_in_each_version(self):
-        for version in [4, 5, 6]:
+        for version in [4, 5, 6, 7, 8]:
             with self.subTest(version=version):
                 settings = {"NCCL_PROFILER_PLUGIN": recorder(version), "HOSTS": "aab"}
                 done, traces = self.traced(3, "Pair:100 Shift:7 AllReduce:0 AllReduce:3", **settings)
@@ -221,6 +221,20 @@ class Profilers(TracingTest):
         self.assertLess(max(starts[0]["ns"], late_ns), min(ends))
         self.assertLessEqual(max(ends) / 1000, traces[0].calls[0]["ts"] + traces[0].calls[0]["dur"] + 0.002)
 
+    def test_version_8_gets_the_times_that_it_asks_for(self):
+        def times(**settings):
+            """Of the collective's start and stop, and then of its channel's."""
+            done = play(2, "AllReduce:1", NCCL_PROFILER_PLUGIN=recorder(8), **settings)
+            stops = {event["id"]: event["cpu_ns"] for event in printed(done, 0, "stop")}
+            starts = started(done, 0, COLL) + started(done, 0, CHANNEL)
+            return [ns for event in starts for ns in (event["cpu_ns"], stops[event["id"]])]
+
+        self.assertEqual(times(), [0] * 4)
+        self.assertEqual([ns > 0 for ns in times(CPU_CLOCK=1)], [True, True, False, False])
+        for clock, now in ((1, time.monotonic_ns), (2, time.time_ns)):
+            before, during, after = now(), times(CPU_CLOCK=clock, GPU_CLOCK_SYNC=1), now()
+            self.assertTrue(all(before < ns < after for ns in during), (before, during, after))
+
     def test_the_mask_brings_ancestors_and_may_change(self):
         def kinds(**settings):
             done = play(2, "AllReduce:1 Shift:1", NCCL_PROFILER_PLUGIN=recorder(5), **settings)
@@ -240,7 +254,7 @@ class Profilers(TracingTest):
     def test_a_plugin_that_cannot_run_warns(self):
         for settings, cause in [
             ({"NCCL_PROFILER_PLUGIN": "absent"}, "there is no absent or libnccl-profiler-absent.so"),
-            ({"NCCL_PROFILER_PLUGIN": recorder(3)}, "it exports none of ncclProfiler_v4 to ncclProfiler_v6"),
+            ({"NCCL_PROFILER_PLUGIN": recorder(3)}, "it exports none of ncclProfiler_v4 to ncclProfiler_v8"),
             ({"NCCL_PROFILER_PLUGIN": recorder(5), "INIT_ERROR": "1"}, "its init returned error 3"),
         ]:
             done = play(2, "AllReduce:1", **settings)

@@ -13,7 +13,8 @@ static const char *const by_version[] = {NULL,
                                          PLUGIN(SCRIPTED(33)),
                                          PLUGIN(SCRIPTED(44)),
                                          PLUGIN(SCRIPTED(55)),
-                                         PLUGIN(SCRIPTED(66))};
+                                         PLUGIN(SCRIPTED(66)),
+                                         PLUGIN(SCRIPTED(77))};
 
 static tuttiCallInfo_t reduce_floats(ncclComm_t comm, size_t count) {
   trial_run(comm, &(struct trial){ALL_REDUCE, count, ncclFloat, ncclSum, .seed = count});
@@ -52,7 +53,7 @@ static void assert_falls_back(const char *plugin, const char *script, const char
 }
 
 TEST(every_version_chooses_with_one_init_and_one_end) {
-  for (int version = 1; version <= 6; version++) {
+  for (int version = 1; version <= 7; version++) {
     const char *printed = run_with(by_version[version], "SCRIPT=cell=1 channels=3", NULL);
     char init[32];
     snprintf(init, sizeof init, "init v%d ranks 3 nodes 1\n", version);
@@ -66,7 +67,7 @@ TEST(every_version_chooses_with_one_init_and_one_end) {
 TEST(the_newest_version_is_taken) { assert_contains(run_with(PLUGIN(SCRIPTED(14)), NULL, NULL), "init v4"); }
 
 TEST(a_plugin_may_leave_everything_or_set_only_channels) {
-  for (int version = 1; version <= 6; version++) {
+  for (int version = 1; version <= 7; version++) {
     const char *choice = default_choice(), *printed = run_with(by_version[version], NULL, NULL);
     assert_contains(printed, choice);
     assert_contains(printed, "by model");
@@ -183,12 +184,12 @@ TEST(a_plugin_that_does_not_load_leaves_the_default) {
   assert_falls_back(PLUGIN("absent"), NULL, "there is no absent or libnccl-tuner-absent.so");
   assert_falls_back(PLUGIN(BUILD_DIR "/absent.so"), NULL, "there is no " BUILD_DIR "/absent.so");
   assert_falls_back(PLUGIN(BUILD_DIR "/CMakeCache.txt"), NULL, "invalid ELF header");
-  assert_falls_back(PLUGIN(SCRIPTED(77)), NULL, "exports none of ncclTunerPlugin_v1 to ncclTunerPlugin_v6");
+  assert_falls_back(PLUGIN(SCRIPTED(88)), NULL, "exports none of ncclTunerPlugin_v1 to ncclTunerPlugin_v7");
   assert_falls_back(PLUGIN("STATIC_PLUGIN"), NULL, "exports none");
 }
 
 TEST(a_plugin_that_misbehaves_leaves_the_default) {
-  for (int version = 1; version <= 6; version++) {
+  for (int version = 1; version <= 7; version++) {
     const char *plugin = by_version[version];
     assert_falls_back(plugin, "SCRIPT=init-error", "its init returned error 3");
     assert_falls_back(plugin, "SCRIPT=cell=1 channels=2 error=5", "returned error 5 from getCollInfo");
@@ -222,7 +223,7 @@ TEST(no_rank_uses_a_plugin_that_one_lacks) {
                {PLUGIN("none"), "on rank 1, NCCL_TUNER_PLUGIN=none: it is turned off", 2},
                {PLUGIN(""), "on rank 1, NCCL_TUNER_PLUGIN=: there is no libnccl-tuner.so", 2},
                {"SCRIPT=init-error", "its init returned error 3", 2},
-               {PLUGIN("basic"), "on rank 1, it is basic (v6), but on rank 0 it is scripted (v4)", 2},
+               {PLUGIN("basic"), "on rank 1, it is basic (v7), but on rank 0 it is scripted (v4)", 2},
                {PLUGIN(SCRIPTED(22)), "it is scripted (v2), but", 3}};
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
     const char *printed = run_job(&(struct job){3, differ_on_rank_1, cases[i].setting, .joins_itself = true,

@@ -15,7 +15,7 @@ target_link_libraries(trace_player PRIVATE test_support tutti_internals)
 add_executable(skipping_test programs/skipping_test.c)
 target_link_libraries(skipping_test PRIVATE test_support)
 
-foreach(version 3 4 5 6)
+foreach(version 3 4 5 6 7 8)
   add_library(nccl-profiler-recorder${version} MODULE programs/recorder.c)
   target_compile_definitions(nccl-profiler-recorder${version} PRIVATE VERSION=${version})
 endforeach()
@@ -26,7 +26,7 @@ set_target_properties(forcing_tuner PROPERTIES PREFIX "")
 
 # The scripted tuner, once for each range of versions that it exports.
 add_custom_target(scripted_tuners)
-foreach(range 11 22 33 44 55 66 14 77)
+foreach(range 11 22 33 44 55 66 77 14 88)
   string(SUBSTRING ${range} 0 1 oldest)
   string(SUBSTRING ${range} 1 1 newest)
   add_library(nccl-tuner-scripted${range} MODULE programs/scripted.c)

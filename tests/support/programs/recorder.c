@@ -17,6 +17,9 @@ struct context {
 
 static int *mask;
 
+// Version 8 has a time and its uncertainty before the details of an event or a state.
+enum { TIME_BYTES = VERSION == 8 ? 16 : 0 };
+
 // One write for each line, since the ranks share the stream.
 #define PRINT(event, rank, format, ...) \
   dprintf(1, "{\"event\":\"" event "\",\"rank\":%d," format "}\n", rank, __VA_ARGS__)
@@ -47,6 +50,11 @@ static int setting(const char *name, int absent) {
 
 #if VERSION == 4
 static int init(void **out, int *events, const char *name, uint64_t comm, int nodes, int ranks, int rank, void *log) {
+#elif VERSION == 8
+static int init(void **out, uint64_t comm, int *events, const char *name, int nodes, int ranks, int rank, void *log,
+                uint32_t *config) {
+  config[0] = (uint32_t)setting("CPU_CLOCK", 0);
+  config[1] = (uint32_t)setting("GPU_CLOCK_SYNC", 0);
 #else
 static int init(void **out, uint64_t comm, int *events, const char *name, int nodes, int ranks, int rank, void *log) {
 #endif
@@ -86,21 +94,25 @@ static int start(struct context *context, struct handle **out, const char *event
   **out = (struct handle){context->rank, context->events};
   uint64_t type = number_at(event, 0, VERSION == 4 ? 1 : 8);
   char details[400] = "";
-  describe(type, event, details, sizeof details);
-  PRINT("start", (int)number_at(event, 16, 4), "\"id\":%d,\"type\":%" PRIu64 ",\"parent\":%d%s", context->events, type,
-        id_at(event, 8), details);
+  describe(type, event + TIME_BYTES, details, sizeof details);
+  // Tutti has no tags.
+  size_t tag = type == 0x2 ? 128 : type == 0x400 ? 64 : 72;
+  if (VERSION >= 7 && number_at(event + TIME_BYTES, tag, 8) != 0) abort();
+  PRINT("start", (int)number_at(event, 16, 4), "\"id\":%d,\"type\":%" PRIu64 ",\"parent\":%d,\"cpu_ns\":%" PRIu64 "%s",
+        context->events, type, id_at(event, 8), VERSION == 8 ? number_at(event, 24, 8) : 0, details);
   if (type == 0x2) *mask = setting("LATER_MASK", *mask);
   return 0;
 }
 
-static int stop(const struct handle *handle) {
-  PRINT("stop", handle->rank, "\"id\":%d", handle->id);
+// Only version 8 passes the event.
+static int stop(const struct handle *handle, const char *event) {
+  PRINT("stop", handle->rank, "\"id\":%d,\"cpu_ns\":%" PRIu64, handle->id, VERSION == 8 ? number_at(event, 24, 8) : 0);
   return 0;
 }
 
 static int record(const struct handle *handle, int state, const char *args) {
   PRINT("state", handle->rank, "\"id\":%d,\"state\":%d,\"ns\":%" PRIu64, handle->id, state,
-        state == 22 ? number_at(args, 0, 8) : 0);
+        state == 22 ? number_at(args, TIME_BYTES, 8) : 0);
   return 0;
 }
 

@@ -103,6 +103,12 @@ static int init_v5(void **context, uint64_t id, size_t ranks, size_t nodes, tutt
   return start(NEWEST, ranks, nodes, logger, context);
 }
 
+static int init_v7(void **context, uint64_t id, size_t ranks, size_t nodes, tuttiTunerLogger logger,
+                   tuttiTunerDomains *domains, tuttiTunerConstantsV7 *constants) {
+  if (constants->perChMaxNVLSTreeBws[4][2] <= 0 || constants->llMaxBws[4][0] != constants->llMaxBws[3][0]) return 3;
+  return init_v5(context, id, ranks, nodes, logger, domains, (void *)constants);
+}
+
 static int ask_v1(int collective, size_t bytes, int collnet, int nvls, int pipe_ops, int *algorithm, int *protocol,
                   int *channels) {
   return ask_v2(NULL, collective, bytes, collnet, nvls, pipe_ops, algorithm, protocol, channels);
@@ -141,9 +147,13 @@ static int end_v1(void) { return end(NULL); }
 #if EXPORTS(6)
 #define V6 ncclTunerPlugin_v6
 #endif
+#if EXPORTS(7)
+#define V7 ncclTunerPlugin_v7
+#endif
 const tuttiTunerV1 V1 = {"scripted", init_v1, ask_v1, end_v1};
 const tuttiTunerV2 V2 = {"scripted", init_v2, ask_v2, end};
 const tuttiTunerV3 V3 = {"scripted", init_v3, ask_v3, end};
 const tuttiTunerV4 V4 = {"scripted", init_v4, ask_v4, end};
 const tuttiTunerV5 V5 = {"scripted", init_v5, ask_v4, end};
 const tuttiTunerV6 V6 = {"scripted", init_v5, ask_v4, end, ask_chunk};
+const tuttiTunerV7 V7 = {"scripted", init_v7, ask_v4, end, ask_chunk};
