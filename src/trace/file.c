@@ -21,6 +21,14 @@ enum { WRITE_BYTES = 128 << 10, PROVISIONAL_BYTES = 64 << 10, TIDS_PER_TRACE = 4
 // Longer names are cut. Escaping makes one at most six times as long, and an event has at most six.
 enum { NAME_BYTES = 128, EVENT_BYTES = 8192, ENDING_BYTES = 120, KNOWN_KIND_BITS = 6 };
 
+static const char *const gap_texts[GAPS] = {
+    [GAP_BROADCASTS] = "NCCL does not say how or when it runs some Broadcasts; NCCL_ALLGATHERV_ENABLE=0 mends that",
+    [GAP_WINDOWS] = "NCCL says little or nothing of calls on registered windows; NCCL_WIN_ENABLE=0 mends that",
+    [GAP_MSCCL] = "RCCL says nothing of calls that MSCCL runs; RCCL_MSCCL_ENABLE=0 and RCCL_MSCCLPP_ENABLE=0 mend that",
+    [GAP_UNLAUNCHED] = "The latest collectives are missing, since the library has taken them but reported no launch",
+    [GAP_OVERWRITTEN_TIMES] = "Some calls have no time, since the GPU ran 64 more before the library read it",
+};
+
 // Most of an event's text is the same for every call of its kind.
 struct event_kind {
   struct trace_call call;
@@ -35,6 +43,7 @@ struct trace_file {
   trace_warn_fn *warn;
   bool has_failed;
   uint64_t comm, dropped, unwritten;
+  unsigned gaps, written_gaps;
 
   size_t offset, ending_bytes;  // what the file holds for good, and after that
   size_t added, provisional;    // bytes of `text`
@@ -111,6 +120,7 @@ static char *put_beginning(struct trace_file *file, char *at, const struct trace
   at += sprintf(at, "[{\"name\":\"tutti_trace\",\"ph\":\"M\",\"pid\":%d,\"args\":{\"format\":%d,", file->pid,
                 TRACE_FORMAT);
   at = put_field(at, "source", owner->is_plugin ? "plugin" : "library");
+  if (owner->library != NULL) at = put_field(at, "library", owner->library);
   at += sprintf(at, "\"comm\":\"0x%" PRIx64 "\",", owner->comm);
   if (owner->comm_name != NULL) at = put_field(at, "comm_name", owner->comm_name);
   at += sprintf(at, "\"rank\":%d,\"ranks\":%d,\"nodes\":%d,", owner->rank, owner->ranks, owner->nodes);
@@ -163,6 +173,7 @@ static char *put_call(struct trace_file *file, char *at, const struct trace_reco
   at = put_number(put_known_kind(file, at, record), record->number);
   if (outcome->status == TRACE_FAILED) at = PUT(at, ",\"status\":\"failed\"");
   if (outcome->status == TRACE_UNFINISHED) at = PUT(at, ",\"status\":\"unfinished\"");
+  if (outcome->status == TRACE_UNTIMED) at = PUT(at, ",\"status\":\"untimed\"");
   at = put_number(PUT(at, "},\"tid\":"), (uint64_t)tid + 1);
   at = put_microseconds(PUT(at, ",\"ts\":"), outcome->start_ns);
   if (outcome->status == TRACE_UNFINISHED) return PUT(at, ",\"ph\":\"B\"}");
@@ -170,13 +181,21 @@ static char *put_call(struct trace_file *file, char *at, const struct trace_reco
   return PUT(at, ",\"ph\":\"X\"}");
 }
 
-// Its length is always the same.
+static char *put_gaps(char *at, unsigned gaps) {
+  if (gaps == 0) return at;
+  at = PUT(at, ",\"incomplete\":[");
+  for (; gaps != 0; gaps &= gaps - 1) at = PUT(stpcpy(PUT(at, "\""), gap_texts[__builtin_ctz(gaps)]), "\",");
+  return PUT(at - 1, "]");
+}
+
+// Its length depends on the gaps alone.
 static char *put_ending(const struct trace_file *file, char *at, uint64_t dropped, bool is_closed) {
-  int bytes = sprintf(
-      at, ",\n{\"name\":\"tutti_end\",\"ph\":\"M\",\"pid\":%d,\"args\":{\"dropped\":%" PRIu64 ",\"closed\":%s}}",
-      file->pid, dropped, is_closed ? "true" : "false");
-  memset(at + bytes, ' ', (size_t)(ENDING_BYTES - bytes));
-  return PUT(at + ENDING_BYTES, "]\n");
+  int bytes =
+      sprintf(at, ",\n{\"name\":\"tutti_end\",\"ph\":\"M\",\"pid\":%d,\"args\":{\"dropped\":%" PRIu64 ",\"closed\":%s",
+              file->pid, dropped, is_closed ? "true" : "false");
+  at = PUT(put_gaps(at + bytes, file->gaps), "}}");
+  size_t padding = (size_t)(ENDING_BYTES - bytes) - strlen("}}");
+  return PUT((char *)memset(at, ' ', padding) + padding, "]\n");
 }
 
 // Past the limit on file sizes, a write would kill the process with SIGXFSZ.
@@ -201,6 +220,7 @@ static bool write_text(struct trace_file *file, bool is_last) {
   memset(end, ' ', padded - bytes);
   if (!write_at(file->fd, file->text, padded, file->offset)) return false;
   file->offset += file->added;
+  file->written_gaps = file->gaps;
   file->ending_bytes = padded - file->added;
   return true;
 }
@@ -211,6 +231,7 @@ static void give_up(struct trace_file *file) {
   file->has_failed = true;
   file->unwritten = file->added_records;
   file->added = file->provisional = 0;
+  file->gaps = file->written_gaps;
   // The ending fits where the last one was.
   if (ftruncate(file->fd, (off_t)(file->offset + file->ending_bytes)) == 0) write_text(file, false);
 }
@@ -256,6 +277,12 @@ bool trace_file_add_provisional(struct trace_file *file, const struct trace_reco
 }
 
 void trace_file_set_dropped(struct trace_file *file, uint64_t calls) { file->dropped = calls; }
+
+bool trace_file_set_gaps(struct trace_file *file, unsigned gaps) {
+  if (file->has_failed || gaps == file->gaps) return false;
+  file->gaps = gaps;
+  return true;
+}
 
 // If this fails, so does opening the file, which says why.
 static void make_folders(char *path) {

@@ -22,4 +22,7 @@ bool trace_file_add_provisional(struct trace_file *file, const struct trace_reco
 // How many calls never got this far.
 void trace_file_set_dropped(struct trace_file *file, uint64_t calls);
 
+// Returns whether the set has changed.
+bool trace_file_set_gaps(struct trace_file *file, unsigned gaps);
+
 void trace_file_save(struct trace_file *file, bool is_last);

@@ -16,6 +16,7 @@ struct trace_owner {
   bool is_plugin;  // sees the calls through NCCL's profiler interface
   uint64_t clock;  // ranks with the same one can compare their times exactly; 0 if none can
   trace_warn_fn *warn;
+  const char *library;  // that hosts the plugin, with its version; or NULL
 };
 
 // What is known when a call starts.
@@ -28,7 +29,11 @@ struct trace_call {
   bool is_transfer;
 };
 
-enum trace_status { TRACE_UNFINISHED, TRACE_DONE, TRACE_FAILED };
+// An untimed call was made, but nothing says when it ran, or whether it ended.
+enum trace_status { TRACE_UNFINISHED, TRACE_DONE, TRACE_FAILED, TRACE_UNTIMED };
+
+// What a trace may lack, since the library that hosts the plugin does not report it. A set of gaps has a bit for each.
+enum trace_gap { GAP_BROADCASTS, GAP_WINDOWS, GAP_MSCCL, GAP_UNLAUNCHED, GAP_OVERWRITTEN_TIMES, GAPS };
 
 // What is known when it is over.
 struct trace_outcome {

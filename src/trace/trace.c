@@ -17,14 +17,17 @@
 enum { ENTRIES_PER_WAKE = TRACE_RING_ENTRIES / 4, ENTRIES_PER_SWEEP = 512, MOST_WAITING = 1 << 14 };
 
 struct entry {
-  uint64_t ticket;  // of the call that ends here, or 0 if one starts
+  uint64_t ticket;  // of the call whose outcome this is, or 0 if one starts
   union {
     struct {
       struct trace_call call;
       uint64_t number;
       int64_t ns;
     } start;
-    struct trace_outcome outcome;
+    struct {
+      struct trace_outcome outcome;
+      bool is_over;
+    };
   };
 };
 _Static_assert(sizeof(struct entry) == CACHE_LINE_BYTES, "a call costs two lines");
@@ -34,6 +37,7 @@ _Static_assert(sizeof(struct entry) == CACHE_LINE_BYTES, "a call costs two lines
 struct trace {  // NOLINT(clang-analyzer-optin.performance.Padding): each side has lines of its own
   struct entry ring[TRACE_RING_ENTRIES];
   _Atomic uint64_t head, dropped;
+  atomic_uint gaps;
   uint64_t room;  // entries known to be free, less one kept for the end of each call in flight
   uint64_t seen_tail;
 
@@ -55,18 +59,23 @@ static void publish(struct trace *trace, uint64_t head) {
   if (head % ENTRIES_PER_WAKE == 0) sem_post(&trace->wake);
 }
 
-uint64_t trace_begin(struct trace *trace, const struct trace_call *call, uint64_t number, int64_t now_ns) {
-  if (trace->room < 2) {
+static inline bool take_room(struct trace *trace, uint64_t entries) {
+  if (trace->room < entries) {
     uint64_t tail = atomic_load_explicit(&trace->tail, memory_order_acquire);
     trace->room += tail - trace->seen_tail;
     trace->seen_tail = tail;
   }
-  if (trace->room < 2) {
+  if (trace->room < entries) return false;
+  trace->room -= entries;
+  return true;
+}
+
+uint64_t trace_begin(struct trace *trace, const struct trace_call *call, uint64_t number, int64_t now_ns) {
+  if (!take_room(trace, 2)) {
     uint64_t dropped = atomic_load_explicit(&trace->dropped, memory_order_relaxed);
     atomic_store_explicit(&trace->dropped, dropped + 1, memory_order_relaxed);
     return 0;
   }
-  trace->room -= 2;
   uint64_t head = atomic_load_explicit(&trace->head, memory_order_relaxed);
   struct entry *entry = &trace->ring[head % TRACE_RING_ENTRIES];
   entry->ticket = 0;
@@ -77,13 +86,26 @@ uint64_t trace_begin(struct trace *trace, const struct trace_call *call, uint64_
   return head + 1;
 }
 
-void trace_end(struct trace *trace, uint64_t ticket, const struct trace_outcome *outcome) {
-  if (ticket == 0) return;
+static inline void put_outcome(struct trace *trace, uint64_t ticket, const struct trace_outcome *outcome,
+                               bool is_over) {
   uint64_t head = atomic_load_explicit(&trace->head, memory_order_relaxed);
   struct entry *entry = &trace->ring[head % TRACE_RING_ENTRIES];
   entry->ticket = ticket;
   entry->outcome = *outcome;
+  entry->is_over = is_over;
   publish(trace, head + 1);
+}
+
+void trace_end(struct trace *trace, uint64_t ticket, const struct trace_outcome *outcome) {
+  if (ticket != 0) put_outcome(trace, ticket, outcome, true);
+}
+
+void trace_update(struct trace *trace, uint64_t ticket, const struct trace_outcome *outcome) {
+  if (ticket != 0 && take_room(trace, 1)) put_outcome(trace, ticket, outcome, false);
+}
+
+void trace_set_gaps(struct trace *trace, unsigned gaps) {
+  atomic_store_explicit(&trace->gaps, gaps, memory_order_relaxed);
 }
 
 // A call that has started, and is not yet in the file for good.
@@ -108,14 +130,14 @@ static int compare_ticket(const void *ticket, const void *call) {
   return (wanted > found) - (wanted < found);
 }
 
-static void note_end(struct trace *trace, uint64_t ticket, const struct trace_outcome *outcome) {
+static void note_outcome(struct trace *trace, const struct entry *entry) {
   if (trace->waiting_count == 0) return;
   struct waiting_call *call = &trace->waiting[trace->waiting_count - 1];
-  if (call->ticket != ticket)
-    call = bsearch(&ticket, trace->waiting, trace->waiting_count, sizeof *call, compare_ticket);
+  if (call->ticket != entry->ticket)
+    call = bsearch(&entry->ticket, trace->waiting, trace->waiting_count, sizeof *call, compare_ticket);
   if (call == NULL) return;
-  call->is_over = true;
-  call->record.outcome = *outcome;
+  call->is_over = entry->is_over;
+  call->record.outcome = entry->outcome;
 }
 
 // Moves the calls that are ready to the file, and the oldest too if more than `most` wait. Collectives go in the order
@@ -147,7 +169,7 @@ static bool drain(struct trace *trace) {
       if (entry->ticket == 0) {
         note_start(trace, tail + 1, entry);
       } else {
-        note_end(trace, entry->ticket, &entry->outcome);
+        note_outcome(trace, entry);
       }
     }
     atomic_store_explicit(&trace->tail, tail, memory_order_release);
@@ -169,7 +191,8 @@ static void *write_until_closed(void *argument) {
   for (bool is_last = false; !is_last;) {
     nap(trace);
     is_last = atomic_load_explicit(&trace->is_closing, memory_order_acquire);
-    if (!drain(trace) && !is_last) continue;
+    bool has_new_gaps = trace_file_set_gaps(trace->file, atomic_load_explicit(&trace->gaps, memory_order_relaxed));
+    if (!drain(trace) && !has_new_gaps && !is_last) continue;
     trace_file_set_dropped(trace->file, atomic_load_explicit(&trace->dropped, memory_order_relaxed));
     if (is_last) keep_at_most(trace, 0);
     for (size_t i = 0; i < trace->waiting_count && trace_file_add_provisional(trace->file, &trace->waiting[i].record);)
@@ -197,7 +220,8 @@ static void finish(struct trace *trace) {
 }
 
 // Many programs exit without destroying their communicators. Their threads may still make calls, so the rings stay.
-__attribute__((destructor)) static void finish_all(void) {
+// The priority puts this after ordinary destructors, which may have calls to add.
+__attribute__((destructor(200))) static void finish_all(void) {
   lock_list();
   for (; running != NULL; running = running->next) finish(running);
   unlock_list();

@@ -18,3 +18,9 @@ void trace_close(struct trace *trace);
 // Returns a ticket for trace_end, which is 0 if the call was dropped.
 uint64_t trace_begin(struct trace *trace, const struct trace_call *call, uint64_t number, int64_t now_ns);
 void trace_end(struct trace *trace, uint64_t ticket, const struct trace_outcome *outcome);
+
+// Says what is known so far of a call that has not ended, for a reader of the file meanwhile. A full ring ignores it.
+void trace_update(struct trace *trace, uint64_t ticket, const struct trace_outcome *outcome);
+
+// Replaces the set of gaps.
+void trace_set_gaps(struct trace *trace, unsigned gaps);

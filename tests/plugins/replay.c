@@ -1,6 +1,7 @@
 // Plays NCCL's part for a profiler plugin: calls are announced and stopped at once, and a proxy thread reports their
 // channels later, by a clock that is not the host's. The order is that of NCCL 2.30.7.
-// Usage: replay PLUGIN VERSION steady|edge_cases|flood
+// Usage: replay PLUGIN VERSION steady|edge_cases|flood|rccl|captured
+// In the last two it passes a logger, by which the plugin finds it. Built with AS_RCCL, it has a clock of 25 MHz.
 #include <dlfcn.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -16,11 +17,30 @@ enum { STEADY_CALLS = 3000, FLOOD_CALLS = 12000, PROXY_OP = 0x8, MOST_CHANNELS =
 static const tuttiProfilerV5 *plugin;
 static int version, mask;
 static void *context;
+static bool is_capturing;
+
+static tuttiProfilerLogger logger;
+
+static void log_nothing(int level, unsigned long subsystems, const char *file, int line, const char *format, ...) {
+  (void)level, (void)subsystems, (void)file, (void)line, (void)format;
+}
+
+#ifdef AS_RCCL
+int hipGetDevice(int *device) {
+  *device = 3;
+  return 0;
+}
+
+int hipDeviceGetAttribute(int *value, int attribute, int device) {
+  *value = 25000;
+  return attribute != 10017 || device != 3;
+}
+#endif
 
 static void open_communicator(uint64_t id, const char *name) {
   const tuttiProfilerV4 *old = (const void *)plugin;
-  CHECK((version == 4 ? old->init(&context, &mask, name, id, 2, 16, 3, NULL)
-                      : plugin->init(&context, id, &mask, name, 2, 16, 3, NULL)) == 0);
+  CHECK((version == 4 ? old->init(&context, &mask, name, id, 2, 16, 3, logger)
+                      : plugin->init(&context, id, &mask, name, 2, 16, 3, logger)) == 0);
   CHECK(mask == (tuttiProfileColl | tuttiProfileP2p | tuttiProfileKernelCh));
 }
 
@@ -39,10 +59,11 @@ static void stop(void *handle) {
 
 static void *launch(uint64_t type, tuttiProfilerEvent event) {
   void *group_api = start(tuttiProfileGroupApi, NULL, (tuttiProfilerEvent){0});
-  void *api =
-      start(type == tuttiProfileColl ? tuttiProfileCollApi : tuttiProfileP2pApi, group_api, (tuttiProfilerEvent){0});
+  void *api = start(type == tuttiProfileColl ? tuttiProfileCollApi : tuttiProfileP2pApi, group_api,
+                    (tuttiProfilerEvent){.collApi.graphCaptured = is_capturing});
   stop(api);
   void *group = start(tuttiProfileGroup, NULL, (tuttiProfilerEvent){0});
+  CHECK(group != NULL);  // or NCCL 2.27 would report nothing
   void *call = start(type, version == 4 ? group : api, event);
   stop(call);
   stop(group);
@@ -146,8 +167,14 @@ int main(int argc, char **argv) {
   snprintf(symbol, sizeof symbol, "ncclProfiler_v%d", version);
   void *library = dlopen(argv[1], RTLD_NOW | RTLD_LOCAL);
   CHECK(library != NULL && (plugin = dlsym(library, symbol)) != NULL);
+  bool is_rccl = strcmp(argv[3], "rccl") == 0;
+  is_capturing = strcmp(argv[3], "captured") == 0;
+  if (is_rccl || is_capturing) logger = log_nothing;
   open_communicator(0xa, "</script>\"\\");
-  (strcmp(argv[3], "steady") == 0 ? steady : strcmp(argv[3], "flood") == 0 ? flood : edge_cases)();
+  if (strcmp(argv[3], "steady") == 0) steady();
+  if (strcmp(argv[3], "flood") == 0) flood();
+  if (strcmp(argv[3], "edge_cases") == 0) edge_cases();
+  if (is_rccl || is_capturing) run_channels(collective("AllReduce", 8, "ncclInt8", 1, "RING", "LL"), 1, 0, 1000);
   plugin->finalize(context);
   return dlclose(library);
 }

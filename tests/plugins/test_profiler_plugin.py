@@ -18,15 +18,15 @@ def in_order(trace):
 
 
 class Plugin(TracingTest):
-    def replay(self, scenario, version=5):
+    def replay(self, scenario, version=5, program="trace_replay", **settings):
         folder = self.new_folder()
-        done = run(BUILD / "tests" / "trace_replay", PLUGIN, version, scenario, TUTTI_TRACE=str(folder))
+        done = run(BUILD / "tests" / program, PLUGIN, version, scenario, TUTTI_TRACE=str(folder), **settings)
         self.assertEqual(done.stderr, "")
         return sorted(load_traces(folder, "plugin"), key=lambda trace: trace.header["comm"])
 
     def test_it_links_libc_alone_and_exports_only_the_interface(self):
         exported = run("nm", "-D", "--defined-only", PLUGIN).stdout.split()[2::3]
-        self.assertEqual([name for name in exported if "san" not in name], [f"ncclProfiler_v{v}" for v in (4, 5, 6)])
+        self.assertEqual([name for name in exported if "san" not in name], [f"ncclProfiler_v{v}" for v in range(4, 9)])
         needed = re.findall(r"NEEDED.*\[([^.]+)", run("readelf", "-d", PLUGIN).stdout)
         if not SANITIZERS:
             self.assertEqual([name for name in needed if not re.match("lib(c|pthread)$|ld-linux", name)], [])
@@ -48,7 +48,7 @@ class Plugin(TracingTest):
         self.assertRegex(report, "rank 2 costs the most.*share no clock")
 
     def test_channels_that_report_late_on_another_thread(self):
-        for version in [4, 5, 6]:
+        for version in [4, 5, 6, 7]:
             with self.subTest(version=version):
                 before_us = time.monotonic_ns() / 1000
                 (trace,) = self.replay("steady", version)
@@ -90,6 +90,19 @@ class Plugin(TracingTest):
         self.assertEqual(len(trace.calls) + trace.ending["dropped"], 12000)
         self.assertTrue(4000 < len(timed) < 12000)
         self.assertEqual([round(call["dur"] * 1000) for call in timed], [999 + call["args"]["seq"] for call in timed])
+
+    def test_rccls_ticks_become_nanoseconds(self):
+        (trace,) = self.replay("rccl", 4, "trace_replay_amd")
+        self.assertEqual(trace.calls[0]["dur"], 40)
+        self.assertIn("RCCL_MSCCL_ENABLE=0", trace.ending["incomplete"][0])
+        (trace,) = self.replay("rccl", 4, "trace_replay_amd", RCCL_MSCCL_ENABLE=0, RCCL_MSCCLPP_ENABLE=0)
+        self.assertNotIn("incomplete", trace.ending)
+
+    def test_a_graph_may_hide_calls(self):
+        (trace,) = self.replay("captured")
+        self.assertEqual([call["dur"] for call in trace.calls], [1])
+        self.assertIn("NCCL_WIN_ENABLE=0", trace.ending["incomplete"][0])
+        self.assertNotIn("incomplete", self.replay("captured", NCCL_WIN_ENABLE=0)[0].ending)
 
     def test_a_bad_path_warns(self):
         done = play(2, "AllReduce:1", TUTTI_TRACE="/dev/null/x", NCCL_PROFILER_PLUGIN="tutti")
