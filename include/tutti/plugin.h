@@ -5,8 +5,8 @@
  *   }
  *   TUTTI_TUNER_PLUGIN("mine", decide)
  *
- * The kit exports all six versions of the interface, and drops whatever a host could not run. One rule is left to you:
- * every rank must reach the same answer, so use no clock, random number or rank. */
+ * The kit exports all seven versions of the interface, and drops whatever a host could not run. One rule is left to
+ * you: every rank must reach the same answer, so use no clock, random number or rank. */
 #ifndef TUTTI_PLUGIN_H_
 #define TUTTI_PLUGIN_H_
 #include <pthread.h>
@@ -29,7 +29,7 @@ enum {
   TUTTI_ALGOS
 };
 enum { TUTTI_PROTO_LL, TUTTI_PROTO_LL128, TUTTI_PROTO_SIMPLE, TUTTI_PROTOS };
-enum { TUTTI_ANY = -1, TUTTI_TUNER_MAX_CHANNELS = 64 };
+enum { TUTTI_ANY = -1, TUTTI_TUNER_MAX_CHANNELS = 127 /* hosts keep the count in a signed byte */ };
 
 /* One communicator. */
 typedef struct {
@@ -37,6 +37,8 @@ typedef struct {
   void *state; /* the plugin's own, from its start function */
   tuttiTunerLogger logger;
   bool allowsLL128_;
+  int sureChannels_; /* that every communicator has */
+  bool hasWarnedOfChannels_;
 } tuttiTuner;
 
 /* One question. Fields and functions that end in an underscore belong to the kit. */
@@ -50,6 +52,8 @@ typedef struct {
   float *costs_, *preferred_, formerCost_;
   int algorithms_, protocols_, channels_;
   bool isEdited_;
+  const float *hostsChoice_; /* the cheapest cell before a cost was set, or NULL */
+  bool hasAvoided_;
 } tuttiTunerCall;
 
 /* The host's estimate in microseconds, or -1 if it cannot run this pair. Without hasCosts the figures are nominal. */
@@ -57,18 +61,6 @@ static inline float tuttiTunerCost(const tuttiTunerCall *call, int algorithm, in
   if (algorithm < 0 || algorithm >= call->algorithms_ || protocol < 0 || protocol >= call->protocols_) return -1;
   float cost = call->costs_[algorithm * call->protocols_ + protocol];
   return cost >= 0 ? cost : -1;
-}
-
-/* Replaces an estimate; the lowest wins. False, with nothing changed, if the pair cannot run or the cost is negative or
- * NaN. Scale what tuttiTunerCost gives to set a relative cost. */
-static inline bool tuttiTunerSetCost(tuttiTunerCall *call, int algorithm, int protocol, float cost) {
-  const float most = 1e30F;
-  if (tuttiTunerCost(call, algorithm, protocol) < 0 || !(cost >= 0)) return false;
-  float *cell = &call->costs_[algorithm * call->protocols_ + protocol];
-  if (cell == call->preferred_) call->preferred_ = NULL;
-  *cell = cost < most ? cost : most;
-  call->isEdited_ = true;
-  return true;
 }
 
 /* The cheapest cell that can run. Either argument may be TUTTI_ANY. */
@@ -85,6 +77,19 @@ static inline float *tuttiTunerCheapest_(const tuttiTunerCall *call, int algorit
     }
   }
   return best;
+}
+
+/* Replaces an estimate; the lowest wins. False, with nothing changed, if the pair cannot run or the cost is negative or
+ * NaN. Scale what tuttiTunerCost gives to set a relative cost. */
+static inline bool tuttiTunerSetCost(tuttiTunerCall *call, int algorithm, int protocol, float cost) {
+  const float most = 1e30F;
+  if (tuttiTunerCost(call, algorithm, protocol) < 0 || !(cost >= 0)) return false;
+  float *cell = &call->costs_[algorithm * call->protocols_ + protocol];
+  if (!call->isEdited_) call->hostsChoice_ = tuttiTunerCheapest_(call, TUTTI_ANY, TUTTI_ANY);
+  if (cell == call->preferred_) call->preferred_ = NULL;
+  *cell = cost < most ? cost : most;
+  call->isEdited_ = true;
+  return true;
 }
 
 /* Chooses a pair, in place of any chosen before. With TUTTI_ANY for one half, the cheapest that fits is taken.
@@ -112,12 +117,14 @@ static inline void tuttiTunerAvoid(tuttiTunerCall *call, int algorithm, int prot
   for (int row = 0; row < call->algorithms_; row++) {
     for (int column = 0; column < call->protocols_; column++) {
       if ((algorithm == TUTTI_ANY || algorithm == row) && (protocol == TUTTI_ANY || protocol == column))
-        tuttiTunerSetCost(call, row, column, (tuttiTunerCost(call, row, column) + 1) * 1e12F);
+        call->hasAvoided_ |= tuttiTunerSetCost(call, row, column, (tuttiTunerCost(call, row, column) + 1) * 1e12F);
     }
   }
 }
 
-/* An upper bound, cut to TUTTI_TUNER_MAX_CHANNELS. Less than 1 leaves the count to the host. */
+/* An upper bound, cut to TUTTI_TUNER_MAX_CHANNELS. Less than 1 leaves the count to the host. So does a count that the
+ * host would use without checking that it has so many: under version 1 and with COLLNET, one above NCCL_MIN_NCHANNELS.
+ */
 static inline void tuttiTunerSetChannels(tuttiTunerCall *call, int channels) {
   call->channels_ = channels < 1 ? 0 : channels < TUTTI_TUNER_MAX_CHANNELS ? channels : TUTTI_TUNER_MAX_CHANNELS;
 }
@@ -150,6 +157,11 @@ static inline void tuttiTunerSetChannels(tuttiTunerCall *call, int channels) {
     (void)id, (void)domains, (void)constants;                                                                          \
     return tuttiInitV2_(ranks, nodes, logger, context);                                                                \
   }                                                                                                                    \
+  static int tuttiInitV7_(void **context, uint64_t id, size_t ranks, size_t nodes, tuttiTunerLogger logger,            \
+                          tuttiTunerDomains *domains, tuttiTunerConstantsV7 *constants) {                              \
+    (void)constants;                                                                                                   \
+    return tuttiInitV5_(context, id, ranks, nodes, logger, domains, NULL);                                             \
+  }                                                                                                                    \
   static int tuttiAskV2_(void *context, int collective, size_t bytes, int collNet, int nvls, int numPipeOps,           \
                          int *algorithm, int *protocol, int *channels) {                                               \
     return tuttiTunerAnswer_(&tuttiHooks_, context, collective, bytes, collNet, nvls, numPipeOps, algorithm, protocol, \
@@ -159,8 +171,9 @@ static inline void tuttiTunerSetChannels(tuttiTunerCall *call, int channels) {
                          int *protocol, int *channels) {                                                               \
     /* Which of the NVLS algorithms exists depends on the node count. */                                               \
     nvls = nvls && !__atomic_load_n(&tuttiShared_.isMixed, __ATOMIC_RELAXED);                                          \
-    return tuttiAskV2_(tuttiShared_.tuner, collective, bytes, collNet, nvls, numPipeOps, algorithm, protocol,          \
-                       channels);                                                                                      \
+    tuttiAskV2_(tuttiShared_.tuner, collective, bytes, collNet, nvls, numPipeOps, algorithm, protocol, channels);      \
+    tuttiTunerLimitChannels_(tuttiShared_.tuner, channels);                                                            \
+    return 0;                                                                                                          \
   }                                                                                                                    \
   static int tuttiAskV4_(void *context, int collective, size_t bytes, int numPipeOps, float **costs, int algorithms,   \
                          int protocols, int regBuff, int *channels) {                                                  \
@@ -180,7 +193,8 @@ static inline void tuttiTunerSetChannels(tuttiTunerCall *call, int channels) {
   TUTTI_EXPORT_ const tuttiTunerV3 ncclTunerPlugin_v3 = {name, tuttiInitV2_, tuttiAskV3_, tuttiEndV2_};                \
   TUTTI_EXPORT_ const tuttiTunerV4 ncclTunerPlugin_v4 = {name, tuttiInitV2_, tuttiAskV4_, tuttiEndV2_};                \
   TUTTI_EXPORT_ const tuttiTunerV5 ncclTunerPlugin_v5 = {name, tuttiInitV5_, tuttiAskV4_, tuttiEndV2_};                \
-  TUTTI_EXPORT_ const tuttiTunerV6 ncclTunerPlugin_v6 = {name, tuttiInitV5_, tuttiAskV4_, tuttiEndV2_, NULL};
+  TUTTI_EXPORT_ const tuttiTunerV6 ncclTunerPlugin_v6 = {name, tuttiInitV5_, tuttiAskV4_, tuttiEndV2_, NULL};          \
+  TUTTI_EXPORT_ const tuttiTunerV7 ncclTunerPlugin_v7 = {name, tuttiInitV7_, tuttiAskV4_, tuttiEndV2_, NULL};
 
 /* The rest serves that macro. Every entry returns success, because NCCL ends the job on anything else. */
 #ifdef __cplusplus
@@ -199,7 +213,10 @@ typedef struct {
 static inline tuttiTuner *tuttiTunerOpen_(const tuttiTunerHooks_ *hooks, size_t ranks, size_t nodes,
                                           tuttiTunerLogger logger) {
   const char *setting = getenv("TUTTI_TUNER_ALLOW_LL128");
-  tuttiTuner fresh = {ranks, nodes, NULL, logger, setting != NULL && strcmp(setting, "1") == 0};
+  tuttiTuner fresh = {ranks, nodes, NULL, logger, setting != NULL && strcmp(setting, "1") == 0, 1, false};
+  const char *fewest = getenv("NCCL_MIN_NCHANNELS");
+  long sure = fewest != NULL ? strtol(fewest, NULL, 0) : 1;
+  if (sure > 1) fresh.sureChannels_ = sure < 32 ? (int)sure : 32; /* the most that old releases have */
   if (setting != NULL && *setting != '\0' && !fresh.allowsLL128_ && strcmp(setting, "0") != 0)
     TUTTI_TUNER_WARN(&fresh, "TUTTI_TUNER_ALLOW_LL128 is '%s', not 0 or 1, and counts as 0", setting);
   tuttiTuner *tuner = (tuttiTuner *)malloc(sizeof *tuner);
@@ -269,15 +286,50 @@ static inline tuttiTunerCall tuttiTunerQuestion_(const void *tuner, int collecti
                          algorithms,
                          protocols,
                          0,
+                         false,
+                         NULL,
                          false};
   return call;
 }
 
-static inline void tuttiTunerDecide_(const tuttiTunerHooks_ *hooks, tuttiTunerCall *call, int *channels) {
+/* For where the host would use more channels than the communicator has, and crash. */
+static inline void tuttiTunerLimitChannels_(const tuttiTuner *tuner, int *channels) {
+  if (tuner == NULL || *channels <= tuner->sureChannels_) return;
+  if (!__atomic_exchange_n(&((tuttiTuner *)tuner)->hasWarnedOfChannels_, true, __ATOMIC_RELAXED)) {
+    TUTTI_TUNER_WARN(tuner,
+                     "channel counts above %d are ignored where the library would not check them: in NCCL 2.19 and "
+                     "2.20, and with COLLNET; NCCL_MIN_NCHANNELS raises that limit",
+                     tuner->sureChannels_);
+  }
+  *channels = 0;
+}
+
+/* Returns the cell that the edits have chosen. It gets a cost of 0 unless the host would have run it anyway, because
+ * RCCL may change the protocol of any other winner, and NCCL up to 2.28 overlooks costs from 3.6e9. */
+static inline const float *tuttiTunerSettle_(tuttiTunerCall *call) {
+  if (call->preferred_ != NULL) return call->preferred_;
+  float *best = tuttiTunerCheapest_(call, TUTTI_ANY, TUTTI_ANY);
+  if (best != NULL && (best != call->hostsChoice_ || call->hasAvoided_ || *best >= 1e9F)) *best = 0;
+  return best;
+}
+
+/* Returns the chosen cell, or NULL if the choice is the host's. */
+static inline const float *tuttiTunerDecide_(const tuttiTunerHooks_ *hooks, tuttiTunerCall *call, int *channels) {
   /* Higher numbers mean different things in NCCL and RCCL. */
-  if (call->tuner == NULL || call->collective < 0 || call->collective >= TUTTI_COLLECTIVES) return;
+  if (call->tuner == NULL || call->collective < 0 || call->collective >= TUTTI_COLLECTIVES) return NULL;
   hooks->decide(call);
+  const float *chosen = call->isEdited_ ? tuttiTunerSettle_(call) : NULL;
   if (call->channels_ > 0) *channels = call->channels_;
+  if (call->channels_ <= 1) return chosen;
+  if (tuttiTunerCost(call, TUTTI_ALGO_COLLNET_DIRECT, TUTTI_PROTO_SIMPLE) < 0 &&
+      tuttiTunerCost(call, TUTTI_ALGO_COLLNET_CHAIN, TUTTI_PROTO_SIMPLE) < 0)
+    return chosen;
+  /* Without costs, the host's own choice is not known. */
+  const float *winner = chosen == NULL && call->hasCosts ? tuttiTunerCheapest_(call, TUTTI_ANY, TUTTI_ANY) : chosen;
+  long row = winner != NULL ? (winner - call->costs_) / call->protocols_ : (long)TUTTI_ALGO_COLLNET_CHAIN;
+  if (row == TUTTI_ALGO_COLLNET_DIRECT || row == TUTTI_ALGO_COLLNET_CHAIN)
+    tuttiTunerLimitChannels_(call->tuner, channels);
+  return chosen;
 }
 
 /* Hosts of versions 1 and 2 run the answer unchecked, so the decision sees a table of only what is sure to exist. Its
@@ -299,9 +351,8 @@ static inline int tuttiTunerAnswer_(const tuttiTunerHooks_ *hooks, const void *c
                                                {no, no, nvls && isAllReduce && tuner->nodes > 1 ? other : no}};
   tuttiTunerCall call = tuttiTunerQuestion_(tuner, collective, bytes, numPipeOps, costs, TUTTI_ALGO_PAT, TUTTI_PROTOS);
   call.hasCosts = false;
-  tuttiTunerDecide_(hooks, &call, channels);
-  if (!call.isEdited_) return 0;
-  const float *best = call.preferred_ != NULL ? call.preferred_ : tuttiTunerCheapest_(&call, TUTTI_ANY, TUTTI_ANY);
+  const float *best = tuttiTunerDecide_(hooks, &call, channels);
+  if (best == NULL) return 0;
   *algorithm = (int)(best - call.costs_) / TUTTI_PROTOS;
   *protocol = (int)(best - call.costs_) % TUTTI_PROTOS;
   return 0;

@@ -1,13 +1,9 @@
 // The tuner that follows the rules in NCCL_TUNER_CONFIG_FILE.
 #include <inttypes.h>
 #include <stdatomic.h>
-#include <unistd.h>
 
 #include "plugins/readers/values.h"
 #include "plugins/rules/index.h"
-
-// NCCL's example reads this one when the variable is unset.
-static const char DEFAULT_FILE[] = "nccl_tuner.conf";
 
 struct state {
   struct rule_index index;
@@ -40,9 +36,8 @@ static bool load(tuttiTuner *tuner, struct state *state) {
 }
 
 static bool start(tuttiTuner *tuner) {
-  const char *path = getenv("NCCL_TUNER_CONFIG_FILE");
-  if (path == NULL || *path == '\0') path = DEFAULT_FILE;
-  if (path == DEFAULT_FILE && access(path, F_OK) != 0) {
+  const char *path = rule_file_path();
+  if (path == NULL) {
     pass_warning(tuner, "NCCL_TUNER_CONFIG_FILE is not set, so this tuner changes nothing");
     return false;
   }

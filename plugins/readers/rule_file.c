@@ -2,6 +2,8 @@
 
 #include <limits.h>
 #include <stdint.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "plugins/readers/values.h"
 
@@ -20,7 +22,7 @@ enum column {
   COLUMNS
 };
 enum { REQUIRED_COLUMNS = PIPE_OPS };
-enum { TOO_SHORT = COLUMNS, TOO_LONG, NEVER_ASKED, EMPTY_RANGE, MANY_CHANNELS, WHOLE_FILE };
+enum { TOO_SHORT = COLUMNS, TOO_LONG, NEVER_ASKED, EMPTY_RANGE, MANY_CHANNELS, NUMBER_IN_NOTES, WHOLE_FILE };
 
 static const struct {
   const char *name, *spellings;
@@ -38,6 +40,7 @@ static const struct {
 // Which field holds each column.
 struct layout {
   int fields[COLUMNS], width;
+  int notes;  // the field with notes that stands where numPipeOps could, or 0
 };
 
 static struct layout standard_layout(int first) {
@@ -53,7 +56,12 @@ static int count_numbers(const struct row *row) {
   return count;
 }
 
-// A column under a name of its author's own keeps its standard place, if the known ones keep theirs.
+static bool mentions(const struct row *row, int field, const char *word) {
+  return strcasestr(row_field(row, field), word) != NULL;
+}
+
+// A required column under a name of its author's own keeps its standard place, if the known ones keep theirs. Further
+// columns are notes, unless their names are like those of the two optional ones.
 static bool read_header(const struct row *row, struct layout *out) {
   struct layout named = {.width = row->count};
   int known = 0, first = 0;
@@ -65,12 +73,16 @@ static bool read_header(const struct row *row, struct layout *out) {
     is_standard &= first >= 0 && field == first + column;
   }
   if (known < 3 || count_numbers(row) > 0) return false;
-  bool is_complete = true;
-  for (int column = 0; column < REQUIRED_COLUMNS; column++) is_complete &= named.fields[column] != NO_FIELD;
-  // Further columns under other names are notes.
-  bool ends_in_notes = is_complete && row->count > first + REQUIRED_COLUMNS && named.fields[PIPE_OPS] == NO_FIELD &&
-                       row_find(row, "note notes comment comments") == first + REQUIRED_COLUMNS;
-  *out = is_standard && !ends_in_notes ? standard_layout(first) : named;
+  *out = is_standard ? standard_layout(first) : named;
+  for (int column = PIPE_OPS; is_standard && column < COLUMNS; column++) {
+    int field = first + column;
+    bool is_condition = named.fields[column] == field || *row_field(row, field) == '\0' ||
+                        (column == PIPE_OPS ? mentions(row, field, "pipe")
+                                            : mentions(row, field, "buf") || mentions(row, field, "regist"));
+    if (is_condition) continue;
+    out->fields[column] = NO_FIELD;
+    if (column == PIPE_OPS) out->notes = field;
+  }
   if (row->count > out->width) out->width = row->count;
   return true;
 }
@@ -124,9 +136,12 @@ static bool read_rule(struct csv_reader *reader, const struct row *row, const st
     return csv_warn(reader, EMPTY_RANGE, "row skipped: min_bytes %zu is above max_bytes %zu", rule->min_bytes,
                     rule->max_bytes);
   }
+  int number;
+  if (layout->notes > 0 && value_count(row_field(row, layout->notes), 1, INT_MAX, &number) == NULL && number > 0)
+    csv_warn(reader, NUMBER_IN_NOTES, "the number after nRanks is taken as a note; as a condition, name it numPipeOps");
   if (rule->channels == 0) rule->channels = TUTTI_ANY;
   if (rule->channels > TUTTI_TUNER_MAX_CHANNELS) {
-    csv_warn(reader, MANY_CHANNELS, "%d channels count as %d, the most that every release takes", rule->channels,
+    csv_warn(reader, MANY_CHANNELS, "%d channels count as %d, the most that a tuner can ask for", rule->channels,
              TUTTI_TUNER_MAX_CHANNELS);
     rule->channels = TUTTI_TUNER_MAX_CHANNELS;
   }
@@ -168,6 +183,12 @@ static bool read_rows(struct csv_reader *reader, struct rules *rules) {
   if (has_begun || title_line == 0) return true;
   reader->line = title_line;
   return csv_warn(reader, WHOLE_FILE, "no row of this file is a rule");
+}
+
+const char *rule_file_path(void) {
+  const char *path = getenv("NCCL_TUNER_CONFIG_FILE");
+  if (path != NULL && *path != '\0') return path;
+  return access("nccl_tuner.conf", F_OK) == 0 ? "nccl_tuner.conf" : NULL;
 }
 
 bool rule_file_read(const char *path, struct warner warner, struct rules *out) {

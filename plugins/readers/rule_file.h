@@ -17,6 +17,9 @@ struct rules {
   size_t count, room;
 };
 
+// The file that NCCL_TUNER_CONFIG_FILE names, or else nccl_tuner.conf if there is one, as in NCCL's example. Or NULL.
+const char *rule_file_path(void);
+
 // Skips bad rows with a warning. False, after a warning and with no rules, if the file cannot be read at all.
 bool rule_file_read(const char *path, struct warner warner, struct rules *out);
 

@@ -116,10 +116,10 @@ TEST(a_bad_row_is_skipped_with_its_line_and_cause) {
 }
 
 TEST(many_alike_give_one_warning) {
-  char text[4000] = "reduce,0,9,ring,ll,96,1,8\n";
+  char text[4000] = "reduce,0,9,ring,ll,200,1,8\n";
   for (int i = 0; i < 100; i++) snprintf(text + strlen(text), 40, "reduce,0,9,ring%d,ll,1,1,8\n", i);
-  assert_string_equal(rules_in(text), "1 0 9 1 0 64 1 8 -1 -1;");
-  assert_contains(warned, ":1: 96 channels count as 64");
+  assert_string_equal(rules_in(text), "1 0 9 1 0 127 1 8 -1 -1;");
+  assert_contains(warned, ":1: 200 channels count as 127");
   assert_contains(warned, "(and 99 more like it: lines 3, 4, 5, 6, 7, ...)\n");
   assert_lacks(warned, "ring1");
 }

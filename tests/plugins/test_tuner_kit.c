@@ -62,7 +62,7 @@ static void misbehave(tuttiTunerCall *call) {
 
 TEST(only_available_cells_change_and_never_to_a_negative_cost) {
   float costs[21];
-  assert_int_equal(edit(misbehave, TUTTI_REDUCE, costs), 64);
+  assert_int_equal(edit(misbehave, TUTTI_REDUCE, costs), 127);
   assert_edits(costs, (float[]){10, 1e30F, 12, 13, 14, 15});
   assert_true(seen.collective == TUTTI_REDUCE && seen.bytes == 99 && seen.numPipeOps == 3 && seen.regBuff == 1);
   assert_true(seen.hasCosts);
@@ -81,7 +81,57 @@ TEST(one_cell_is_preferred_and_avoided_ones_keep_their_order) {
   assert_int_equal(edit(change_mind, TUTTI_ALL_REDUCE, costs), 0);
   assert_edits(costs, (float[]){10, 11, 12, 0, 14, 15});
   edit(avoid_tree, TUTTI_ALL_REDUCE, costs);
-  assert_edits(costs, (float[]){11 * 1e12F, 12 * 1e12F, 13 * 1e12F, 13, 14, 15});
+  assert_edits(costs, (float[]){11 * 1e12F, 12 * 1e12F, 13 * 1e12F, 0, 14, 15});
+}
+
+static void avoid_all(tuttiTunerCall *call) { tuttiTunerAvoid(call, TUTTI_ANY, TUTTI_ANY); }
+static void favour_ring(tuttiTunerCall *call) { tuttiTunerSetCost(call, TUTTI_ALGO_RING, TUTTI_PROTO_LL, 9); }
+
+// NCCL up to 2.28 finds no cell if all cost 3.6e9 or more, and RCCL keeps only a winner of cost 0.
+TEST(a_winner_that_the_edits_have_made_costs_nothing) {
+  float costs[21];
+  edit(avoid_all, TUTTI_BROADCAST, costs);
+  assert_true(costs[0] == 0 && costs[1] > 0);
+  edit(favour_ring, TUTTI_ALL_REDUCE, costs);
+  assert_edits(costs, (float[]){10, 11, 12, 0, 14, 15});
+}
+
+static void want_eight_channels(tuttiTunerCall *call) {
+  want(call);
+  tuttiTunerSetChannels(call, 8);
+}
+
+static int channels_in(int version, int wanted) {
+  int algorithm = -1, protocol = -1, channels = 0;
+  void *context;
+  script = want_eight_channels;
+  wanted_algorithm = wanted;
+  wanted_protocol = TUTTI_PROTO_SIMPLE;
+  if (version == 1) {
+    ncclTunerPlugin_v1.init(16, 2, count_warning);
+    for (int i = 0; i < 2; i++)
+      ncclTunerPlugin_v1.getCollInfo(TUTTI_ALL_REDUCE, 8, 1, 0, 1, &algorithm, &protocol, &channels);
+    ncclTunerPlugin_v1.destroy();
+  } else {
+    float costs[21] = {1, 1, 1, 1, 1, 1, -1, -1, 1, -1, -1, 1, -1, -1, -1, -1, -1, -1, -1, -1, -1};
+    ncclTunerPlugin_v7.init(&context, 1, 16, 2, count_warning, NULL, NULL);
+    ncclTunerPlugin_v7.getCollInfo(context, TUTTI_ALL_REDUCE, 8, 1, (void *)costs, 7, 3, 0, &channels);
+    ncclTunerPlugin_v7.finalize(context);
+  }
+  return channels;
+}
+
+TEST(a_host_that_would_not_check_the_channels_gets_no_more_than_it_surely_has) {
+  unsetenv("NCCL_MIN_NCHANNELS");
+  warnings = 0;
+  assert_int_equal(channels_in(7, TUTTI_ALGO_RING), 8);
+  assert_int_equal(channels_in(1, TUTTI_ALGO_RING), 0);
+  assert_int_equal(channels_in(7, TUTTI_ALGO_COLLNET_CHAIN), 0);
+  assert_int_equal(warnings, 2);
+  setenv("NCCL_MIN_NCHANNELS", "8", 1);
+  assert_int_equal(channels_in(1, TUTTI_ALGO_RING), 8);
+  assert_int_equal(channels_in(7, TUTTI_ALGO_COLLNET_CHAIN), 8);
+  unsetenv("NCCL_MIN_NCHANNELS");
 }
 
 TEST(unknown_collectives_and_a_refused_start_change_nothing) {
@@ -155,6 +205,8 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(only_available_cells_change_and_never_to_a_negative_cost),
       cmocka_unit_test(one_cell_is_preferred_and_avoided_ones_keep_their_order),
+      cmocka_unit_test(a_winner_that_the_edits_have_made_costs_nothing),
+      cmocka_unit_test(a_host_that_would_not_check_the_channels_gets_no_more_than_it_surely_has),
       cmocka_unit_test(unknown_collectives_and_a_refused_start_change_nothing),
       cmocka_unit_test(old_hosts_get_only_what_they_can_run),
       cmocka_unit_test(version_1_keeps_the_first_communicator_until_the_last_ends),
