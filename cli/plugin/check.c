@@ -11,6 +11,9 @@
 // Ranks and nodes. The last is the user's. With one rank there is an init, but no call.
 static int shapes[][2] = {{1, 1}, {2, 1}, {8, 1}, {16, 2}, {6, 6}, {64, 8}, {1024, 128}, {0, 0}};
 
+// The places of those among them that are also scanned at many more sizes.
+static const int scanned_shapes[] = {2, 5, COUNT_OF(shapes) - 1};
+
 static const struct probe circumstances[] = {{.pipe_ops = 1},
                                              {.pipe_ops = 1, .is_registered = true},
                                              {.pipe_ops = 2, .features = FEATURE_NVLS | FEATURE_COLLNET},
@@ -19,7 +22,7 @@ static const struct probe circumstances[] = {{.pipe_ops = 1},
 
 // Each power of two up to 16 GiB, and a size between it and the next.
 enum { SIZES = 2 * 35, PROBES_PER_SHAPE = COUNT_OF(circumstances) * TUNED_COLLECTIVES * SIZES };
-enum { PROBES = COUNT_OF(shapes) * PROBES_PER_SHAPE, RANKS_TRIED = 3, EXAMPLE_BYTES = 400 };
+enum { PROBES = COUNT_OF(shapes) * PROBES_PER_SHAPE, EXAMPLE_BYTES = 400, MOST_RANGES = 5000 };
 
 static struct probe probe_numbered(int number) {
   struct probe probe = circumstances[number % PROBES_PER_SHAPE / (TUNED_COLLECTIVES * SIZES)];
@@ -85,10 +88,56 @@ static void exercise(struct tuner *loaded, void *context) {
   }
 }
 
+// Another child's work, which is to find faults between the sizes of the probes. Shared with it.
+struct scan_job {
+  const struct release *release;
+  int shape, ranges;
+  struct probe probe;  // the latest
+  struct {
+    int shape;
+    struct probe probe;  // with no bytes if there is none
+    int cell;
+  } first[FINDINGS];
+};
+
+static bool note_range(size_t first_bytes, const struct answer *answer, void *context) {
+  struct scan_job *job = context;
+  for (unsigned rest = answer->findings; rest != 0; rest &= rest - 1) {
+    int finding = __builtin_ctz(rest);
+    if (job->first[finding].probe.bytes != 0) continue;
+    job->first[finding].shape = job->shape;
+    job->first[finding].probe = job->probe;
+    job->first[finding].probe.bytes = first_bytes;
+    job->first[finding].cell = answer->flawed_cell;
+  }
+  return ++job->ranges < MOST_RANGES;
+}
+
+static void scan(struct tuner *loaded, void *context) {
+  struct scan_job *job = context;
+  for (size_t i = 0; i < COUNT_OF(scanned_shapes) && shapes[job->shape = scanned_shapes[i]][0] > 0; i++) {
+    struct tuner tuner = *loaded;
+    struct cluster cluster;
+    if (child_start_tuner(&tuner, job->release, shapes[job->shape][0], shapes[job->shape][1], &cluster) == 0) {
+      child->is_deciding = true;
+      for (enum collective collective = 0; collective < TUNED_COLLECTIVES; collective++) {
+        job->probe = (struct probe){.collective = collective, .pipe_ops = 1};
+        job->ranges = 0;
+        probe_scan(&tuner, &cluster, &job->probe, note_range, job);
+      }
+      child->is_deciding = false;
+      child_note("destroy or finalize");
+      tuner_stop(&tuner);
+    }
+    cluster_destroy(&cluster);
+  }
+}
+
 struct report {
   const struct plugin_options *options;
   const struct release *release;    // being tried
   struct child_job *first, *other;  // rank 0's, and the one to compare with it
+  struct scan_job *scan;
   bool has_hung;
   struct {
     unsigned releases;  // a bit for each
@@ -105,12 +154,11 @@ static void record(struct report *report, enum finding finding, const char *exam
   report->findings[finding].releases |= 1U << (report->release - releases);
 }
 
-static void record_probe(struct report *report, enum finding finding, int number, int cell) {
+static void record_call(struct report *report, enum finding finding, const struct probe *probe, const int shape[2],
+                        int cell) {
   char example[EXAMPLE_BYTES] = "";
   if (report->findings[finding].releases == 0) {
-    struct probe probe = probe_numbered(number);
-    const int *shape = shapes[number / PROBES_PER_SHAPE];
-    probe_describe(&probe, shape[0], shape[1], example, sizeof example);
+    probe_describe(probe, shape[0], shape[1], example, sizeof example);
     size_t used = strlen(example);
     if (cell != NO_CELL)
       snprintf(example + used, sizeof example - used, ": %s/%s", row_names[cell / PROTOCOLS],
@@ -119,29 +167,39 @@ static void record_probe(struct report *report, enum finding finding, int number
   record(report, finding, example);
 }
 
-static bool run_job(struct report *report, struct child_job *job, int rank, bool has_neighbour, int pointers_until) {
+static void record_probe(struct report *report, enum finding finding, int number, int cell) {
+  struct probe probe = probe_numbered(number);
+  record_call(report, finding, &probe, shapes[number / PROBES_PER_SHAPE], cell);
+}
+
+static bool run_job(struct report *report, struct child_job *job, struct pose pose, bool has_neighbour,
+                    int pointers_until) {
   memset(job, 0, sizeof *job);
   job->release = report->release;
   job->has_neighbour = has_neighbour;
   job->pointers_until = pointers_until;
-  return child_run(report->options, report->release, rank, exercise, job);
+  return child_run(report->options, report->release, pose, exercise, job);
+}
+
+// Returns whether that was all there is to say: the child has ended well, or not while it was deciding.
+static bool record_ending_outside_calls(struct report *report) {
+  if (child->ending[0] == '\0') return true;
+  report->has_hung = strstr(child->ending, "hangs") != NULL;
+  if (child->is_deciding) return false;
+  char example[EXAMPLE_BYTES];
+  snprintf(example, sizeof example, "in %s", child->doing);
+  record(report, FAULT_ENDS, example);
+  return true;
 }
 
 // A crash that goes away when the table really is made of pointers has that one cause.
-static void record_ending(struct report *report, const struct child_job *job, int rank) {
-  if (child->ending[0] == '\0') return;
-  report->has_hung = strstr(child->ending, "hangs") != NULL;
-  if (!child->is_deciding) {
-    char example[EXAMPLE_BYTES];
-    snprintf(example, sizeof example, "in %s", child->doing);
-    record(report, FAULT_ENDS, example);
-    return;
-  }
+static void record_ending(struct report *report, const struct child_job *job, struct pose pose) {
+  if (record_ending_outside_calls(report)) return;
   int number = job->current;
   char ending[sizeof child->ending];
   memcpy(ending, child->ending, sizeof ending);
   bool is_cured =
-      !report->has_hung && child->version >= 3 && run_job(report, report->other, rank, job->has_neighbour, number);
+      !report->has_hung && child->version >= 3 && run_job(report, report->other, pose, job->has_neighbour, number);
   memcpy(child->ending, ending, sizeof ending);
   record_probe(report, is_cured ? FAULT_POINTERS : FAULT_ENDS, number, NO_CELL);
 }
@@ -166,10 +224,10 @@ static void record_answers(struct report *report, const struct child_job *job) {
   }
 }
 
-static bool try_rank(struct report *report, struct child_job *job, int rank, bool has_neighbour) {
-  bool is_finished = run_job(report, job, rank, has_neighbour, -1);
+static bool try_pose(struct report *report, struct child_job *job, struct pose pose, bool has_neighbour) {
+  bool is_finished = run_job(report, job, pose, has_neighbour, -1);
   record_answers(report, job);
-  if (!is_finished) record_ending(report, job, rank);
+  if (!is_finished) record_ending(report, job, pose);
   return is_finished;
 }
 
@@ -183,14 +241,37 @@ static bool compare(struct report *report, enum finding finding) {
   return true;
 }
 
+static void try_scan(struct report *report) {
+  struct scan_job *job = report->scan;
+  *job = (struct scan_job){.release = report->release};
+  child_run(report->options, report->release, (struct pose){0}, scan, job);
+  if (!record_ending_outside_calls(report)) record_call(report, FAULT_ENDS, &job->probe, shapes[job->shape], NO_CELL);
+  for (enum finding finding = 0; finding < FINDINGS; finding++) {
+    if (job->first[finding].probe.bytes == 0) continue;
+    record_call(report, finding, &job->first[finding].probe, shapes[job->first[finding].shape],
+                job->first[finding].cell);
+  }
+}
+
+static bool agrees_in_pose(struct report *report, struct pose pose, enum finding otherwise) {
+  return try_pose(report, report->other, pose, false) && compare(report, otherwise);
+}
+
 // Returns the version that the release would load, or 0.
 static int try_release(struct report *report) {
-  bool goes_on = try_rank(report, report->first, 0, false);
+  bool goes_on = try_pose(report, report->first, (struct pose){0}, false);
   int version = child->version;
-  for (int rank = 1; goes_on && rank < RANKS_TRIED; rank++)
-    goes_on = try_rank(report, report->other, rank, false) && compare(report, FAULT_RANKS_DIFFER);
+  struct pose_reads reads = child->reads;
+  for (int i = 1; goes_on && i < POSES; i++)
+    goes_on = agrees_in_pose(report, (struct pose){.rank = i}, FAULT_RANKS_DIFFER);
+  for (int i = 1; goes_on && reads.host && i < POSES; i++)
+    goes_on = agrees_in_pose(report, (struct pose){.host = i}, FAULT_HOSTS_DIFFER);
+  for (int i = 1; goes_on && reads.time && i < POSES; i++)
+    goes_on = agrees_in_pose(report, (struct pose){.time = i}, FAULT_TIMES_DIFFER);
   // Version 1 has no context to keep state in.
-  if (goes_on && version > 1 && try_rank(report, report->other, 0, true)) compare(report, WARNING_SHARED_STATE);
+  if (goes_on && version > 1 && (goes_on = try_pose(report, report->other, (struct pose){0}, true)))
+    compare(report, WARNING_SHARED_STATE);
+  if (goes_on) try_scan(report);
   return version;
 }
 
@@ -226,8 +307,8 @@ static void print_findings(const struct report *report) {
 
 int plugin_check(const struct plugin_options *options) {
   static struct report report;
-  report =
-      (struct report){options, .first = child_share(sizeof(struct child_job)), child_share(sizeof(struct child_job))};
+  report = (struct report){options, .first = child_share(sizeof(struct child_job)),
+                           child_share(sizeof(struct child_job)), child_share(sizeof(struct scan_job))};
   shapes[COUNT_OF(shapes) - 1][0] = options->ranks;
   shapes[COUNT_OF(shapes) - 1][1] = options->nodes;
   int tried = 0, loading = 0;

@@ -13,10 +13,8 @@
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
-#include "base/launcher.h"
 #include "base/log.h"
 #include "cli/command.h"
-#include "cli/launch/environment.h"
 #include "cli/process.h"
 #include "plugin/library.h"
 
@@ -65,13 +63,8 @@ int child_start_tuner(struct tuner *tuner, const struct release *release, int ra
   return tuner_start(tuner, &described);
 }
 
-static void pose_as_rank(int rank) {
+static void isolate(void) {
   static const int crashes[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
-  for (int i = 0; i < LAUNCHERS; i++) {
-    environment_set_number(launchers[i].rank, rank);
-    environment_set_number(launchers[i].local_rank, rank);
-  }
-  environment_set_number("PMIX_RANK", rank);  // PMIx gives no size, so it is not among the launchers
   for (size_t i = 0; i < COUNT_OF(crashes); i++) signal(crashes[i], SIG_DFL);
   setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
   if (!is_verbose) dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
@@ -110,13 +103,15 @@ static void await(pid_t pid, int seconds) {
   }
 }
 
-bool child_run(const struct plugin_options *options, const struct release *release, int rank,
+bool child_run(const struct plugin_options *options, const struct release *release, struct pose pose,
                void (*body)(struct tuner *tuner, void *context), void *context) {
   if (child == NULL) child = child_share(sizeof *child);
   child->version = 0;
   child->is_opened = child->is_deciding = child->is_finished = false;
   child->ending[0] = child->load_error[0] = '\0';
+  child->reads = (struct pose_reads){0};
   is_verbose = options->is_verbose;
+  pose_prepare();
   pid_t pid = process_fork(SIGKILL);
   if (pid < 0) {
     command_warn("cannot start a process: %s", strerror(errno));
@@ -124,7 +119,8 @@ bool child_run(const struct plugin_options *options, const struct release *relea
   }
   if (pid == 0) {
     struct tuner tuner;
-    pose_as_rank(rank);
+    isolate();
+    pose_take(pose, &child->is_deciding, &child->reads);
     if (load(options->library, release, &tuner)) body(&tuner, context);
     fflush(NULL);
     child->is_finished = true;

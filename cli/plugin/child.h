@@ -2,6 +2,7 @@
 // runs one child at a time, and owns the memory that it shares with them.
 #pragma once
 #include "cli/plugin/plugin.h"
+#include "cli/plugin/pose.h"
 
 enum { NOTED_WARNINGS = 24 };
 
@@ -12,6 +13,7 @@ struct child_state {
   int version;                     // of the interface that was found, or 0
   char load_error[MESSAGE_BYTES];  // why the library or the interface was not
   bool is_opened, is_deciding, is_finished;
+  struct pose_reads reads;
   int warnings;
   char warned[NOTED_WARNINGS][MESSAGE_BYTES];  // distinct, over all children so far
   char ending[64];                             // such as "crashes (Segmentation fault)"; empty if all went well
@@ -22,9 +24,9 @@ extern struct child_state *child;
 // Zeroed memory that children share. Exits if there is none.
 void *child_share(size_t bytes);
 
-// Loads the plugin as `release` would, in a process that looks like rank `rank`, and passes it to `body`.
+// Loads the plugin as `release` would, in a process that takes the pose, and passes it to `body`.
 // Returns whether all of that ran to its end.
-bool child_run(const struct plugin_options *options, const struct release *release, int rank,
+bool child_run(const struct plugin_options *options, const struct release *release, struct pose pose,
                void (*body)(struct tuner *tuner, void *context), void *context);
 
 // In the child.

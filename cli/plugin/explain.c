@@ -1,14 +1,14 @@
 // tutti plugin explain
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli/command.h"
 #include "cli/plugin/child.h"
 #include "cli/plugin/probe.h"
+#include "cli/plugin/unused_rules.h"
 
-// Sizes are tried at 1024 round steps per doubling, and changes between them found by bisection.
-enum { STEP_BITS = 10, MOST_RANGES = 20000 };
-#define LARGEST_BYTES ((size_t)1 << 40)
+enum { MOST_RANGES = 20000 };
 
 struct range {
   enum collective collective;
@@ -25,46 +25,10 @@ struct explanation {
   struct range ranges[MOST_RANGES];
 };
 
-static struct answer ask(struct explanation *out, const struct tuner *tuner, const struct cluster *cluster,
-                         size_t bytes) {
-  out->probe.bytes = bytes;
-  struct answer answer = probe_ask(tuner, cluster, &out->probe);
-  // Where the host's own choice changes is none of the plugin's doing.
-  if (!answer.has_chosen) answer.cell = NO_CELL;
-  return answer;
-}
-
-static bool is_same(const struct answer *a, const struct answer *b) {
-  return answers_agree(a, b) && a->findings == b->findings;
-}
-
-static size_t next_step(size_t bytes) {
-  int shift = 63 - __builtin_clzll(bytes) - STEP_BITS;
-  return shift > 0 ? ((bytes >> shift) + 1) << shift : bytes + 1;
-}
-
-static void trace_collective(struct explanation *out, const struct tuner *tuner, const struct cluster *cluster) {
-  struct answer latest = ask(out, tuner, cluster, 1);
-  for (size_t low = 1; out->count < MOST_RANGES;) {
-    struct range *range = &out->ranges[out->count++];
-    *range = (struct range){out->probe.collective, low, latest};
-    size_t high = low;
-    do {
-      if ((low = high) >= LARGEST_BYTES) return;
-      latest = ask(out, tuner, cluster, high = next_step(low));
-    } while (is_same(&latest, &range->answer));
-    while (high - low > 1) {
-      size_t middle = low + (high - low) / 2;
-      struct answer there = ask(out, tuner, cluster, middle);
-      if (is_same(&there, &range->answer)) {
-        low = middle;
-      } else {
-        high = middle;
-        latest = there;
-      }
-    }
-    low = high;
-  }
+static bool add_range(size_t first_bytes, const struct answer *answer, void *context) {
+  struct explanation *out = context;
+  if (out->count < MOST_RANGES) out->ranges[out->count++] = (struct range){out->probe.collective, first_bytes, *answer};
+  return out->count < MOST_RANGES;
 }
 
 static void trace(struct tuner *tuner, void *context) {
@@ -75,7 +39,7 @@ static void trace(struct tuner *tuner, void *context) {
   child->is_deciding = true;
   for (enum collective collective = 0; out->init_result == 0 && collective < TUNED_COLLECTIVES; collective++) {
     out->probe = (struct probe){0, collective, options->pipe_ops, options->is_registered, options->features};
-    trace_collective(out, tuner, &cluster);
+    probe_scan(tuner, &cluster, &out->probe, add_range, out);
   }
   child->is_deciding = false;
   child_note("destroy or finalize");
@@ -116,11 +80,18 @@ static void print_range(const struct explanation *explanation, const struct rang
   putchar('\n');
 }
 
+// These come from reading RCCL's source.
+static void print_rccl_limits(const struct plugin_options *options) {
+  puts("\nOn some topologies RCCL replaces the algorithm and protocol of AllReduce, whatever a tuner chooses.");
+  if (options->nodes == 1)
+    puts("With any tuner loaded, RCCL no longer takes TREE and LL for AllReduce of up to 256K on one gfx950 node.");
+}
+
 int plugin_explain(const struct plugin_options *options) {
   struct explanation *explanation = child_share(sizeof *explanation);
   explanation->options = options;
   explanation->release = options->release != NULL ? options->release : tutti_release;
-  bool is_finished = child_run(options, explanation->release, 0, trace, explanation);
+  bool is_finished = child_run(options, explanation->release, (struct pose){0}, trace, explanation);
   for (int i = 0; i < child->warnings; i++) command_warn("%s", child->warned[i]);
   if (!is_finished && child->ending[0] != '\0') {
     if (child->is_deciding)
@@ -139,6 +110,9 @@ int plugin_explain(const struct plugin_options *options) {
     printf("%-14s %11s %11s  %-17s %-8s %s\n", "collective", "from bytes", "to bytes", "algorithm", "protocol",
            "channels");
     for (int i = 0; i < explanation->count; i++) print_range(explanation, &explanation->ranges[i]);
+    if (release_is_rccl(explanation->release)) print_rccl_limits(options);
+    fflush(stdout);
+    if (strcmp(child->name, "csv") == 0) warn_of_unused_rules(options, explanation->release);
     return EXIT_SUCCESS;
   }
   return EXIT_FAILURE;

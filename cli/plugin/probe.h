@@ -14,15 +14,21 @@ enum finding {
   FAULT_REVIVED,
   FAULT_NEGATIVE,
   FAULT_NAN,
+  FAULT_CEILING,
   FAULT_NO_PAIR,
   FAULT_UNAVAILABLE,
   FAULT_CHANNELS,
+  FAULT_UNCHECKED_CHANNELS,
   FAULT_CHUNK,
   FAULT_RANKS_DIFFER,
+  FAULT_HOSTS_DIFFER,
+  FAULT_TIMES_DIFFER,
   FIRST_WARNING,
   WARNING_IGNORED = FIRST_WARNING,
   WARNING_LL128,
   WARNING_MANY_CHANNELS,
+  WARNING_UNCHECKED_CHANNELS,
+  WARNING_NOT_ZERO,
   WARNING_FORCED_CHANNELS,
   WARNING_SHARED_STATE,
   FINDINGS,
@@ -49,6 +55,13 @@ struct answer {
 };
 
 struct answer probe_ask(const struct tuner *tuner, const struct cluster *cluster, const struct probe *probe);
+
+// Calls `visit` with the first size and the answer of each range of sizes that get one answer, from 1 byte to 1 TiB, or
+// until it returns false. The host's own choices count as one answer. It asks about 1,024 round sizes in each doubling,
+// those with three decimal digits, and the neighbours of the roundest, and bisects where the answer changes.
+// probe->bytes is always the size being asked about.
+void probe_scan(const struct tuner *tuner, const struct cluster *cluster, struct probe *probe,
+                bool (*visit)(size_t first_bytes, const struct answer *answer, void *context), void *context);
 
 // Asks with the table of row pointers that the interface's type suggests and no host passes.
 void probe_ask_with_pointers(const struct tuner *tuner, const struct cluster *cluster, const struct probe *probe);

@@ -1,5 +1,7 @@
 #include "cli/plugin/release.h"
 
+#include <float.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -8,21 +10,33 @@
 
 // RCCL's releases from 2.22 on are taken to load what the NCCL of the same number loads.
 const struct release releases[RELEASES] = {
-    {"NCCL 2.19-2.20", "nccl", 19, 1, 1, 6},
-    {"NCCL 2.21", "nccl", 21, 2, 2, 6},
-    {"NCCL 2.22", "nccl", 22, 2, 3, 6},
-    {"NCCL 2.23", "nccl", 23, 2, 3, 7},
-    {"NCCL 2.24-2.27", "nccl", 24, 2, 4, 7},
-    {"NCCL 2.28-2.29", "nccl", 28, 2, 5, 7},
-    {"NCCL 2.30-2.32", "nccl", 30, 2, 6, 7},
-    {"RCCL 2.20 (ROCm 6.2)", "rccl", 20, 1, 1, 6},
-    {"RCCL 2.21 (ROCm 6.3)", "rccl", 21, 2, 2, 6},
-    {"RCCL 2.22 (ROCm 6.4)", "rccl", 22, 2, 3, 6},
-    {"RCCL 2.26-2.27 (ROCm 7)", "rccl", 26, 2, 4, 7},
-    {"RCCL 2.30", "rccl", 30, 2, 6, 7},
+    {"NCCL 2.19", "nccl", 21900, 1, 1, 6},
+    {"NCCL 2.20", "nccl", 22000, 1, 1, 6},
+    {"NCCL 2.21", "nccl", 22100, 2, 2, 6},
+    {"NCCL 2.22", "nccl", 22200, 2, 3, 6},
+    {"NCCL 2.23", "nccl", 22300, 2, 3, 7},
+    {"NCCL 2.24-2.27", "nccl", 22400, 2, 4, 7},
+    {"NCCL 2.28", "nccl", 22800, 2, 5, 7},
+    {"NCCL 2.29", "nccl", 22900, 2, 5, 7},
+    {"NCCL 2.30", "nccl", 23000, 2, 6, 7},
+    {"NCCL 2.31-2.32.3", "nccl", 23100, 2, 6, 7},
+    {"NCCL 2.32.6 and later", "nccl", 23206, 2, 7, 7},
+    {"RCCL 2.20 (ROCm 6.2)", "rccl", 22000, 1, 1, 6},
+    {"RCCL 2.21 (ROCm 6.3)", "rccl", 22100, 2, 2, 6},
+    {"RCCL 2.22 (ROCm 6.4)", "rccl", 22200, 2, 3, 6},
+    {"RCCL 2.26-2.27 (ROCm 7)", "rccl", 22600, 2, 4, 7},
+    {"RCCL 2.30", "rccl", 23000, 2, 6, 7},
     {"Tutti", "tutti", 0, 1, NEWEST_TUNER, TABLE_ROWS},
 };
 const struct release *const tutti_release = &releases[RELEASES - 1];
+
+// Without a patch number, the last of that minor version. Returns 0 if the text is no version.
+static long version_number(const char *text) {
+  if (strncmp(text, "2.", 2) != 0) return 0;
+  char *end;
+  long minor = strtol(text + 2, &end, 10), patch = *end == '.' ? strtol(end + 1, NULL, 10) : 99;
+  return minor < 0 || minor > 99 || patch < 0 || patch > 99 ? 0 : 20000 + 100 * minor + patch;
+}
 
 const struct release *release_named(const char *name) {
   if (strcasecmp(name, tutti_release->family) == 0) return tutti_release;
@@ -31,10 +45,19 @@ const struct release *release_named(const char *name) {
     size_t length = strlen(release->family);
     if (strncasecmp(name, release->family, length) != 0) continue;
     const char *version = name + length + strspn(name + length, "- ");
-    bool is_reached = strncmp(version, "2.", 2) == 0 && strtol(version + 2, NULL, 10) >= release->first_minor;
-    if (is_reached || *version == '\0') found = release;
+    if (version_number(version) >= release->first || *version == '\0') found = release;
   }
   return found;
+}
+
+float release_cost_ceiling(const struct release *release) {
+  if (release == tutti_release) return INFINITY;
+  return release->first < 22900 ? 3.6e9F : FLT_MAX;
+}
+
+int release_most_channels(const struct release *release) {
+  if (release_is_rccl(release)) return 128;
+  return release == tutti_release ? MAX_CHANNELS : release->first < 22200 ? 32 : 64;
 }
 
 enum status cluster_create(const struct release *release, int ranks, int nodes, struct cluster *out) {
@@ -79,8 +102,9 @@ static bool gpus_offer(const struct cluster *cluster, unsigned features, enum co
     case ALGORITHM_DIRECT: return has_nvls && (cluster->nodes == 1 || has_collnet);
     case ALGORITHM_HIER: return has_nvls && is_all_reduce && cluster->nodes > 1;
     case ALGORITHM_HALVING:
-      return is_simple && collective_has_parts(collective) && cluster->ranks == cluster->nodes &&
-             cluster->release->rows > ALGORITHM_HALVING;
+      return is_simple && collective_has_parts(collective) && cluster->release->rows > ALGORITHM_HALVING &&
+             (cluster->ranks == cluster->nodes ||
+              (has_nvls && cluster->nodes > 1 && release_is(cluster->release, "nccl", 23100, INT_MAX)));
     default: return has_collnet;
   }
 }

@@ -1,16 +1,19 @@
 // This module describes the releases of NCCL, RCCL and Tutti that load tuners, and builds the cost table that each
 // would show one.
 #pragma once
+#include <limits.h>
+#include <string.h>
+
 #include "tune/choice.h"
 
 struct release {
   const char *name, *family;
-  int first_minor;     // of version 2
+  int first;           // as ncclGetVersion gives it
   int oldest, newest;  // the versions of the interface that it looks for
   int rows;
 };
 
-enum { RELEASES = 13 };
+enum { RELEASES = 17 };
 extern const struct release releases[RELEASES], *const tutti_release;
 
 // From a name such as nccl-2.27.5. NULL if that release has no tuners.
@@ -18,6 +21,18 @@ const struct release *release_named(const char *name);
 
 // Releases from before the cost table run whatever a plugin answers.
 static inline bool release_checks_answers(const struct release *release) { return release->newest > 2; }
+
+static inline bool release_is(const struct release *release, const char *family, int from, int below) {
+  return strcmp(release->family, family) == 0 && release->first >= from && release->first < below;
+}
+
+static inline bool release_is_rccl(const struct release *release) { return release_is(release, "rccl", 0, INT_MAX); }
+
+// A release overlooks cells that cost this much or more.
+float release_cost_ceiling(const struct release *release);
+
+// The most channels that one of its communicators can have.
+int release_most_channels(const struct release *release);
 
 enum feature { FEATURE_NVLS = 1, FEATURE_COLLNET = 2, FEATURE_RING_ONLY = 4 /* as under NCCL_ALGO=Ring */ };
 
