@@ -25,14 +25,17 @@ static int examine(bool is_alone) {
   if (report.rank == 0) printf("Tutti %s on %s\n", tuttiGetVersion(), host);
   examine_machine(&report);
   examine_settings(&report);
-  examine_plugins(&report);
+  check_rule_file(&report, &launch, examine_plugins(&report));
   doctor_section(&report, "Launcher");
   doctor_passes(&report, error_restore(&bad_launch));
   struct interface chosen = {0};
   examine_network(&report, &launch, &chosen);
   // A rank with a problem joins all the same, since the others would wait for it.
   if (launch.launcher != NULL && !is_alone) examine_reach(&report, &chosen);
-  if (report.rank == 0 && report.problems == 0) puts("\nNo problems found.");
+  if (report.rank == 0 && report.problems + report.warnings == 0) puts("\nNo problems found.");
+  if (report.rank == 0 && report.problems == 0 && report.warnings > 0)
+    printf("\nNothing would stop a job, but %d thing%s above may not do what was meant.\n", report.warnings,
+           report.warnings > 1 ? "s" : "");
   if (report.rank == 0 && report.problems > 0)
     printf("\n%d problem%s found.\n", report.problems, report.problems > 1 ? "s" : "");
   return report.problems == 0 ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -81,13 +81,13 @@ static void list_plugins(const struct doctor_report *report) {
   if (count == 0) doctor_row(report, "found", "none");
 }
 
-void examine_plugins(struct doctor_report *report) {
+bool examine_plugins(struct doctor_report *report) {
   doctor_section(report, "Plugins");
   list_plugins(report);
   const char *name = setting_text(SETTING_NCCL_TUNER_PLUGIN);
   if (name != NULL && strcasecmp(name, "none") == 0) {
     doctor_row(report, "tuner in use", "none, as NCCL_TUNER_PLUGIN asks");
-    return;
+    return false;
   }
   void *library;
   struct tuner tuner;
@@ -98,7 +98,9 @@ void examine_plugins(struct doctor_report *report) {
   } else if (status == STATUS_OK && tuner_find(library, 1, NEWEST_TUNER, &tuner) == STATUS_OK) {
     doctor_row(report, "tuner in use", "%s (v%d), from %s", tuner.name, tuner.version,
                dladdr(tuner.any, &file) != 0 ? file.dli_fname : "this program");
+    return true;
   } else {
     doctor_problem(report, "%s: %s", name != NULL ? QUOTE(NCCL_TUNER_PLUGIN) : "libnccl-tuner.so", status_message());
   }
+  return false;
 }

@@ -32,6 +32,17 @@ void doctor_problem(struct doctor_report *report, const char *format, ...) {
   fflush(stdout);  // a launcher may end this rank as soon as another has failed
 }
 
+void doctor_warning(struct doctor_report *report, const char *format, ...) {
+  report->warnings++;
+  if (report->rank != 0) return;
+  va_list arguments;
+  va_start(arguments, format);
+  printf("  warning: ");
+  vprintf(format, arguments);
+  putchar('\n');
+  va_end(arguments);
+}
+
 bool doctor_passes(struct doctor_report *report, enum status status) {
   if (status != STATUS_OK) doctor_problem(report, "%s", status_message());
   return status == STATUS_OK;

@@ -8,7 +8,7 @@
 
 struct doctor_report {
   int rank;  // under a launcher, ranks other than 0 print only their problems
-  int problems;
+  int problems, warnings;
 };
 
 void doctor_section(const struct doctor_report *report, const char *title);
@@ -17,13 +17,20 @@ void doctor_row(const struct doctor_report *report, const char *label, const cha
 // Something that would make a job fail, or not do what was asked.
 void doctor_problem(struct doctor_report *report, const char *format, ...) PRINTF_LIKE(2);
 
+// Something that a job survives, but that does nothing, here or in NVIDIA's library. It leaves the exit status alone.
+void doctor_warning(struct doctor_report *report, const char *format, ...) PRINTF_LIKE(2);
+
 // Makes this thread's message a problem if `status` is a failure. Returns true if it is not.
 bool doctor_passes(struct doctor_report *report, enum status status);
 
 // Each of these prints one or more sections.
 void examine_machine(struct doctor_report *report);
-void examine_plugins(struct doctor_report *report);
+bool examine_plugins(struct doctor_report *report);  // returns whether a tuner is in use
 void examine_settings(struct doctor_report *report);
+
+// These add warnings to the section before: of lines in the configuration files, and of the csv tuner's rules.
+void check_conf_lines(struct doctor_report *report);
+void check_rule_file(struct doctor_report *report, const struct launch *launch, bool has_tuner);
 
 // *chosen is left zeroed if no interface will do.
 void examine_network(struct doctor_report *report, const struct launch *launch, struct interface *chosen);

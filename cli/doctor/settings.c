@@ -12,6 +12,7 @@
 #include "base/conf_file.h"
 #include "base/launcher.h"
 #include "base/log.h"
+#include "cli/doctor/nccl_names.h"
 #include "cli/doctor/report.h"
 #include "tune/cells.h"
 
@@ -35,27 +36,9 @@ static const char *const foreign_names[] = {
     "NCCL_BLOCKING_WAIT",
 };
 
-static const char *const ignored_names[] = {
-    "NCCL_ALLOC_P2P_NET_LL_BUFFERS", "NCCL_BUFFSIZE", "NCCL_CGA_CLUSTER_SIZE", "NCCL_CHECK_MODE", "NCCL_CHECK_POINTERS",
-    "NCCL_CHECKS_DISABLE", "NCCL_CHUNK_SIZE", "NCCL_COLLNET_ENABLE", "NCCL_COMM_SHRINK_SHARE_RESOURCES",
-    "NCCL_COMM_SPLIT_SHARE_RESOURCES", "NCCL_CROSS_NIC", "NCCL_CTA_POLICY", "NCCL_CUMEM_ENABLE",
-    "NCCL_CUMEM_HOST_ENABLE", "NCCL_DEBUG_LEVELS", "NCCL_DEBUG_TIMESTAMP_FORMAT", "NCCL_DEBUG_TIMESTAMP_LEVELS",
-    "NCCL_DMABUF_ENABLE", "NCCL_ENV_PLUGIN", "NCCL_GDRCOPY_ENABLE", "NCCL_GRAPH_DUMP_FILE", "NCCL_GRAPH_FILE",
-    "NCCL_GROUP_CUDA_STREAM", "NCCL_IB_DISABLE", "NCCL_IB_GID_INDEX", "NCCL_IB_HCA", "NCCL_IB_QPS_PER_CONNECTION",
-    "NCCL_IB_RETRY_CNT", "NCCL_IB_SL", "NCCL_IB_TC", "NCCL_IB_TIMEOUT", "NCCL_IGNORE_CPU_AFFINITY",
-    "NCCL_IGNORE_DISABLED_P2P", "NCCL_LAUNCH_MODE", "NCCL_LAUNCH_ORDER_IMPLICIT", "NCCL_LEGACY_CUDA_REGISTER",
-    "NCCL_LL128_BUFFSIZE", "NCCL_LL128_NTHREADS", "NCCL_LL_BUFFSIZE", "NCCL_LOCAL_REGISTER", "NCCL_MAX_NRINGS",
-    "NCCL_MAX_P2P_NCHANNELS", "NCCL_MIN_NRINGS", "NCCL_MIN_P2P_NCHANNELS", "NCCL_NCHANNELS_PER_NET_PEER", "NCCL_NET",
-    "NCCL_NETDEVS_POLICY", "NCCL_NET_GDR_LEVEL", "NCCL_NET_GDR_READ", "NCCL_NET_PLUGIN", "NCCL_NSOCKS_PERTHREAD",
-    "NCCL_NTHREADS", "NCCL_NVB_DISABLE", "NCCL_NVLSTREE_MAX_CHUNKSIZE", "NCCL_NVLS_ENABLE", "NCCL_NVTX_DISABLE",
-    "NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_PXN_DISABLE", "NCCL_RUNTIME_CONNECT",
-    "NCCL_SET_STACK_SIZE", "NCCL_SET_THREAD_NAME", "NCCL_SHM_LOCALITY", "NCCL_SOCKET_NTHREADS", "NCCL_SOCKET_RCVBUF",
-    "NCCL_SOCKET_RETRY_CNT", "NCCL_SOCKET_RETRY_SLEEP_MSEC", "NCCL_SOCKET_SNDBUF", "NCCL_THREAD_THRESHOLDS",
-    "NCCL_TOPO_DUMP_FILE", "NCCL_TOPO_FILE", "NCCL_WORK_FIFO_BYTES",
-};
-
+// Other releases, and network plugins, have further names that start with these.
 static const char *const ignored_families[] = {
-    "NCCL_CE_", "NCCL_COLLNET_", "NCCL_CUMEM_", "NCCL_GDR", "NCCL_GIN_", "NCCL_GRAPH_", "NCCL_IB_", "NCCL_MNNVL_",
+    "NCCL_CE_", "NCCL_COLLNET_", "NCCL_CUMEM_", "NCCL_GDR_", "NCCL_GDRCOPY_", "NCCL_GIN_", "NCCL_GRAPH_", "NCCL_IB_", "NCCL_MNNVL_",
     "NCCL_NET_", "NCCL_NVB_", "NCCL_NVLS_", "NCCL_OOB_", "NCCL_P2P_", "NCCL_PROXY_", "NCCL_PXN_", "NCCL_RAS_",
     "NCCL_RMA_", "NCCL_SYM_", "NCCL_TOPO_", "NCCL_UID_", "NCCL_WIN_",
 };
@@ -117,14 +100,15 @@ static enum name_kind name_classify(const char *name, const char **meant) {
   }
   if (IS_LISTED(name, external_names)) return NAME_EXTERNAL;
   if (IS_LISTED(name, foreign_names)) return NAME_FOREIGN;
-  if (IS_LISTED(name, ignored_names)) return NAME_NO_EFFECT;
+  if (IS_LISTED(name, nccl_names)) return NAME_NO_EFFECT;
+  for (size_t i = 0; i < COUNT_OF(external_names); i++) consider(&best, name, external_names[i]);
+  for (size_t i = 0; i < COUNT_OF(nccl_names); i++) consider(&best, name, nccl_names[i]);
+  *meant = best.name;
+  if (best.name != NULL) return NAME_MISSPELT;
   for (size_t i = 0; i < COUNT_OF(ignored_families); i++) {
     if (strncmp(name, ignored_families[i], strlen(ignored_families[i])) == 0) return NAME_NO_EFFECT;
   }
-  for (size_t i = 0; i < COUNT_OF(external_names); i++) consider(&best, name, external_names[i]);
-  for (size_t i = 0; i < COUNT_OF(ignored_names); i++) consider(&best, name, ignored_names[i]);
-  *meant = best.name;
-  return best.name != NULL ? NAME_MISSPELT : has_prefix(name) ? NAME_UNKNOWN : NAME_FOREIGN;
+  return has_prefix(name) ? NAME_UNKNOWN : NAME_FOREIGN;
 }
 
 static enum status check_filter(enum setting setting, enum filter_kind kind) {
@@ -159,7 +143,7 @@ static void show_setting(struct doctor_report *report, enum setting setting) {
 }
 
 // With `title` NULL, the rows go under the section before.
-static void show_variables(const struct doctor_report *report, enum name_kind kind, const char *title) {
+static void show_variables(struct doctor_report *report, enum name_kind kind, const char *title) {
   for (char **entry = environ; *entry != NULL; entry++) {
     char name[256];
     size_t length = strcspn(*entry, "=");
@@ -171,6 +155,7 @@ static void show_variables(const struct doctor_report *report, enum name_kind ki
     // The value of a variable that is not understood might be a secret.
     if (kind == NAME_MISSPELT) {
       doctor_row(report, name, "did you mean %s? (from %s)", meant, conf_source(name));
+      report->warnings++;
     } else if (kind == NAME_UNKNOWN) {
       doctor_row(report, name, "(from %s)", conf_source(name));
     } else {
@@ -191,6 +176,7 @@ void examine_settings(struct doctor_report *report) {
   for (enum setting setting = 0; setting < SETTING_COUNT; setting++) show_setting(report, setting);
   show_variables(report, NAME_EXTERNAL, NULL);
   if (conf_warnings()[0] != '\0') doctor_problem(report, "%s", conf_warnings());
+  check_conf_lines(report);
   check_log_settings();
   show_variables(report, NAME_NO_EFFECT, "NCCL settings that have no effect here");
   show_variables(report, NAME_MISSPELT, "Likely misspellings");

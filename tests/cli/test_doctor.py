@@ -2,7 +2,7 @@
 
 import re
 
-from support.job import BUILD, TUTTI, compile_c, run
+from support.job import BUILD, ROOT, TUTTI, compile_c, run
 from support.testing import TestCase, main
 
 CLEAN = "NCCL_ALGO=RING,TREE\nNCCL_IB_HCA==mlx5_0,mlx5_1\nTUTTI_TIMEOUT=2.5\n"
@@ -55,6 +55,24 @@ class ConfigurationFiles(TestCase):
                 for name, value in (line.split("=", 1) for line in CLEAN.splitlines()):
                     self.assertRegex(found[name], rf"^{re.escape(value)} \(from {self.file}:\d\)$")
 
+    def test_lines_that_nvidias_library_reads_otherwise_draw_warnings(self):
+        self.assertIn("No problems found.", self.doctor(CLEAN.encode() + b"# NCCL_ALGO = PAT\n", NCCL_ALGO="TREE"))
+        for form, text in {
+            "export": ":2: NVIDIA's library ignores this line, since it starts with export",
+            "spaces": ":3: NVIDIA's library ignores this line, since something comes before the name",
+            "no-break spaces": ":1: NVIDIA's library ignores this line, since something stands between",
+            "byte-order mark": ":1: NVIDIA's library ignores this line, since the file starts with a byte-order",
+            "UTF-16": ": NVIDIA's library cannot read this file",
+            "CRLF": ":1: NVIDIA's library takes the carriage return",
+            "double quotes": ":1: NVIDIA's library takes the quotes as part of the value of NCCL_ALGO",
+            "comments": ":3: NVIDIA's library takes the comment",
+            "repeated": ":4: this line does nothing",
+        }.items():
+            with self.subTest(form):
+                report = self.doctor(SAVED_AS[form])
+                self.assertIn(f"warning: {self.file}{text}", report)
+                self.assertNotIn("No problems", report)
+
     def test_the_environment_wins_and_a_named_file_replaces_the_one_at_home(self):
         home = self.new_folder()
         (home / ".nccl.conf").write_text("NCCL_PROTO=LL\n")
@@ -98,6 +116,8 @@ class Doctor(TestCase):
             ("NCCL_SOCKET_IF_NAME", "NCCL_SOCKET_IFNAME"),
             ("NCCL_INIT_TIMEOUT", "TUTTI_INIT_TIMEOUT"),
             ("NCCL_BUFSIZE", "NCCL_BUFFSIZE"),
+            ("NCCL_IB_QPS_PER_CONECTION", "NCCL_IB_QPS_PER_CONNECTION"),
+            ("NCCL_NVLS_ENABLED", "NCCL_NVLS_ENABLE"),
             ("TUTTI_TUNER_MODLE", "TUTTI_TUNER_MODEL"),
         ):
             self.assertEqual(
@@ -112,6 +132,35 @@ class Doctor(TestCase):
         self.assertEqual(self.section_of("NCCL_SOMETHING_NEW")[0], "Unknown to Tutti, and so without effect")
         for name in ("RCCL_DEBUG", "NCCL_VERSION", "GLOO_SOCKET_IFNAME"):
             self.assertIsNone(self.section_of(name))
+
+    def test_every_setting_that_it_names_or_suggests_exists(self):
+        """Tutti's must be read by its code. make test-nccl looks for those of nccl_names.h in NVIDIA's releases."""
+
+        def names_in(paths, pattern=r"\b(?:SETTING_)?((?:NCCL|TUTTI)_[A-Z0-9_]*[A-Z0-9])\b"):
+            return {name for path in paths for name in re.findall(pattern, path.read_text())}
+
+        folders = [ROOT / name for name in ("src", "plugins", "include", "fake_gpus", "python", "cli")]
+        sources = [path for folder in folders for path in folder.rglob("*") if path.suffix in (".c", ".h", ".py")]
+        readers = [path for path in sources if path.parent.name != "doctor" and path.name != "settings.h"]
+        read = names_in(readers, r'(?:SETTING_|")((?:NCCL|TUTTI)_[A-Z0-9_]+)')
+        nvidias = names_in([ROOT / "cli" / "doctor" / "nccl_names.h"])
+        shown = set(re.findall(r"(?m)^  ((?:NCCL|TUTTI)_\w+) ", run(TUTTI, "doctor").stdout))
+        self.assertGreater(len(shown), 20)
+        self.assertEqual((shown | names_in([ROOT / "src" / "base" / "settings.h"])) - read, set())
+        # The list of other programs' variables is only for leaving them alone.
+        code = "".join(path.read_text() for path in (ROOT / "cli" / "doctor").glob("*.c"))
+        texts = " ".join(re.findall(r'"(?:[^"\\\n]|\\.)*"', re.sub(r"(?s)foreign_names\[\] = .*?;", "", code)))
+        self.assertEqual(set(re.findall(r"\b(?:NCCL|TUTTI)_\w*[A-Z0-9]\b", texts)) - read - nvidias, set())
+
+    def test_rules_that_will_do_nothing(self):
+        path = self.new_folder() / "rules.csv"
+        path.write_text("allreduce,0,9,ring,ll,1,1,8\nalltoall,0,9,ring,ll,1,1,2\n")
+        report = run(TUTTI, "doctor", NCCL_TUNER_CONFIG_FILE=path).stdout
+        self.assertIn(f"warning: {path}:2: row skipped: a tuner is never asked about alltoall", report)
+        self.assertIn(f"warning: {path} does nothing without a tuner", report)
+        report = run(TUTTI, "run", "-n", 2, TUTTI, "doctor", NCCL_TUNER_CONFIG_FILE=path, NCCL_TUNER_PLUGIN="csv").stdout
+        self.assertIn("none of the rules is for this job's 2 ranks", report)
+        self.assertNotIn("without a tuner", report)
 
     def test_secrets_stay_hidden_and_logs_stay_whole(self):
         log = self.new_folder() / "log"
