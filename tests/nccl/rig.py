@@ -80,6 +80,7 @@ class Choice:
     protocol: str
     blocks: int  # of the kernel: one for each channel
     threads: int  # in a block
+    kernel: str  # its mangled name
 
     @property
     def cell(self):
@@ -98,7 +99,7 @@ def choices(release, output):
     """What rank 0 ran for each word that launched a collective: by NCCL's log, or else by the work that it launched."""
     found = {}
     for part in output.split("rig: word ")[1:]:
-        launch = re.search(r"rig: launch blocks (\d+) threads (\d+)(?: row (\d+))?", part)
+        launch = re.search(r"rig: launch blocks (\d+) threads (\d+)(?: row (\d+))? kernel (\S+)", part)
         logged = re.search(r"Bytes -> Algo (\w+) proto (\w+)", part)
         if launch and launch[3]:
             cell = function_rows(release)[int(launch[3])]
@@ -107,7 +108,7 @@ def choices(release, output):
         else:
             cell = launch and logged and logged.groups()
         if cell:
-            found[part.split()[0]] = Choice(*cell, int(launch[1]), int(launch[2]))
+            found[part.split()[0]] = Choice(*cell, int(launch[1]), int(launch[2]), launch[4])
     return found
 
 

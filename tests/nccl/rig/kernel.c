@@ -67,8 +67,9 @@ static void run_channel(int channel, const struct batch *batch, uint64_t ns) {
 }
 
 int rig_driver_launch(const unsigned *config, void *function, void **parameters, void **extra) {
-  (void)function, (void)parameters;
-  if (rig_prints_launches) printf("rig: launch blocks %u threads %u\n", config[BLOCKS], config[THREADS]);
+  (void)parameters;
+  if (rig_prints_launches)
+    printf("rig: launch blocks %u threads %u kernel %s\n", config[BLOCKS], config[THREADS], rig_symbol_name(function));
   const struct arguments *arguments = extra[1];
   if (gpu.is_stuck || !find_rings(arguments->comm)) return 0;
   gpu.is_stuck = rig_hangs;
@@ -85,12 +86,12 @@ int rig_driver_launch(const unsigned *config, void *function, void **parameters,
 // Releases up to 2.21 do not log their choice, but the first work names its device function. The row of that in NCCL's
 // table of them follows from the collective, the algorithm and the protocol.
 int rig_runtime_launch(const unsigned *config, void *function, void **parameters) {
-  (void)function;
   if (!rig_prints_launches) return 0;
   const uint16_t *work = *(const uint16_t **)parameters[2];
   const int *function_of_row = rig_symbol("ncclDevFuncRowToId");
   int row = 0;
   while (function_of_row[row] != work[2]) row++;
-  printf("rig: launch blocks %u threads %u row %d\n", config[BLOCKS], config[THREADS], row);
+  printf("rig: launch blocks %u threads %u row %d kernel %s\n", config[BLOCKS], config[THREADS], row,
+         rig_symbol_name(function));
   return 0;
 }

@@ -51,6 +51,13 @@ void *rig_symbol(const char *name) {
   return NULL;
 }
 
+const char *rig_symbol_name(const void *address) {
+  for (const Elf64_Sym *symbol = symbols; symbol < symbols_end; symbol++) {
+    if (symbol->st_size > 0 && base + symbol->st_value == address) return names + symbol->st_name;
+  }
+  return "unknown";
+}
+
 // The mapping is private, so the file stays as it is.
 static void overwrite(char *at, const void *bytes, size_t count, int protection) {
   char *page = at - (uintptr_t)at % PAGE_BYTES;

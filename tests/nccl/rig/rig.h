@@ -17,6 +17,9 @@ void *rig_open(const char *path);
 // The address of one of NCCL's internal symbols, or NULL.
 void *rig_symbol(const char *name);
 
+// The name of NCCL's internal symbol at this address.
+const char *rig_symbol_name(const void *address);
+
 // The stand-in for a function of CUDA's runtime or driver, or NULL.
 rig_function *rig_find_mock(const char *name);
 
