@@ -195,6 +195,13 @@ unsigned cuDeviceGetName(char *name, int bytes, int device) {
   return cuDeviceGet(&device, device);
 }
 
+// The runtime has the other attributes.
+unsigned cuDeviceGetAttribute(int *value, unsigned attribute, int device) {
+  if (attribute != CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) return CUDA_ERROR_NOT_SUPPORTED;
+  *value = read_number("SIMULATED_CUDA_PAGEABLE", 0);
+  return cuDeviceGet(&device, device);
+}
+
 unsigned cuDevicePrimaryCtxRetain(CUcontext *context, int device) {
   SIMULATED_TRY(cuDeviceGet(&device, device));
   *context = &contexts[device];

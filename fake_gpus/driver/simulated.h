@@ -12,6 +12,7 @@
 //   SIMULATED_CUDA_VERSION=11020  what it claims to be; 0 makes it a stub
 //   SIMULATED_CUDA_ONE_QUEUE=1    all streams share one queue, so a wait holds up everything enqueued after it
 //   SIMULATED_CUDA_DEPTH=N        enqueueing blocks while a queue has N commands
+//   SIMULATED_CUDA_PAGEABLE=1     it says that kernels can reach pageable memory
 //
 // Threads: any, except a stream's host function.
 #pragma once

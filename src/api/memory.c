@@ -43,9 +43,10 @@ static enum status allocate(void **ptr, size_t size) {
   if (size > MAX_COUNT) return FAIL(STATUS_ARGUMENT, "size %zu is larger than any address space", size);
   struct allocation *allocation = malloc(sizeof *allocation);
   if (allocation == NULL) return FAIL_NO_MEMORY("a buffer");
-  CUcontext context = cuda_current_context();
+  CUcontext context = cuda_allocation_context();
   void *start = NULL;
-  enum status status = context != NULL ? memory_allocate_on_device(size, &start) : allocate_on_host(size, &start);
+  enum status status =
+      context != NULL ? memory_allocate_on_device(size, context, &start) : allocate_on_host(size, &start);
   if (status != STATUS_OK) {
     free(allocation);
     return status;

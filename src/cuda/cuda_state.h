@@ -1,7 +1,7 @@
-// A communicator's standing with CUDA.
+// Per-communicator CUDA state: the context at init, the pinned staging pool, and the streams held after a failure.
 // Threads: whoever drives the communicator, unless it says otherwise.
 #pragma once
-#include "cuda/staging_pool.h"
+#include "cuda/stream_hold.h"
 
 struct cuda_task;
 
@@ -10,6 +10,8 @@ struct cuda_state {
   int queues;
   size_t staging_bytes;
   _Atomic(struct staging_pool *) pool;  // NULL until needed. Any thread may check the one that it finds here
+  bool has_one_queue;                   // all streams of a context share one hardware queue
+  struct stream_hold hold;              // the owner sets its first two fields
 
   // While a launch group is planned:
   struct cuda_task **tails;  // owned; by queue

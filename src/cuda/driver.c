@@ -118,6 +118,25 @@ CUcontext cuda_current_context(void) {
                                                                                                             : NULL;
 }
 
+// A thread that has chosen a device has its context, so one that has none is on device 0.
+CUcontext cuda_allocation_context(void) {
+  const struct cuda_functions *cuda = &cuda_driver.functions;
+  CUcontext context = cuda_current_context();
+  int devices = 0, is_active = 0;
+  if (context != NULL || cuda_mode() != CUDA_MODE_USABLE || cuda->cuDeviceGetCount(&devices) != CUDA_SUCCESS)
+    return context;
+  for (int device = 0; device < devices && !is_active; device++)
+    cuda->cuDevicePrimaryCtxGetState(device, &(unsigned){0}, &is_active);
+  return is_active && cuda->cuDevicePrimaryCtxRetain(&context, 0) == CUDA_SUCCESS ? context : NULL;
+}
+
+enum status cuda_refuse_capture(CUstream stream) {
+  unsigned capture;
+  TRY(CUDA(cuStreamIsCapturing, stream, &capture));
+  if (capture == CU_STREAM_CAPTURE_STATUS_NONE) return STATUS_OK;
+  return FAIL(STATUS_USAGE, "the stream is being captured, and Tutti's calls cannot be part of a CUDA graph");
+}
+
 enum status cuda_enter(struct context_scope *scope, CUcontext context) {
   if (scope->context == context) return STATUS_OK;
   cuda_leave(scope);

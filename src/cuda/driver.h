@@ -1,5 +1,6 @@
 // CUDA's driver, once the program has loaded it. A program without it has no memory that CUDA knows, so the library
-// never loads or initialises the driver, and never makes a context. Threads: any.
+// never loads or initialises the driver, and makes no context for a program that has none.
+// Threads: any.
 #pragma once
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -59,6 +60,13 @@ static inline enum status cuda_check(struct site site, const char *function, uns
 
 // NULL if the thread has none, or there is no usable driver.
 CUcontext cuda_current_context(void);
+
+// Where CUDA's runtime would allocate for this thread: the current context or, in a program that uses a GPU on other
+// threads, that of the first device. Otherwise NULL.
+CUcontext cuda_allocation_context(void);
+
+// Fails if the stream is being captured into a graph.
+MUST_USE enum status cuda_refuse_capture(CUstream stream);
 
 // Between these, the context is current and calls cannot spoil a graph that the program is capturing elsewhere.
 // Entering again changes the context. Leaving restores the thread, and accepts a zeroed scope.

@@ -19,6 +19,10 @@ typedef unsigned long long CUdeviceptr;
   X(cuDriverGetVersion, , int *version)                                                                 \
   X(cuGetErrorName, , unsigned error, const char **name)                                                \
   X(cuGetErrorString, , unsigned error, const char **text)                                              \
+  X(cuDeviceGetCount, , int *count)                                                                     \
+  X(cuDeviceGetAttribute, , int *value, unsigned attribute, int device)                                 \
+  X(cuDevicePrimaryCtxRetain, , CUcontext *context, int device)                                         \
+  X(cuDevicePrimaryCtxGetState, , int device, unsigned *flags, int *is_active)                          \
   X(cuCtxGetCurrent, , CUcontext *context)                                                              \
   X(cuCtxGetDevice, , int *device)                                                                      \
   X(cuCtxPushCurrent, _v2, CUcontext context)                                                           \
@@ -36,6 +40,7 @@ typedef unsigned long long CUdeviceptr;
   X(cuStreamDestroy, _v2, CUstream stream)                                                              \
   X(cuStreamGetCtx, , CUstream stream, CUcontext *context)                                              \
   X(cuStreamIsCapturing, , CUstream stream, unsigned *status)                                           \
+  X(cuStreamSynchronize, , CUstream stream)                                                             \
   X(cuStreamWaitEvent, , CUstream stream, CUevent event, unsigned flags)                                \
   X(cuStreamWaitValue32, _v2, CUstream stream, CUdeviceptr word, uint32_t value, unsigned flags)        \
   X(cuStreamWriteValue32, _v2, CUstream stream, CUdeviceptr word, uint32_t value, unsigned flags)       \
@@ -48,48 +53,45 @@ typedef unsigned long long CUdeviceptr;
 #define CUDA_PROGRAM_FUNCTIONS(X)                                                  \
   X(cuInit, , unsigned flags)                                                      \
   X(cuDeviceGet, , int *device, int ordinal)                                       \
-  X(cuDeviceGetCount, , int *count)                                                \
   X(cuDeviceGetName, , char *name, int bytes, int device)                          \
-  X(cuDevicePrimaryCtxRetain, , CUcontext *context, int device)                    \
-  X(cuDevicePrimaryCtxGetState, , int device, unsigned *flags, int *is_active)     \
   X(cuCtxSetCurrent, , CUcontext context)                                          \
   X(cuMemAllocManaged, , CUdeviceptr *pointer, size_t bytes, unsigned flags)       \
   X(cuMemHostAlloc, , void **pointer, size_t bytes, unsigned flags)                \
   X(cuMemFreeHost, , void *pointer)                                                \
   X(cuLaunchHostFunc, , CUstream stream, void (*function)(void *), void *argument) \
   X(cuStreamQuery, , CUstream stream)                                              \
-  X(cuStreamSynchronize, , CUstream stream)                                        \
   X(cuStreamBeginCapture, _v2, CUstream stream, unsigned mode)                     \
   X(cuStreamEndCapture, , CUstream stream, CUgraph *graph)                         \
   X(cuGraphDestroy, , CUgraph graph)
 
-#define CUDA_CONSTANTS(X)                \
-  X(CUDA_SUCCESS, 0)                     \
-  X(CUDA_ERROR_INVALID_VALUE, 1)         \
-  X(CUDA_ERROR_OUT_OF_MEMORY, 2)         \
-  X(CUDA_ERROR_NOT_INITIALIZED, 3)       \
-  X(CUDA_ERROR_DEINITIALIZED, 4)         \
-  X(CUDA_ERROR_STUB_LIBRARY, 34)         \
-  X(CUDA_ERROR_INVALID_CONTEXT, 201)     \
-  X(CUDA_ERROR_INVALID_HANDLE, 400)      \
-  X(CUDA_ERROR_NOT_READY, 600)           \
-  X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)     \
-  X(CUDA_ERROR_UNKNOWN, 999)             \
-  X(CU_POINTER_ATTRIBUTE_CONTEXT, 1)     \
-  X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2) \
-  X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)  \
-  X(CU_MEMORYTYPE_HOST, 1)               \
-  X(CU_MEMORYTYPE_DEVICE, 2)             \
-  X(CU_MEM_ATTACH_GLOBAL, 1)             \
-  X(CU_MEMHOSTREGISTER_PORTABLE, 1)      \
-  X(CU_MEMHOSTREGISTER_DEVICEMAP, 2)     \
-  X(CU_STREAM_NON_BLOCKING, 1)           \
-  X(CU_STREAM_CAPTURE_STATUS_NONE, 0)    \
-  X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)  \
-  X(CU_STREAM_CAPTURE_MODE_GLOBAL, 0)    \
-  X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)   \
-  X(CU_STREAM_WAIT_VALUE_GEQ, 0)         \
-  X(CU_STREAM_WRITE_VALUE_DEFAULT, 0)    \
+#define CUDA_CONSTANTS(X)                           \
+  X(CUDA_SUCCESS, 0)                                \
+  X(CUDA_ERROR_INVALID_VALUE, 1)                    \
+  X(CUDA_ERROR_OUT_OF_MEMORY, 2)                    \
+  X(CUDA_ERROR_NOT_INITIALIZED, 3)                  \
+  X(CUDA_ERROR_DEINITIALIZED, 4)                    \
+  X(CUDA_ERROR_STUB_LIBRARY, 34)                    \
+  X(CUDA_ERROR_INVALID_CONTEXT, 201)                \
+  X(CUDA_ERROR_INVALID_HANDLE, 400)                 \
+  X(CUDA_ERROR_NOT_READY, 600)                      \
+  X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)                \
+  X(CUDA_ERROR_UNKNOWN, 999)                        \
+  X(CU_POINTER_ATTRIBUTE_CONTEXT, 1)                \
+  X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)            \
+  X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)             \
+  X(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, 88) \
+  X(CU_MEMORYTYPE_HOST, 1)                          \
+  X(CU_MEMORYTYPE_DEVICE, 2)                        \
+  X(CU_MEM_ATTACH_GLOBAL, 1)                        \
+  X(CU_MEMHOSTREGISTER_PORTABLE, 1)                 \
+  X(CU_MEMHOSTREGISTER_DEVICEMAP, 2)                \
+  X(CU_STREAM_NON_BLOCKING, 1)                      \
+  X(CU_STREAM_CAPTURE_STATUS_NONE, 0)               \
+  X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)             \
+  X(CU_STREAM_CAPTURE_MODE_GLOBAL, 0)               \
+  X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)              \
+  X(CU_STREAM_WAIT_VALUE_GEQ, 0)                    \
+  X(CU_STREAM_WRITE_VALUE_DEFAULT, 0)               \
   X(CU_EVENT_DISABLE_TIMING, 2)
 
 #ifndef CUDA_VERSION

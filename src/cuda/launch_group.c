@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+enum { COLLECTIVES_QUEUE = 0 };
+
 // A default stream is that of the GPU which has the memory, since one thread may drive several.
 static enum status find_context(struct cuda_task *task) {
   if ((uintptr_t)task->stream >= CUDA_DEFAULT_STREAMS) return CUDA(cuStreamGetCtx, task->stream, &task->context);
@@ -12,13 +14,6 @@ static enum status find_context(struct cuda_task *task) {
               "a buffer is CUDA memory, but the thread has no context whose default stream could order it");
 }
 
-static enum status refuse_capture(CUstream stream) {
-  unsigned capture;
-  TRY(CUDA(cuStreamIsCapturing, stream, &capture));
-  if (capture == CU_STREAM_CAPTURE_STATUS_NONE) return STATUS_OK;
-  return FAIL(STATUS_USAGE, "the stream is being captured, and Tutti's calls cannot be part of a CUDA graph");
-}
-
 static enum status check(struct cuda_task *task, struct context_scope *scope) {
   struct cuda_state *state = task->state;
   if (state->tails == NULL) state->tails = calloc((size_t)state->queues, sizeof(struct cuda_task *));
@@ -26,7 +21,17 @@ static enum status check(struct cuda_task *task, struct context_scope *scope) {
   state->tails[task->queue] = state->lead = NULL;
   TRY(find_context(task));
   TRY(cuda_enter(scope, task->context));
-  return refuse_capture(task->stream);
+  return cuda_refuse_capture(task->stream);
+}
+
+// In a single hardware queue, one wait holds up all the copies after it. A transfer's peer may be waiting for any other
+// call of the group to end, so no order of waits is safe: the transfers are copied into staging before the first.
+static void choose_whole_staging(struct cuda_task *first) {
+  bool has_several_queues = false;
+  for (const struct cuda_task *task = first; task != NULL; task = task->next)
+    has_several_queues |= task->state != first->state || task->queue != first->queue;
+  for (struct cuda_task *task = first; task != NULL; task = task->next)
+    task->is_staged_whole = has_several_queues && task->state->has_one_queue && task->queue != COLLECTIVES_QUEUE;
 }
 
 // A communicator's tail for a queue is the last call, whose `current` leads back to the first.
@@ -40,7 +45,8 @@ static enum status line_up(struct cuda_task *task) {
   if (*tail != NULL) (*tail)->next_in_queue = task;
   *tail = task;
   task->leads_queue = head == task;
-  size_t least_room = max_size(head->least_room, staged_op_least_room(&task->staged));
+  size_t least_room = task->is_staged_whole ? head->least_room + staged_op_whole_room(&task->staged)
+                                            : max_size(head->least_room, staged_op_least_room(&task->staged));
   lead->comm_least_room += least_room - head->least_room;
   head->least_room = least_room;
   lead->comm_queues += task->leads_queue;
@@ -53,7 +59,17 @@ static void set_sends_aside(struct cuda_task *first) {
   bool only_sends = true;
   for (const struct cuda_task *task = first; task != NULL; task = task->next) only_sends &= task->is_send;
   for (const struct cuda_task *task = first; task != NULL; task = task->next) {
-    if (task->is_send && !only_sends) task->state->lead->uses_side_stream = true;
+    if (task->is_send && !only_sends && !task->is_staged_whole) task->state->lead->uses_side_stream = true;
+  }
+}
+
+static void give_each_its_room(struct cuda_task *head) {
+  struct cuda_task *lead = head->state->lead;
+  struct staging_pool *pool = cuda_state_pool(head->state);
+  for (struct cuda_task *task = head; task != NULL; task = task->next_in_queue) {
+    size_t bytes = staged_op_whole_room(&task->staged);
+    staged_op_plan_whole(&task->staged, pool->staging + lead->comm_room_used, &pool->counters[head->queue]);
+    lead->comm_room_used += bytes;
   }
 }
 
@@ -77,6 +93,7 @@ static void share_out(struct cuda_task *head) {
 
 static enum status plan(struct cuda_task *first, struct context_scope *scope) {
   for (struct cuda_task *task = first; task != NULL; task = task->next) TRY(check(task, scope));
+  choose_whole_staging(first);
   for (struct cuda_task *task = first; task != NULL; task = task->next) TRY(line_up(task));
   set_sends_aside(first);
   for (struct cuda_task *task = first; task != NULL; task = task->next) {
@@ -85,7 +102,8 @@ static enum status plan(struct cuda_task *first, struct context_scope *scope) {
     TRY(cuda_state_fit(task->state, task->context, task->comm_least_room));
   }
   for (struct cuda_task *task = first; task != NULL; task = task->next) {
-    if (task->leads_queue) share_out(task);
+    if (task->leads_queue && task->is_staged_whole) give_each_its_room(task);
+    if (task->leads_queue && !task->is_staged_whole) share_out(task);
   }
   return STATUS_OK;
 }
@@ -187,7 +205,7 @@ static enum status launch_step(struct cuda_task *head, struct context_scope *sco
 static enum status launch_steps(struct cuda_task *first, struct context_scope *scope) {
   struct cuda_task *unfinished = NULL, **end = &unfinished;
   for (struct cuda_task *head = first; head != NULL; head = head->next) {
-    if (!head->leads_queue) continue;
+    if (!head->leads_queue || head->is_staged_whole) continue;
     *end = head;
     end = &head->next_unfinished;
   }
@@ -203,6 +221,16 @@ static enum status launch_steps(struct cuda_task *first, struct context_scope *s
         at = &head->next_unfinished;
       }
     }
+  }
+  return STATUS_OK;
+}
+
+static enum status launch_whole_calls(const struct cuda_task *first, struct context_scope *scope,
+                                      enum status (*launch)(const struct cuda_task *task, uint32_t segment)) {
+  for (const struct cuda_task *task = first; task != NULL; task = task->next) {
+    if (!task->is_staged_whole) continue;
+    TRY(cuda_enter(scope, task->context));
+    for (uint32_t segment = 0; segment < task->staged.segments; segment++) TRY(launch(task, segment));
   }
   return STATUS_OK;
 }
@@ -225,9 +253,10 @@ static enum status scatter_streams(struct cuda_task *first, struct context_scope
   return STATUS_OK;
 }
 
-// What was enqueued before a failure still runs.
+// What was enqueued before a failure still runs. The caller hears of this failure itself, so no stream is held.
 static void record_pools_after_failure(struct cuda_task *first, struct context_scope *scope) {
   for (const struct cuda_task *lead = first; lead != NULL; lead = lead->next) {
+    stream_hold_lift(&lead->state->hold);
     if (lead == lead->state->lead && mark_last_use(lead, scope) != STATUS_OK)
       cuda_state_pool(lead->state)->is_unusable = true;
   }
@@ -236,7 +265,9 @@ static void record_pools_after_failure(struct cuda_task *first, struct context_s
 enum status launch_group_enqueue(struct cuda_task *first) {
   struct context_scope scope = {0};
   enum status status = gather_streams(first, &scope);
+  if (status == STATUS_OK) status = launch_whole_calls(first, &scope, fill_slot);
   if (status == STATUS_OK) status = launch_steps(first, &scope);
+  if (status == STATUS_OK) status = launch_whole_calls(first, &scope, empty_slot);
   if (status == STATUS_OK) status = scatter_streams(first, &scope);
   if (status != STATUS_OK) {
     struct error error;

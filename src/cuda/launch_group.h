@@ -20,7 +20,9 @@ struct cuda_task {
 
   struct cuda_task *next_in_queue;
   bool leads_queue;
-  size_t least_room;  // of its queue, if it leads that
+  bool
+      is_staged_whole;  // all of it has a place in staging at once, so it needs no stream between its start and its end
+  size_t least_room;    // of its queue, if it leads that
 
   // If it is its communicator's first, whose stream carries them all:
   size_t comm_least_room, comm_queues, comm_room_used;
@@ -33,9 +35,18 @@ struct cuda_task {
   struct cuda_task *next_unfinished;
 };
 
+// Ends the call's part in its stream. After a failure the stream is held there; see cuda/stream_hold.h.
+static inline void cuda_task_end(const struct cuda_task *task, bool has_failed) {
+  if (has_failed) {
+    stream_hold_add(&task->state->hold, &task->staged);
+  } else {
+    staged_op_release(&task->staged);
+  }
+}
+
 // Shares the staging out, and enqueues nothing. Refuses a stream that is being captured.
 MUST_USE enum status launch_group_plan(struct cuda_task *first);
 
 // The progress thread must have the calls by now, since a full queue blocks this until they advance. After a failure
-// the communicators must fail, which releases the streams.
+// the communicators must fail, which releases the streams without a hold.
 MUST_USE enum status launch_group_enqueue(struct cuda_task *first);

@@ -35,11 +35,43 @@ enum status memory_place(const void *input, const void *output, const void *fact
   return FAIL(STATUS_CUDA, "a buffer is CUDA memory, but Tutti is in %s", cuda_describe());
 }
 
-enum status memory_allocate_on_device(size_t bytes, void **out) {
-  CUdeviceptr start;
-  TRY(CUDA(cuMemAlloc, &start, bytes));
-  *out = (void *)(uintptr_t)start;  // NOLINT(performance-no-int-to-ptr)
+// The answer comes from the kernel and the platform, so it holds for all devices. Needs a current context.
+static enum status gpus_reach_pageable_memory(bool *out) {
+  int device, answer;
+  TRY(CUDA(cuCtxGetDevice, &device));
+  TRY(CUDA(cuDeviceGetAttribute, &answer, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, device));
+  *out = answer != 0;
   return STATUS_OK;
+}
+
+static enum status await_stream(CUstream stream) {
+  TRY(cuda_refuse_capture(stream));
+  return CUDA(cuStreamSynchronize, stream);
+}
+
+enum status memory_await_pageable(CUstream stream, CUcontext home) {
+  static atomic_bool is_out_of_reach;
+  if (atomic_load_explicit(&is_out_of_reach, memory_order_relaxed)) return STATUS_OK;
+  CUcontext context = cuda_current_context();
+  if (context == NULL && (context = home) == NULL) return STATUS_OK;
+  struct context_scope scope = {0};
+  bool is_in_reach = true;
+  enum status status = cuda_enter(&scope, context);
+  if (status == STATUS_OK) status = gpus_reach_pageable_memory(&is_in_reach);
+  if (status == STATUS_OK && is_in_reach) status = await_stream(stream);
+  cuda_leave(&scope);
+  if (!is_in_reach) atomic_store_explicit(&is_out_of_reach, true, memory_order_relaxed);
+  return status;
+}
+
+enum status memory_allocate_on_device(size_t bytes, CUcontext context, void **out) {
+  struct context_scope scope = {0};
+  CUdeviceptr start = 0;
+  enum status status = cuda_enter(&scope, context);
+  if (status == STATUS_OK) status = CUDA(cuMemAlloc, &start, bytes);
+  cuda_leave(&scope);
+  *out = (void *)(uintptr_t)start;  // NOLINT(performance-no-int-to-ptr)
+  return status;
 }
 
 enum status memory_free_on_device(void *start, CUcontext context) {

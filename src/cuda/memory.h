@@ -23,6 +23,9 @@ static inline bool placement_is_pageable(const struct placement *placement) {
 // Needs a driver that is no stub. Any pointer may be NULL.
 MUST_USE enum status memory_place(const void *input, const void *output, const void *factor, struct placement *out);
 
-// In the current context.
-MUST_USE enum status memory_allocate_on_device(size_t bytes, void **out);
+// Where kernels can reach pageable memory, as on GH200 or with HMM, this waits for the stream's work so far. Elsewhere
+// the stream is not looked at. `home` is the context for a thread that has none, or NULL.
+MUST_USE enum status memory_await_pageable(CUstream stream, CUcontext home);
+
+MUST_USE enum status memory_allocate_on_device(size_t bytes, CUcontext context, void **out);
 MUST_USE enum status memory_free_on_device(void *start, CUcontext context);

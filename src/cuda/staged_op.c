@@ -86,7 +86,7 @@ static size_t choose_segment_bytes(const struct staged_op *staged, size_t room_b
   return min_size(max_size(most / staged->tile_bytes, 1) * staged->tile_bytes, staged->bytes);
 }
 
-void staged_op_plan(struct staged_op *staged, char *room, size_t room_bytes, struct counters *counters) {
+static void cut(struct staged_op *staged, size_t room_bytes) {
   staged->segment_bytes = choose_segment_bytes(staged, room_bytes);
   if (staged->segment_bytes == staged->bytes) staged->share_bytes = staged->bytes;
   staged->segments_per_share = (uint32_t)divide_up(staged->share_bytes, staged->segment_bytes);
@@ -94,10 +94,24 @@ void staged_op_plan(struct staged_op *staged, char *room, size_t room_bytes, str
   staged->depth = staged->parts == 0
                       ? 1
                       : (uint32_t)min_size(room_bytes / slot_bytes(staged, staged->segment_bytes), staged->segments);
+}
+
+size_t staged_op_whole_room(const struct staged_op *staged) {
+  struct staged_op trial = *staged;
+  cut(&trial, SIZE_MAX);
+  return trial.segments * slot_bytes(&trial, trial.segment_bytes);
+}
+
+void staged_op_plan(struct staged_op *staged, char *room, size_t room_bytes, struct counters *counters) {
+  cut(staged, room_bytes);
   staged->slots = room;
   staged->counters = counters;
   staged->number = counters->issued;
   counters->issued += staged->segments;
+}
+
+void staged_op_plan_whole(struct staged_op *staged, char *room, struct counters *counters) {
+  staged_op_plan(staged, room, SIZE_MAX, counters);
 }
 
 static void pass_on(const struct staged_op *staged, uint32_t segments) {

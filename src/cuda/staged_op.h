@@ -31,8 +31,14 @@ void staged_op_describe(struct staged_op *out, const struct call *call, const st
 // The least staging with which it can run.
 size_t staged_op_least_room(const struct staged_op *staged);
 
+// The staging in which all its segments have a slot at once.
+size_t staged_op_whole_room(const struct staged_op *staged);
+
 // Cuts it into segments, and numbers them.
 void staged_op_plan(struct staged_op *staged, char *room, size_t room_bytes, struct counters *counters);
+
+// The same, in the room that staged_op_whole_room has given.
+void staged_op_plan_whole(struct staged_op *staged, char *room, struct counters *counters);
 
 // Within the call's count. For `segments`, that is its end.
 size_t staged_op_segment_offset(const struct staged_op *staged, uint32_t segment);
@@ -45,6 +51,5 @@ bool staged_op_is_filled(const struct staged_op *staged, uint32_t segment);
 bool staged_op_awaits_stream(const struct staged_op *staged);  // a slot is free, and the stream has yet to fill it
 void staged_op_pass_on_finished(const struct staged_op *staged, const struct op *op);
 
-// Lets the stream go on past the call, whether it has run or failed. Nothing may use the staging pool for it
-// afterwards.
+// Lets the stream go on past the call, after which nothing may use the staging pool for it.
 void staged_op_release(const struct staged_op *staged);

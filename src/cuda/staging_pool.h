@@ -12,6 +12,11 @@ struct counters {
   _Alignas(64) _Atomic uint32_t filled;     // written by the stream: the segment's input is in staging
   _Alignas(64) _Atomic uint32_t processed;  // written by the progress thread: its output is
   uint32_t issued;                          // by the caller
+
+  // After a failure; see cuda/stream_hold.h:
+  bool is_held;
+  uint32_t held_until;  // the value that `processed` gets when the hold ends
+  struct counters *next_held;
 };
 
 struct staging_pool {
