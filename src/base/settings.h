@@ -38,6 +38,7 @@
   SECONDS(TUTTI_TIMEOUT, 0)                     \
   INTEGER(TUTTI_DETERMINISTIC, 0, 0, 1)         \
   INTEGER(TUTTI_CUDA_STAGING_MIB, 16, 1, 65536) \
+  SECONDS(TUTTI_CUDA_HOLD, 10)                  \
   INTEGER(TUTTI_SHARE_BUFFERS, 1, 0, 1)         \
   TEXT(TUTTI_SIMD)                              \
   INTEGER(TUTTI_NCCL_VERSION, 23007, 2000, INT_MAX)

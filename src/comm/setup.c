@@ -48,6 +48,7 @@ enum status setup_read_settings(const struct comm_config *config, struct own_set
              &tuning_config->most_channels);
   TRY(setting_integer(SETTING_TUTTI_DETERMINISTIC, &tuning_config->is_deterministic));
   TRY(setting_integer(SETTING_TUTTI_CUDA_STAGING_MIB, &out->staging_mib));
+  TRY(setting_duration(SETTING_TUTTI_CUDA_HOLD, &out->cuda_hold_ns));
   out->may_share_memory = !setting_nccl_integer(SETTING_NCCL_SHM_DISABLE);
   TRY(setting_duration(SETTING_TUTTI_STALL_WARNING, &out->warning_ns));
   TRY(setting_duration(SETTING_TUTTI_TIMEOUT, &out->timeout_ns));
@@ -73,6 +74,7 @@ static enum status create_executor(struct comm *comm, const struct own_settings 
       .timeout_ns = own->timeout_ns,
       .context = comm->context,
       .staging_bytes = (size_t)own->staging_mib << 20,
+      .cuda_hold_ns = own->cuda_hold_ns,
   };
   return executor_create(&setup, &comm->executor);
 }

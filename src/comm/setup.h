@@ -12,6 +12,7 @@ struct own_settings {
   int64_t warning_ns, timeout_ns;
   bool may_share_memory;
   int staging_mib;
+  int64_t cuda_hold_ns;
 };
 
 MUST_USE enum status setup_read_settings(const struct comm_config *config, struct own_settings *out);

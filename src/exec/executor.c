@@ -29,6 +29,7 @@ enum status executor_create(const struct executor_setup *setup, struct executor 
   TRY(engine_create(&(struct engine_setup){setup->links, setup->kernels, &setup->bootstrap->first_error,
                                            &setup->bootstrap->call_history, setup->observer},
                     largest, &executor->engine));
+  executor->cuda.hold = (struct stream_hold){&setup->bootstrap->first_error, .limit_ns = setup->cuda_hold_ns};
   cuda_state_open(&executor->cuda, setup->context, queues, setup->staging_bytes);
   return STATUS_OK;
 }
@@ -64,6 +65,7 @@ static __attribute__((noinline)) enum status ask_driver(const struct executor *e
   bool may_be_on_device = is_empty && input == NULL && output == NULL && cuda_state_pool(&executor->cuda) != NULL;
   if (may_be_on_device || !placement_is_pageable(placement))
     task->ordering = is_empty ? ORDERED_BY_QUEUE : ORDERED_BY_CUDA_STREAM;
+  if (task->ordering == ORDERED_BY_CALLER && !is_empty) return memory_await_pageable(task->stream, executor->cuda.home);
   return STATUS_OK;
 }
 
@@ -177,7 +179,7 @@ static void end_task(struct task *task, const struct op *op, enum status status)
   executor->queues[task->queue].first = task->next_in_queue;
   if (op != NULL && task->next_in_queue != NULL) offer(task->next_in_queue);
   if (op != NULL && task->group->has_overlaps) overlaps_release(task, offer);
-  if (task->cuda != NULL) staged_op_release(&task->cuda->staged);
+  if (task->cuda != NULL) cuda_task_end(task->cuda, op == NULL);
   if (task->host_stream != NULL) {
     tuttiCallInfo_t ran = op != NULL ? describe(executor, &executor->last_call) : (tuttiCallInfo_t){0};
     struct stream_entry *first = stream_remove(task->host_stream, &task->entry, status, &ran);
@@ -204,7 +206,7 @@ static __attribute__((cold, noinline)) void fail_tasks(struct executor *executor
     for (struct task *task; (task = executor->queues[queue].first) != NULL; end_task(task, NULL, status)) {
       if (task->cuda != NULL && !has_cuda_task &&
           !error_slot_has(&executor->setup.bootstrap->first_error, STOP_REVOKED))
-        NOTICE("%s; its stream goes on, and the results are undefined", status_message());
+        NOTICE("%s; its stream waits for an abort or TUTTI_CUDA_HOLD, and the results are undefined", status_message());
       has_cuda_task |= task->cuda != NULL;
       executor->ready = NULL;  // ending a task offers others, which must not be chained to one that is gone
     }

@@ -21,6 +21,7 @@ struct executor_setup {
   int64_t warning_ns, timeout_ns;
   CUcontext context;  // that was current at init, or NULL
   size_t staging_bytes;
+  int64_t cuda_hold_ns;
 };
 
 // On failure, *out must still be destroyed. Destroying waits for queued tasks, and accepts NULL.
