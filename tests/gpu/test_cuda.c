@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "gpu/gpu.h"
+#include "support/rank.h"
 #include "support/testing.h"
 
 // With the least staging, these take many segments.
@@ -172,6 +173,47 @@ TEST(a_receive_does_not_hold_up_a_send_of_its_group) {
     run_on_gpu((struct job){2, answered_send, &(bool){comms == 2}, .settings = SETTINGS_OF(SMALL_STAGING)});
 }
 
+#define ONE_QUEUE "CUDA_DEVICE_MAX_CONNECTIONS=1", "SIMULATED_CUDA_ONE_QUEUE=1", SMALL_STAGING
+
+// Rank 0 has all its calls in one group. Rank 1 takes them one by one, and sends last what rank 0 has asked for first.
+static void answered_batch(struct rank *self) {
+  struct gpu_buffers buffers;
+  ncclComm_t other;
+  join(self, &buffers, 5 * (size_t)LARGE);
+  CHECK_OK(ncclCommSplit(self->comm, 0, 0, &other, NULL));
+  char *parts[5];
+  for (size_t i = 0; i < 5; i++) {
+    parts[i] = buffers.memory[DEVICE] + i * LARGE;
+    fill(&buffers, i * LARGE, LARGE, (int)i + 10 * self->rank);
+  }
+  if (self->rank == 0) {
+    CHECK_OK(ncclGroupStart());
+    CHECK_OK(ncclRecv(parts[0], LARGE, ncclChar, 1, self->comm, buffers.stream));
+    CHECK_OK(ncclRecv(parts[1], LARGE, ncclChar, 1, other, buffers.stream));
+    CHECK_OK(ncclAllReduce(parts[4], parts[4], LARGE, ncclChar, ncclSum, self->comm, buffers.stream));
+    for (int i = 2; i < 4; i++) CHECK_OK(ncclSend(parts[i], LARGE, ncclChar, 1, self->comm, buffers.stream));
+    CHECK_OK(ncclGroupEnd());
+  } else {
+    for (int i = 2; i < 4; i++) CHECK_OK(ncclRecv(parts[i], LARGE, ncclChar, 0, self->comm, buffers.stream));
+    CHECK_OK(ncclSend(parts[2], LARGE, ncclChar, 0, other, buffers.stream));
+    CHECK_OK(ncclAllReduce(parts[4], parts[4], LARGE, ncclChar, ncclSum, self->comm, buffers.stream));
+    CHECK_OK(ncclSend(parts[3], LARGE, ncclChar, 0, self->comm, buffers.stream));
+  }
+  expect(&buffers, 0, LARGE, self->rank == 0 ? 3 : 10);
+  expect(&buffers, LARGE, LARGE, self->rank == 0 ? 2 : 11);
+  expect(&buffers, 4 * (size_t)LARGE, LARGE, 18);
+  CHECK_OK(ncclCommDestroy(other));
+  leave(self, &buffers);
+}
+
+TEST(large_transfers_of_a_group_pass_through_one_hardware_queue) {
+  run_on_gpu((struct job){2, answered_send, &(bool){false}, .settings = SETTINGS_OF(ONE_QUEUE)});
+  run_on_gpu((struct job){2, answered_batch, .settings = SETTINGS_OF(ONE_QUEUE)});
+  run_on_gpu(
+      (struct job){2, answered_batch, .hosts = "ab", .settings = SETTINGS_OF(ONE_QUEUE, "SIMULATED_CUDA_DEPTH=3")});
+  run_on_gpu((struct job){3, every_collective, .settings = SETTINGS_OF(ONE_QUEUE)});
+}
+
 // Nobody waits between the calls, which come on two streams, read each other's results and share the staging.
 static void unbroken_run(struct rank *self) {
   enum { BYTES = 600000 };
@@ -205,6 +247,7 @@ static void unbroken_run(struct rank *self) {
 
 TEST(calls_follow_each_other_across_streams_and_within_groups) {
   run_on_gpu((struct job){2, unbroken_run, .settings = SETTINGS_OF(SMALL_STAGING)});
+  run_on_gpu((struct job){2, unbroken_run, .settings = SETTINGS_OF(ONE_QUEUE)});
 }
 
 enum { BY_ABORT, BY_DEPARTURE, BY_DISAGREEMENT };
@@ -241,9 +284,46 @@ static void released(struct rank *self) {
   leave(self, &buffers);
 }
 
-TEST(an_abort_a_departure_or_a_disagreement_releases_the_stream) {
+TEST(an_abort_or_the_end_of_the_hold_releases_the_stream) {
   for (int how = BY_ABORT; how <= BY_DISAGREEMENT; how++)
-    run_on_gpu((struct job){2, released, &how, .settings = SETTINGS_OF(SMALL_STAGING)});
+    run_on_gpu((struct job){2, released, &how, .settings = SETTINGS_OF(SMALL_STAGING, "TUTTI_CUDA_HOLD=0.05")});
+}
+
+enum { THEN_ABORT, THEN_REVOKE, THEN_DESTROY };
+
+// Rank 0 acts as a watchdog does: it polls for the error, and ends the communicator.
+static void held(struct rank *self) {
+  int how = *(const int *)self->context;
+  struct gpu_buffers buffers;
+  join(self, &buffers, LARGE);
+  char *data = buffers.memory[DEVICE];
+  if (self->rank == 0) {
+    fill(&buffers, 0, 1, 7);
+    buffers.after[0] = 0;
+    CHECK_OK(ncclAllReduce(data + 1, data + 1, LARGE - 1, ncclChar, ncclSum, self->comm, buffers.stream));
+    gpu_buffers_download(&buffers, DEVICE, 0, 1);
+  }
+  job_barrier(0, self->ranks);
+  if (self->rank == 0) {
+    CHECK_FAILS(await_error(self->comm), ncclRemoteError, "rank 1");
+    usleep(200000);
+    CHECK(cuda.cuStreamQuery(buffers.stream) == CUDA_ERROR_NOT_READY && buffers.after[0] == 0);
+  }
+  if (self->rank == 0 && how == THEN_REVOKE) {
+    CHECK_OK(ncclCommRevoke(self->comm, NCCL_REVOKE_DEFAULT));
+  } else {
+    CHECK_OK(self->rank == 0 && how == THEN_DESTROY ? ncclCommDestroy(self->comm) : ncclCommAbort(self->comm));
+    self->comm = NULL;
+  }
+  CHECK_CUDA(cuda.cuStreamSynchronize(buffers.stream));
+  CHECK(self->rank == 1 || buffers.after[0] == 7);
+  leave(self, &buffers);
+}
+
+TEST(a_failure_holds_the_stream_until_the_program_ends_the_communicator) {
+  run_on_gpu((struct job){2, held, &(int){THEN_ABORT}, .settings = SETTINGS_OF(SMALL_STAGING)});
+  for (int how = THEN_ABORT; how <= THEN_DESTROY; how++)
+    run_on_gpu((struct job){2, held, &how, .settings = SETTINGS_OF(SMALL_STAGING, "TUTTI_CUDA_HOLD=0")});
 }
 
 static void refusals(struct rank *self) {
@@ -275,8 +355,10 @@ int main(int argc, char **argv) {
       cmocka_unit_test(any_memory_works_with_any_algorithm_beside_ranks_without_a_gpu),
       cmocka_unit_test(one_thread_drives_all_ranks_even_through_one_short_queue),
       cmocka_unit_test(a_receive_does_not_hold_up_a_send_of_its_group),
+      cmocka_unit_test(large_transfers_of_a_group_pass_through_one_hardware_queue),
       cmocka_unit_test(calls_follow_each_other_across_streams_and_within_groups),
-      cmocka_unit_test(an_abort_a_departure_or_a_disagreement_releases_the_stream),
+      cmocka_unit_test(an_abort_or_the_end_of_the_hold_releases_the_stream),
+      cmocka_unit_test(a_failure_holds_the_stream_until_the_program_ends_the_communicator),
       cmocka_unit_test(capture_and_host_streams_are_refused_and_harm_nothing),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -171,6 +171,11 @@ static void use_gpu(int rank) {
   gpu_use(0);
 }
 
+static void use_gpu_with_short_hold(int rank) {
+  setenv("TUTTI_CUDA_HOLD", "0.05", 1);
+  use_gpu(rank);
+}
+
 static void hold_stream(void *unused) {
   (void)unused;
   AWAIT(job_shared->counters[1] > 0);
@@ -200,8 +205,8 @@ static void meet_a_fault(struct rank *self) {
 
 TEST(a_death_or_a_crashed_gpu_releases_the_other_ranks) {
   for (int variant = POLLS_AFTER_CRASH; variant <= DIES; variant++) {
-    run_job(FAULT_JOB("aa", meet_a_fault, .variant = variant, .prepare = use_gpu));
-    run_job(FAULT_JOB("aab", meet_a_fault, .variant = variant, .prepare = use_gpu));
+    run_job(FAULT_JOB("aa", meet_a_fault, .variant = variant, .prepare = use_gpu_with_short_hold));
+    run_job(FAULT_JOB("aab", meet_a_fault, .variant = variant, .prepare = use_gpu_with_short_hold));
   }
 }
 
@@ -231,6 +236,53 @@ static void abort_with_late_stream(struct rank *self) {
 
 TEST(abort_does_not_wait_for_the_stream) { run_job(FAULT_JOB("a", abort_with_late_stream, .prepare = use_gpu)); }
 
+static void write_late(void *value) {
+  sleep_us(50000);
+  *(int *)value = 5;
+}
+
+static void pageable_behind_a_kernel(struct rank *self) {
+  struct gpu_buffers buffers;
+  CUgraph graph;
+  gpu_use(0);
+  gpu_buffers_open(&buffers, BYTES);
+  CHECK_OK(ncclCommInitRank(&self->comm, self->ranks, self->id, self->rank));
+  for (int is_grouped = 0; is_grouped < 2; is_grouped++) {
+    int value = 0;
+    CHECK_CUDA(cuda.cuLaunchHostFunc(buffers.stream, write_late, &value));
+    if (is_grouped) CHECK_OK(ncclGroupStart());
+    CHECK_OK(ncclAllReduce(&value, &value, 1, ncclInt, ncclSum, self->comm, buffers.stream));
+    if (is_grouped) CHECK_OK(ncclGroupEnd());
+    CHECK(value == 10);
+  }
+  CHECK_CUDA(cuda.cuStreamBeginCapture(buffers.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  CHECK_FAILS(sum(buffers.memory[PAGEABLE], 1, self->comm, buffers.stream), ncclInvalidUsage, "CUDA graph");
+  CHECK_CUDA(cuda.cuStreamEndCapture(buffers.stream, &graph));
+  gpu_buffers_close(&buffers);
+}
+
+TEST(pageable_memory_that_a_gpu_can_write_follows_its_stream) {
+  run_job(&(struct job){2, pageable_behind_a_kernel, .joins_itself = true,
+                        .settings = SETTINGS_OF("SIMULATED_CUDA_PAGEABLE=1")});
+}
+
+static void allocate_without_a_context(struct rank *self) {
+  (void)self;
+  void *memory;
+  unsigned attribute = CU_POINTER_ATTRIBUTE_CONTEXT;
+  CUcontext owner = NULL;
+  gpu_use(1);
+  CHECK_CUDA(cuda.cuCtxSetCurrent(NULL));
+  CHECK_OK(ncclMemAlloc(&memory, BYTES));
+  CHECK(current_context() == NULL);
+  CHECK_CUDA(cuda.cuPointerGetAttributes(1, &attribute, (void *[]){&owner}, (uintptr_t)memory));
+  gpu_use(0);
+  CHECK(owner == current_context());
+  CHECK_OK(ncclMemFree(memory));
+}
+
+TEST(a_thread_that_has_chosen_no_device_allocates_on_the_first) { run_alone(allocate_without_a_context, NULL); }
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_library_follows_the_program_and_never_leads),
@@ -239,6 +291,8 @@ int main(void) {
       cmocka_unit_test(any_call_of_the_driver_may_fail),
       cmocka_unit_test(a_death_or_a_crashed_gpu_releases_the_other_ranks),
       cmocka_unit_test(abort_does_not_wait_for_the_stream),
+      cmocka_unit_test(pageable_memory_that_a_gpu_can_write_follows_its_stream),
+      cmocka_unit_test(a_thread_that_has_chosen_no_device_allocates_on_the_first),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
