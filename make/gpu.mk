@@ -1,8 +1,8 @@
-# CUDA on a real GPU. It installs nothing; where there is no CMake, it uses a build that `make test` made elsewhere.
+# CUDA on a real GPU. It installs nothing, and needs only a C compiler, CMake and Python.
 GPU_PYTHON ?= python3
 
 .PHONY: test-gpu
-test-gpu: ## Test CUDA on a real GPU
-	@if command -v cmake >/dev/null && [ ! -x $(BUILD)/tests/test_cuda ]; then \
-	  cmake -S . -B $(BUILD) -DTUTTI_TESTS=ON $(CMAKE_FLAGS) --log-level=WARNING && cmake --build $(BUILD) -j $(JOBS); fi
-	$(TEST_ENV) $(GPU_PYTHON) -B tests/gpu/real/on_gpu.py $(GPU_FLAGS)
+test-gpu: ## Test CUDA on a real GPU, with no network; GPU_FLAGS=--simulated rehearses it
+	@cmake -S . -B $(BUILD) -DTUTTI_GPU_TESTS=ON $(CMAKE_FLAGS) --log-level=WARNING
+	@cmake --build $(BUILD) -j $(JOBS)
+	$(TEST_ENV) $(GPU_PYTHON) -B -u tests/gpu/real/on_gpu.py $(GPU_FLAGS)
