@@ -68,7 +68,7 @@ def explain(cluster, **settings):
     return cell_of
 
 
-class Tuners(TestCase):
+class WithRules(TestCase):
     def rules(self, text):
         path = self.new_folder() / "rules.csv"
         path.write_text(text)
@@ -79,12 +79,14 @@ class Tuners(TestCase):
         text = "".join(f"{name},{size},{size},{algorithm},{proto},-1,-1,-1\n" for name, size, algorithm, proto in rows)
         return {**self.rules(text), "TUTTI_TUNER_ALLOW_LL128": 1}
 
+
+class Tuners(WithRules):
     def assert_obeyed(self, cluster, settings):
         """Where explain shows the rule's cell it must run, and elsewhere NCCL's own choice. Returns the former."""
         ran, explained = choices(cluster, [*RULED, *UNRULED], **settings), explain(cluster, **settings)
         applied = {word: cell for word, cell in RULED.items() if explained(word) == cell}
         self.assertEqual([word for word in [*RULED, *UNRULED] if explained(word) and word not in applied], [])
-        self.assertEqual({word: ran[word].cell for word in applied}, applied)
+        self.assertEqual({word: ran[word].cell for word in applied}, applied, "a rule was not obeyed")
         others = [word for word in [*RULED, *UNRULED] if word not in applied]
         self.assertEqual([(word, ran[word]) for word in others if ran[word] != defaults(cluster)[word]], [])
         return {(word.split(":")[0], cell[0]) for word, cell in applied.items()}
@@ -103,7 +105,7 @@ class Tuners(TestCase):
 
     def test_a_wrong_tuner_fails_these_tests(self):
         settings = {**self.rule_for_each_cell(), "NCCL_TUNER_PLUGIN": "libnccl-tuner-wrong.so"}
-        with self.assertRaisesRegex(AssertionError, r"\('RING', 'SIMPLE'\).* != .*\('RING', 'LL'\)"):
+        with self.assertRaisesRegex(AssertionError, "a rule was not obeyed"):
             self.assert_obeyed(SINGLE_GPUS, settings)
 
     def test_the_basic_tuner_and_the_version_that_is_loaded(self):
@@ -138,7 +140,7 @@ class Tuners(TestCase):
         self.assertEqual([ran[word].blocks for word in words], [1, 3, 4, 4, 4])
 
 
-class Profiler(TestCase):
+class Profiler(WithRules):
     def setUp(self):
         self.folder = self.new_folder()
         self.settings = {"NCCL_PROFILER_PLUGIN": "libnccl-profiler-tutti.so", "TUTTI_TRACE": self.folder}
@@ -172,7 +174,7 @@ class Profiler(TestCase):
         return lambda trace: len(trace.calls) == calls and "unfinished" not in trace.column("status")
 
     def assert_true_to_the_log(self, cluster):
-        tuning = Tuners.rule_for_each_cell(self)
+        tuning = self.rule_for_each_cell()
         words = [word for word in RULED if not word.startswith("Broadcast")][::2] + ["Broadcast:4096:1"]
         ending = self.has_ended(len(words) + 2)
         output, traces = self.trace_job(cluster, [*words, "Shift:65536"], ending, NCCL_ALLGATHERV_ENABLE=0, **tuning)
@@ -188,17 +190,21 @@ class Profiler(TestCase):
                 self.assertEqual(
                     (call["name"].split("_")[0], *map(call["args"].get, ["seq", "bytes", "algo", "proto", "status"])),
                     (name, number, int(size) // parts, *ran[word].cell, None),
+                    "the trace is not true",
                 )
             self.assertEqual({int(call["dur"]) for call in trace.calls}, {20})
         self.assertNotIn("incomplete", run(TUTTI, "trace", self.folder).stdout)
-
-    rules = Tuners.rules
 
     def test_every_call_on_one_node(self):
         self.assert_true_to_the_log(ONE_NODE)
 
     def test_every_call_on_several_nodes(self):
         self.assert_true_to_the_log(SINGLE_GPUS)
+
+    def test_a_wrong_profiler_fails_these_tests(self):
+        self.settings["NCCL_PROFILER_PLUGIN"] = "libnccl-profiler-wrong.so"
+        with self.assertRaisesRegex(AssertionError, "the trace is not true"):
+            self.assert_true_to_the_log(SMALL)
 
     def test_a_call_that_never_ends_has_its_protocol_while_it_hangs(self):
         words = ["AllReduce:1024", "hang", f"AllGather:{1 << 30}"]
