@@ -12,5 +12,5 @@ nccl-rig: build-tests $(NCCL_WHEELS)
 	@cmake --build $(BUILD) -j $(JOBS) --target nccl_job
 
 test-nccl: nccl-rig ## Run the plugins inside NVIDIA's NCCL, with no GPU; NCCL_RELEASES picks releases
-	printf '%s\n' $(NCCL_RELEASES) | $(TEST_ENV) xargs -P $(JOBS) -I RELEASE \
-	  python3 -B tests/nccl/test_in_nccl.py RELEASE $(NCCL_FLAGS)
+	for release in $(NCCL_RELEASES); do for test in tests/nccl/test_*.py; do echo $$test $$release; done; done | \
+	  $(TEST_ENV) xargs -P $(JOBS) -L 1 python3 -B
