@@ -64,6 +64,7 @@ const struct command doctor_command = {
     .description =
         "Shows how Tutti sees this machine: the vector instructions in use, each setting and its source, NCCL\n"
         "settings that have no effect here, likely misspellings, the plugins, and which interface is chosen and why.\n"
+        "It warns of nccl.conf lines that NVIDIA's library ignores, and of tuner rules that will do nothing.\n"
         "Under a launcher, rank 0 prints that, and the ranks test that they reach each other. They wait 60 seconds\n"
         "for that, unless TUTTI_INIT_TIMEOUT and TUTTI_TIMEOUT say otherwise.\n"
         "The exit status is 1 if it finds a problem.\n",

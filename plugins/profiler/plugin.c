@@ -34,8 +34,8 @@ struct handle {
 static void *pack(struct handle handle) {
   if (handle.serial == 0) return NULL;
   uintptr_t bits = handle.serial * SLOTS + (uint64_t)(handle.slot - slots);
-  return (void *)((bits * CHANNELS + handle.channel) * HANDLE_KINDS +
-                  handle.kind);  // NOLINT(performance-no-int-to-ptr)
+  bits = (bits * CHANNELS + handle.channel) * HANDLE_KINDS + handle.kind;
+  return (void *)bits;  // NOLINT(performance-no-int-to-ptr)
 }
 
 static struct handle unpack(const void *packed) {

@@ -158,7 +158,9 @@ class Doctor(TestCase):
         report = run(TUTTI, "doctor", NCCL_TUNER_CONFIG_FILE=path).stdout
         self.assertIn(f"warning: {path}:2: row skipped: a tuner is never asked about alltoall", report)
         self.assertIn(f"warning: {path} does nothing without a tuner", report)
-        report = run(TUTTI, "run", "-n", 2, TUTTI, "doctor", NCCL_TUNER_CONFIG_FILE=path, NCCL_TUNER_PLUGIN="csv").stdout
+        report = run(
+            TUTTI, "run", "-n", 2, TUTTI, "doctor", NCCL_TUNER_CONFIG_FILE=path, NCCL_TUNER_PLUGIN="csv"
+        ).stdout
         self.assertIn("none of the rules is for this job's 2 ranks", report)
         self.assertNotIn("without a tuner", report)
 

@@ -124,7 +124,7 @@ static int get_granularity(size_t *out) {
 
 static int new_handle(uintptr_t *out) {
   static atomic_uintptr_t latest;
-  *out = latest += 64;
+  *out = atomic_fetch_add(&latest, 64) + 64;
   return 0;
 }
 

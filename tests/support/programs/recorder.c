@@ -96,8 +96,7 @@ static int start(struct context *context, struct handle **out, const char *event
   char details[400] = "";
   describe(type, event + TIME_BYTES, details, sizeof details);
   // Tutti has no tags.
-  size_t tag = type == 0x2 ? 128 : type == 0x400 ? 64 : 72;
-  if (VERSION >= 7 && number_at(event + TIME_BYTES, tag, 8) != 0) abort();
+  if (VERSION >= 7 && number_at(event + TIME_BYTES, type == 0x2 ? 128 : type == 0x400 ? 64 : 72, 8) != 0) abort();
   PRINT("start", (int)number_at(event, 16, 4), "\"id\":%d,\"type\":%" PRIu64 ",\"parent\":%d,\"cpu_ns\":%" PRIu64 "%s",
         context->events, type, id_at(event, 8), VERSION == 8 ? number_at(event, 24, 8) : 0, details);
   if (type == 0x2) *mask = setting("LATER_MASK", *mask);
