@@ -11,7 +11,7 @@ struct own_settings {
   const struct kernels *kernels;
   int64_t warning_ns, timeout_ns;
   bool may_share_memory;
-  int staging_mib;
+  int staging_mib, zcopy_kib;
   int64_t cuda_hold_ns;
 };
 
