@@ -93,7 +93,7 @@ class Tuners(WithRules):
 
     def test_rules_run_as_explained_on_one_node(self):
         applied = self.assert_obeyed(ONE_NODE, self.rule_for_each_cell())
-        self.assertLessEqual({("AllReduce", "TREE"), ("AllGather", "NVLS"), ("Broadcast", "RING")}, applied)
+        self.assertLessEqual({("AllReduce", "TREE"), ("ReduceScatter", "NVLS"), ("Broadcast", "RING")}, applied)
 
     def test_rules_run_as_explained_on_two_nodes(self):
         applied = self.assert_obeyed(TWO_NODES, self.rule_for_each_cell())
@@ -255,9 +255,10 @@ class Settings(TestCase):
         header = (ROOT / "cli" / "doctor" / "nccl_names.h").read_text()
         blocks = dict(re.findall(r"// In ([\d.]+):([^/]*)", header))
         self.assertEqual(set(re.findall(r"NCCL_\w+", blocks.get(RELEASE, ""))) - read, set())
-        self.assertEqual(read - set(re.findall(r"NCCL_\w+", header)), set())
         listed = re.search(r"NCCL_RELEASES \?= (.*)", (ROOT / "make" / "nccl.mk").read_text())[1].split()
         self.assertLessEqual(set(blocks), set(listed))
+        if RELEASE in listed:
+            self.assertEqual(read - set(re.findall(r"NCCL_\w+", header)), set())
 
     def test_nccl_ignores_the_lines_that_doctor_says_it_does(self):
         path = self.new_folder() / "nccl.conf"

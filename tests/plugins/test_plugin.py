@@ -218,10 +218,8 @@ class Explain(WithFolder):
             self.assertIn(text, warning)
 
     def test_columns_after_the_required_ones_are_notes_unless_named_as_conditions(self):
-        header, rule = (
-            "collective,min_bytes,max_bytes,algorithm,protocol,channels,nNodes,nRanks",
-            "reduce,0,9,ring,ll,1,-1,-1",
-        )
+        header = "collective,min_bytes,max_bytes,algorithm,protocol,channels,nNodes,nRanks"
+        rule = "reduce,0,9,ring,ll,1,-1,-1"
         for names, values, acts in (
             ("Remarks", "from May", True),
             ("gain,who", "1.3,Ana", True),

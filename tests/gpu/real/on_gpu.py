@@ -32,7 +32,8 @@ if options.simulated:
     SETTINGS["LD_LIBRARY_PATH"] = str(BUILD / "lib" / "tutti" / "fake-gpus")
 
 
-# NVIDIA's library allows two ranks on one GPU if they seem to be on different hosts. tutti run has put Tutti in its place.
+# NVIDIA's library allows two ranks on one GPU if they seem to be on different hosts.
+# The rest undoes what tutti run has done to put Tutti in its place.
 WITHOUT_DROP_IN = ["sh", "-c", 'unset LD_PRELOAD; LD_LIBRARY_PATH=$0 NCCL_HOSTID=host$RANK exec "$@"']
 WITHOUT_DROP_IN += [SETTINGS.get("LD_LIBRARY_PATH", os.environ.get("LD_LIBRARY_PATH", ""))]
 FROM_SOURCE = {"PYTHONPATH": str(ROOT / "python"), "TUTTI_LIBRARY": str(LIBRARIES / "libtutti.so")}
