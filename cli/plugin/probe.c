@@ -47,10 +47,11 @@ struct table {
 
 static struct tuner_call prepare(const struct cluster *cluster, const struct probe *probe, struct table *table) {
   int rows = cluster->release->rows;
+  static struct table margins;
+  for (size_t i = 0; margins.cells[COUNT_OF(margins.cells) - 1] == 0; i++) margins.cells[i] = 12345;
+  *table = margins;
   cluster_fill_table(cluster, probe->features, probe->collective, probe->bytes, table->cells + MARGIN);
-  for (int i = 0; i < (int)COUNT_OF(table->cells); i++) {
-    if (i < MARGIN || i >= MARGIN + rows * PROTOCOLS) table->cells[i] = 12345;
-  }
+  for (int cell = rows * PROTOCOLS; cell < CELLS; cell++) table->cells[MARGIN + cell] = margins.cells[0];
   return (struct tuner_call){probe->collective,    probe->bytes,          probe->pipe_ops,
                              probe->is_registered, table->cells + MARGIN, .rows = rows};
 }
