@@ -187,7 +187,7 @@ class OnGpu(unittest.TestCase):
         for size, (algorithm, protocol) in wanted.items():
             ran = {(call["algo"], call["proto"]) for call in traced_calls(self.folder) if call["bytes"] == size}
             self.assertEqual(ran, {(algorithm, "TCP" if options.simulated else protocol)}, size)
-        print(f"\n{run(TUTTI, 'trace', self.folder, status=None).stdout}")
+            print(f"\nAllReduce of {size} bytes: the rule says {algorithm}/{protocol}, and the profiler saw {ran}")
 
 
 main(argv=[sys.argv[0], "-v", *unittest_arguments])
