@@ -105,7 +105,7 @@ class Documents(unittest.TestCase):
         self.assertEqual([name for name in settings if f"`{name}`" not in page], [])
 
     def test_every_variable_read_outside_the_library_is_declared(self):
-        declared = re.findall(r"TEXT\((\w+)\)", (ROOT / "src/base/settings.h").read_text())
+        declared = re.findall(r"(?:TEXT|INTEGER)\((\w+)", (ROOT / "src/base/settings.h").read_text())
         folders = ["plugins", "loader", "python", "fake_gpus", "include"]
         sources = [path for name in folders for path in (ROOT / name).rglob("*") if path.suffix in (".c", ".h", ".py")]
         read = {name for path in sources for name in re.findall(r'\("((?:NCCL|TUTTI)_\w+)"', path.read_text())}
