@@ -49,4 +49,5 @@ void stream_hold_add(struct stream_hold *hold, const struct staged_op *staged) {
 void stream_hold_close(struct stream_hold *hold) {
   stream_hold_lift(hold);
   if (hold->has_thread) pthread_join(hold->thread, NULL);
+  hold->has_thread = false;
 }

@@ -25,5 +25,6 @@ static inline void stream_hold_lift(struct stream_hold *hold) {
   atomic_store_explicit(&hold->is_over, true, memory_order_relaxed);
 }
 
-// Lifts the hold, and returns once the streams have been released.
+// Lifts the hold, and returns once the streams have been released and `first_error` is no longer read. It may be
+// called again.
 void stream_hold_close(struct stream_hold *hold);

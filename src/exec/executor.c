@@ -48,6 +48,8 @@ void executor_destroy(struct executor *executor) {
   free(executor);
 }
 
+void executor_release_streams(struct executor *executor) { stream_hold_close(&executor->cuda.hold); }
+
 struct chooser *executor_chooser(struct executor *executor) {
   return &executor->plans.chooser;
 }

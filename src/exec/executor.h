@@ -28,6 +28,9 @@ struct executor_setup {
 MUST_USE enum status executor_create(const struct executor_setup *setup, struct executor **out);
 void executor_destroy(struct executor *executor);
 
+// Lets the CUDA streams of failed tasks go on. Call it once no task is queued, and before the bootstrap is destroyed.
+void executor_release_streams(struct executor *executor);
+
 // For init, which gives it the settings and the tuner plugin.
 struct chooser *executor_chooser(struct executor *executor);
 
