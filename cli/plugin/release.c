@@ -96,7 +96,7 @@ static bool gpus_offer(const struct cluster *cluster, unsigned features, enum co
   bool is_all_reduce = collective == COLLECTIVE_ALL_REDUCE, is_simple = cell % PROTOCOLS == PROTOCOL_SIMPLE;
   bool has_nvls = is_simple && (features & FEATURE_NVLS) && !collective_traits[collective].rooted;
   // These ask whether NVLS can reduce the call's type, which for AllGather is always bytes.
-  if (has_nvls && collective == COLLECTIVE_ALL_GATHER) has_nvls = !release_is(cluster->release, "nccl", 22000, 22200);
+  if (has_nvls && collective == COLLECTIVE_ALL_GATHER) has_nvls = !release_is(cluster->release, "nccl", 0, 22200);
   bool has_collnet = is_simple && (features & FEATURE_COLLNET) && is_all_reduce && cluster->nodes > 1;
   switch (cell / PROTOCOLS) {
     case ALGORITHM_TREE: return is_all_reduce;
