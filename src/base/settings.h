@@ -41,6 +41,7 @@
   SECONDS(TUTTI_CUDA_HOLD, 10)                   \
   INTEGER(TUTTI_SHARE_BUFFERS, 1, 0, 1)          \
   INTEGER(TUTTI_ZERO_COPY_KIB, 4096, 8, INT_MAX) \
+  TEXT(TUTTI_COPY)                               \
   TEXT(TUTTI_SIMD)                               \
   INTEGER(TUTTI_NCCL_VERSION, 23007, 2000, INT_MAX)
 
