@@ -63,9 +63,10 @@ static enum status allocate(void **ptr, size_t size) {
   if (size > MAX_COUNT) return FAIL(STATUS_ARGUMENT, "size %zu is larger than any address space", size);
   struct allocation *allocation = calloc(1, sizeof *allocation);
   if (allocation == NULL) return FAIL_NO_MEMORY("a buffer");
-  allocation->context = cuda_current_context();
-  enum status status = allocation->context != NULL ? memory_allocate_on_device(size, &allocation->start)
-                                                   : allocate_on_host(size, allocation);
+  allocation->context = cuda_allocation_context();
+  enum status status = allocation->context != NULL
+                           ? memory_allocate_on_device(size, allocation->context, &allocation->start)
+                           : allocate_on_host(size, allocation);
   lock_take(LOCK_MEMORY);
   if (status == STATUS_OK && tsearch(allocation, &allocations, compare_starts) == NULL)
     status = FAIL_NO_MEMORY("a buffer");

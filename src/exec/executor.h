@@ -21,11 +21,15 @@ struct executor_setup {
   int64_t warning_ns, timeout_ns;
   CUcontext context;  // that was current at init, or NULL
   size_t staging_bytes;
+  int64_t cuda_hold_ns;
 };
 
 // On failure, *out must still be destroyed. Destroying waits for queued tasks, and accepts NULL.
 MUST_USE enum status executor_create(const struct executor_setup *setup, struct executor **out);
 void executor_destroy(struct executor *executor);
+
+// Lets the CUDA streams of failed tasks go on. Call it once no task is queued, and before the bootstrap is destroyed.
+void executor_release_streams(struct executor *executor);
 
 // For init, which gives it the settings and the tuner plugin.
 struct chooser *executor_chooser(struct executor *executor);
