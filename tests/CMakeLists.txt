@@ -43,6 +43,6 @@ function(tutti_python_tests)
 endfunction()
 
 # integration/ needs other people's programs, so it has make targets of its own.
-foreach(folder support unit api cli plugins python gpu nccl fuzz)
+foreach(folder support unit api cli plugins python gpu nccl fuzz ofi)
   add_subdirectory(${folder})
 endforeach()

@@ -104,7 +104,9 @@ void bootstrap_revoke(struct bootstrap *bootstrap) {
 
 void bootstrap_stop_data(struct bootstrap *bootstrap) {
   service_lock();
-  if (bootstrap->link_table != NULL) link_table_mark_gone(bootstrap->link_table, bootstrap->rank);
+  for (int64_t nap_ns; (nap_ns = leave_flush(bootstrap, ABSENT_ABORTED)) > 0;)
+    service_await(&bootstrap->changed, clock_now_ns() + nap_ns);
+  if (bootstrap->link_table != NULL) link_table_stop(bootstrap->link_table, false);
   for (int lane = 0; lane < LANES; lane++) {
     for (int peer = 0; bootstrap->connections[lane] != NULL && peer < bootstrap->ranks; peer++) {
       bootstrap_hang_up(bootstrap, peer, (enum purpose)lane);

@@ -28,7 +28,7 @@ struct inbox_message {
 // The body of a MESSAGE_REPORT.
 struct answer {
   struct report report;
-  uint64_t lanes_in_transit;  // a bit for each lane on which TCP has yet to deliver data to the asker
+  uint64_t lanes_in_transit;  // a bit for each lane on which the network has yet to deliver data to the asker
 };
 _Static_assert(LANES <= 64, "a bit for each lane");
 
@@ -61,6 +61,7 @@ struct bootstrap_timeouts {
 struct leaving {
   int64_t start_ns, progress_ns;
   size_t undelivered_bytes;
+  int64_t flush_start_ns;  // 0 until then
 };
 
 struct bootstrap {

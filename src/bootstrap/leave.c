@@ -30,7 +30,7 @@ static void say_goodbye(struct bootstrap *bootstrap, enum absence why) {
   bootstrap->leaving = (struct leaving){clock_now_ns(), .undelivered_bytes = SIZE_MAX};
   struct goodbye goodbye = write_goodbye(bootstrap);
   bootstrap_tell_all(bootstrap, PURPOSE_CONTROL, MESSAGE_GOODBYE, &goodbye, sizeof goodbye);
-  if (bootstrap->link_table != NULL) link_table_mark_gone(bootstrap->link_table, bootstrap->rank);
+  if (bootstrap->link_table != NULL) link_table_stop(bootstrap->link_table, why == ABSENT_EXITED);
   for (int peer = 0; peer < bootstrap->ranks; peer++) {
     bootstrap->peers[peer].has_had_goodbye = bootstrap_connection(bootstrap, peer, PURPOSE_CONTROL) != NULL;
     // After a failure the data sockets stay open until the peer has the report, or it would blame this rank.
@@ -71,8 +71,32 @@ static size_t deliver_to(struct bootstrap *bootstrap, int peer, bool gives_aid) 
   return data_bytes + control->queued - control->flushed + socket_undelivered_bytes(control->watcher.fd);
 }
 
+// After an outage, TCP may take as long again before it tries.
+static int64_t longest_wait_ns(const struct bootstrap *bootstrap) {
+  return 2 * (bootstrap->timeouts.host_ns < LONGEST_NS ? bootstrap->timeouts.host_ns : LONGEST_NS);
+}
+
+static int64_t nap_after(int64_t waited_ns) {
+  return waited_ns / 4 < SHORTEST_NAP_NS  ? SHORTEST_NAP_NS
+         : waited_ns / 4 < LONGEST_NAP_NS ? waited_ns / 4
+                                          : LONGEST_NAP_NS;
+}
+
+int64_t leave_flush(struct bootstrap *bootstrap, enum absence why) {
+  bool is_in_transit = false;
+  for (int peer = 0; peer < bootstrap->ranks && !bootstrap->has_spread_error; peer++)
+    is_in_transit |= link_table_lanes_in_transit(bootstrap->link_table, peer) != 0;
+  if (!is_in_transit) return 0;
+  int64_t now_ns = clock_now_ns();
+  if (bootstrap->leaving.flush_start_ns == 0) bootstrap->leaving.flush_start_ns = now_ns;
+  int64_t waited_ns = now_ns - bootstrap->leaving.flush_start_ns;
+  return waited_ns < (why == ABSENT_ABORTED ? REPORT_NS : longest_wait_ns(bootstrap)) ? nap_after(waited_ns) : 0;
+}
+
 int64_t leave_advance(struct bootstrap *bootstrap, enum absence why) {
   if (bootstrap->peers == NULL) return 0;
+  int64_t nap_ns = leave_flush(bootstrap, why);
+  if (nap_ns > 0) return nap_ns;
   if (!bootstrap->has_left) say_goodbye(bootstrap, why);
   if (why == ABSENT_ABORTED && !bootstrap->has_spread_error) return 0;
   struct leaving *leaving = &bootstrap->leaving;
@@ -84,12 +108,8 @@ int64_t leave_advance(struct bootstrap *bootstrap, enum absence why) {
   }
   if (undelivered_bytes < leaving->undelivered_bytes) leaving->progress_ns = now_ns;
   leaving->undelivered_bytes = undelivered_bytes;
-  // After an outage, TCP may take as long again before it tries.
-  int64_t limit_ns = bootstrap->timeouts.host_ns < LONGEST_NS ? bootstrap->timeouts.host_ns : LONGEST_NS;
   if (undelivered_bytes == 0 ||
-      (bootstrap->has_spread_error ? waited_ns >= REPORT_NS : now_ns - leaving->progress_ns >= 2 * limit_ns))
+      (bootstrap->has_spread_error ? waited_ns >= REPORT_NS : now_ns - leaving->progress_ns >= longest_wait_ns(bootstrap)))
     return 0;
-  return waited_ns / 4 < SHORTEST_NAP_NS  ? SHORTEST_NAP_NS
-         : waited_ns / 4 < LONGEST_NAP_NS ? waited_ns / 4
-                                          : LONGEST_NAP_NS;
+  return nap_after(waited_ns);
 }

@@ -47,7 +47,7 @@ int64_t peer_query_silence_ns(struct bootstrap *bootstrap, int rank) {
 }
 
 static uint64_t lanes_in_transit(const struct bootstrap *bootstrap, int peer) {
-  uint64_t lanes = 0;
+  uint64_t lanes = link_table_lanes_in_transit(bootstrap->link_table, peer);
   for (int lane = 0; lane < LANES; lane++) {
     const struct connection *connection = bootstrap_connection(bootstrap, peer, (enum purpose)lane);
     int unacknowledged = 0;

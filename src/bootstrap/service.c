@@ -277,8 +277,7 @@ struct endpoint *service_endpoints(void) {
 }
 uint64_t service_locality(void) { return service.locality; }
 
-// A program that returns from main with communicators open has left, not died.
-__attribute__((destructor)) static void say_goodbye(void) {
+__attribute__((destructor)) void service_say_goodbye(void) {
   // exit() may come from a signal handler that interrupted the holder of the lock.
   struct timespec deadline;
   clock_gettime(CLOCK_REALTIME, &deadline);

@@ -1,5 +1,5 @@
 // The operations of transport/transport.h as the engine calls them. Shared memory is called directly, behind one
-// branch, since a small call would feel an indirect one. It also offers slots and zero-copy sends, which others need
+// branch, since a small call would feel an indirect one. It also offers zero-copy sends, which others need
 // not have. Threads: one at a time for each link table.
 #pragma once
 #include "transport/link_table.h"
@@ -12,20 +12,21 @@ static inline bool link_is_local(const struct link *link) { return link->transpo
 
 // Counts a frame that is sent or released, and returns its framing as a bit.
 static inline unsigned link_count(const struct link *link, const struct frame *frame) {
-  unsigned framing = link_is_local(link) ? frame->protocol : FRAMING_REMOTE;
+  unsigned framing = link_is_local(link) ? frame->protocol : FRAMING_REMOTE + link->table->network;
   link->table->frames[framing]++;
   return 1U << framing;
 }
 
-// The memory from which the peer will read the next frame, or NULL if the link has to copy it anyway. With
+// The memory from which the next frame goes to the peer, or NULL if the link has to copy it anyway. With
 // `answering`, it is the memory of the frame that has just arrived on this link and is about to be released.
 static inline char *link_slot(struct link *link, const struct frame *frame, bool answering) {
-  return link_is_local(link) && frame->protocol == PROTOCOL_SIMPLE ? shm_slot(shm_of(link), answering) : NULL;
+  if (!link_is_local(link)) return link->transport->slot != NULL ? link->transport->slot(link, frame) : NULL;
+  return frame->protocol == PROTOCOL_SIMPLE ? shm_slot(shm_of(link), answering) : NULL;
 }
 
 // After link_slot has given memory: how to write it, or NULL if it is in this processor's cache.
 static inline struct store_policy *link_slot_store_policy(struct link *link, const struct frame *frame) {
-  bool has_choice = frame->bytes >= STORE_POLICY_LEAST_BYTES && !shm_slot_is_warm(shm_of(link));
+  bool has_choice = link_is_local(link) && frame->bytes >= STORE_POLICY_LEAST_BYTES && !shm_slot_is_warm(shm_of(link));
   return has_choice ? &shm_of(link)->slot_store_policy : NULL;
 }
 

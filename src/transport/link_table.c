@@ -3,16 +3,24 @@
 #include <stdlib.h>
 
 const struct transport *const transports[TRANSPORTS] = {&shm_transport, &tcp_transport};
+const struct transport *const networks[NETWORKS] = {&tcp_transport, &ofi_transport};
+
+size_t remote_frame_bytes(enum medium medium, enum protocol protocol, int host_ranks) {
+  (void)medium, (void)protocol, (void)host_ranks;
+  return REMOTE_FRAME_BYTES;
+}
 
 const char *framings_protocol_name(unsigned framings) {
   if (framings == 0) return "NONE";
-  return framings == 1U << FRAMING_REMOTE ? transports[TRANSPORT_REMOTE]->name
-                                          : protocol_names[__builtin_ctz(framings)];
+  int first = __builtin_ctz(framings);
+  return first >= FRAMING_REMOTE ? networks[first - FRAMING_REMOTE]->name : protocol_names[first];
 }
 
 const char *framings_transport_name(unsigned framings) {
+  static const char *const mixed[NETWORKS] = {"SHM+TCP", "SHM+OFI"};
   if (framings >> FRAMING_REMOTE == 0) return framings == 0 ? "NONE" : transports[TRANSPORT_LOCAL]->name;
-  return framings == 1U << FRAMING_REMOTE ? transports[TRANSPORT_REMOTE]->name : "SHM+TCP";
+  int network = __builtin_ctz(framings >> FRAMING_REMOTE);
+  return __builtin_ctz(framings) >= FRAMING_REMOTE ? networks[network]->name : mixed[network];
 }
 
 enum status link_table_create(int rank, int ranks, struct local_ranks local, struct arena *arena,
@@ -46,17 +54,17 @@ void link_table_destroy(struct link_table *table) {
       free(by_rank);
     }
   }
+  if (table->fabric != NULL) networks[table->network]->fabric->close(table);
   shm_host_close(&table->shm);
   free(table);
 }
 
 unsigned link_table_framing(const struct link_table *table, int peer, enum protocol protocol) {
-  return 1U << (shm_host_index(&table->shm, peer) >= 0 ? protocol : FRAMING_REMOTE);
+  return 1U << (shm_host_index(&table->shm, peer) >= 0 ? protocol : FRAMING_REMOTE + table->network);
 }
 
 enum status link_table_open(struct link_table *table, int lane, enum medium medium, int peer, struct link **out) {
-  const struct transport *transport =
-      transports[shm_host_index(&table->shm, peer) >= 0 ? TRANSPORT_LOCAL : TRANSPORT_REMOTE];
+  const struct transport *transport = shm_host_index(&table->shm, peer) >= 0 ? &shm_transport : networks[table->network];
   struct link ***by_rank = &table->links[lane][medium];
   if (*by_rank == NULL) *by_rank = calloc((size_t)table->ranks, sizeof(struct link *));
   struct link *link = *by_rank != NULL ? calloc(1, transport->link_bytes) : NULL;
@@ -69,6 +77,25 @@ enum status link_table_open(struct link_table *table, int lane, enum medium medi
     close_link(link);
   }
   return status;
+}
+
+enum status link_table_open_network(struct link_table *table, enum network network, const struct fabric_setup *setup,
+                                    struct fabric_contact *out) {
+  table->network = network;
+  return networks[network]->fabric->open(table, setup, out);
+}
+
+enum status link_table_start_network(struct link_table *table, struct fabric_contact *contacts) {
+  return networks[table->network]->fabric->start(table, contacts);
+}
+
+uint64_t link_table_lanes_in_transit(struct link_table *table, int peer) {
+  return table != NULL && table->fabric != NULL ? networks[table->network]->fabric->lanes_in_transit(table, peer) : 0;
+}
+
+void link_table_stop(struct link_table *table, bool is_process_ending) {
+  if (table->fabric != NULL) networks[table->network]->fabric->stop(table, is_process_ending);
+  link_table_mark_gone(table, table->rank);
 }
 
 void link_table_mark_gone(struct link_table *table, int rank) {

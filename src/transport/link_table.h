@@ -1,6 +1,6 @@
 // All the links of one rank in one communicator. Each is opened on first use, with the transport that reaches its peer.
 // A lane is a set of links, one for each peer, whose frames are independent of those of other lanes.
-// Threads: one at a time, except for link_table_wake and link_table_mark_gone.
+// Threads: one at a time, except for link_table_wake and the functions after it.
 #pragma once
 #include "base/socket.h"
 #include "transport/shm/host.h"
@@ -16,6 +16,8 @@ struct link_table {
   atomic_bool *is_gone;  // by rank
   dial_fn *dial;
   void *dial_context;
+  enum network network;
+  struct fabric *fabric;  // owned; NULL unless the network has fabric_ops
 };
 
 // Takes over `arena`, even on failure. It is NULL for a rank that is alone on its host.
@@ -23,6 +25,11 @@ MUST_USE enum status link_table_create(int rank, int ranks, struct local_ranks l
                                        struct link_table **out);
 // Accepts NULL.
 void link_table_destroy(struct link_table *table);
+
+// In place of TCP, for a network that has fabric_ops: its `open`, and once the ranks have exchanged contacts its `start`.
+MUST_USE enum status link_table_open_network(struct link_table *table, enum network network,
+                                             const struct fabric_setup *setup, struct fabric_contact *out);
+MUST_USE enum status link_table_start_network(struct link_table *table, struct fabric_contact *contacts);
 
 // The framing that frames of the protocol get between this rank and the peer, as a bit.
 unsigned link_table_framing(const struct link_table *table, int peer, enum protocol protocol);
@@ -42,5 +49,11 @@ static inline void link_table_wake(const struct link_table *table) {
   doorbell_ring(&table->shm.doorbell, table->shm.doorbell.token);
 }
 
-// The rank will move no more frames. If it is this one, the host's other ranks are told.
+// As in fabric_ops. Frames that the control network's sockets carry do not count. Accepts NULL.
+uint64_t link_table_lanes_in_transit(struct link_table *table, int peer);
+
+// This rank will move no more frames. The host's other ranks are told.
+void link_table_stop(struct link_table *table, bool is_process_ending);
+
+// The rank will move no more frames.
 void link_table_mark_gone(struct link_table *table, int rank);

@@ -42,7 +42,7 @@ static void try_cell(struct rank *self, const char *algorithm, const char *proto
     CHECK_OK(tuttiCommGetLastCall(self->comm, &ran));
     if (self->ranks == 1) continue;
     CHECK(strcmp(ran.algorithm, algorithm) == 0);
-    CHECK(strcmp(ran.protocol, strcmp(ran.transport, "TCP") == 0 ? "TCP" : protocol) == 0);
+    CHECK(strcmp(ran.protocol, strncmp(ran.transport, "SHM", 3) != 0 ? network_name() : protocol) == 0);
     CHECK(ran.channels == config.maxCTAs || (ran.channels < config.maxCTAs && sizes[i] < 1000));
   }
 }

@@ -22,7 +22,7 @@ def started(done, rank, kind):
 
 def counted(links):
     """The protocol and transport, by the links' own counts of frames."""
-    *shared, tcp = links["frames"]
+    *shared, tcp, _ofi = links["frames"]
     used = [name for name, frames in zip(PROTOCOLS, shared, strict=True) if frames > 0]
     return "+".join(used) or "TCP", "+".join(["SHM"] * bool(used) + ["TCP"] * bool(tcp))
 

@@ -19,7 +19,7 @@ struct stream {
 
 // Rank 0's link to rank 1, whose socket the test works by hand.
 static struct link *open_link(struct linked_tables *linked, int *other_end) {
-  linked_tables_create(linked, TRANSPORT_REMOTE);
+  linked_tables_create(linked, &tcp_transport);
   *other_end = linked->ranks[1].sockets[0];
   return linked_link(linked, 0, MEDIUM_PAIR, 1);
 }

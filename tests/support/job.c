@@ -46,6 +46,14 @@ void check_result(const char *file, int line, const char *call, ncclResult_t got
                text != NULL ? text : "");
 }
 
+const char *network_name(void) {
+  const char *setting = getenv("TUTTI_NET");
+  return setting != NULL && strcmp(setting, "ofi") == 0 ? "OFI" : "TCP";
+}
+
+// TUTTI_TEST_FILTER picks a program's tests by name, with * and ? as wildcards.
+__attribute__((constructor)) static void filter_tests(void) { cmocka_set_test_filter(getenv("TUTTI_TEST_FILTER")); }
+
 int count_of(const char *text, const char *part) {
   int count = 0;
   for (; (text = strstr(text, part)) != NULL; text++) count++;

@@ -65,6 +65,9 @@ extern const char *const host_layouts[3];
 // printed, valid until the next job.
 const char *run_job(const struct job *job);
 
+// "TCP", or "OFI" where the tests are run with TUTTI_NET=ofi.
+const char *network_name(void);
+
 // How often `part` occurs in `text`.
 int count_of(const char *text, const char *part);
 

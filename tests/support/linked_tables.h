@@ -1,14 +1,18 @@
 // Link tables for several ranks in one thread, joined by a chosen transport.
 #pragma once
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/descriptor.h"
+#include "base/interface.h"
 #include "sched/program.h"
 #include "support/testing.h"
 #include "transport/link.h"
 
 enum { LINKED_RANKS = 3 };
+#define LINKED_PATIENCE_NS (60 * SECOND_NS)
 
 struct linked_tables {
   struct linked_rank {
@@ -26,11 +30,25 @@ static inline enum readiness linked_dial(void *context, int peer, int lane, stru
   return LINK_READY;
 }
 
-static inline void linked_tables_create(struct linked_tables *linked, int transport) {
+static inline void linked_tables_open_network(struct linked_tables *linked, enum network network) {
+  struct fabric_contact contacts[LINKED_RANKS];
+  struct fabric_setup setup = {interface_loopback(), .job = 7, .connect_timeout_ns = NEVER_NS};
+  for (int rank = 0; rank < LINKED_RANKS; rank++) {
+    if (link_table_open_network(linked->ranks[rank].table, network, &setup, &contacts[rank]) != STATUS_OK)
+      fail_msg("%s", status_message());
+  }
+  for (int rank = 0; rank < LINKED_RANKS; rank++) {
+    struct fabric_contact *copy = malloc(sizeof contacts);
+    assert_non_null(copy);
+    assert_int_equal(link_table_start_network(linked->ranks[rank].table, memcpy(copy, contacts, sizeof contacts)), STATUS_OK);
+  }
+}
+
+static inline void linked_tables_create(struct linked_tables *linked, const struct transport *transport) {
   static const int all[LINKED_RANKS] = {0, 1, 2};
   size_t bytes = shm_host_arena_bytes(LINKED_RANKS);
   struct arena *first = NULL;
-  if (transport == TRANSPORT_LOCAL) assert_int_equal(arena_create(bytes, &first), STATUS_OK);
+  if (transport == &shm_transport) assert_int_equal(arena_create(bytes, &first), STATUS_OK);
   for (int rank = 0; rank < LINKED_RANKS; rank++) {
     struct linked_rank *own = &linked->ranks[rank];
     struct arena *arena = NULL;
@@ -49,10 +67,19 @@ static inline void linked_tables_create(struct linked_tables *linked, int transp
     }
   }
   arena_release(first);
+  for (enum network network = 0; network < NETWORKS; network++) {
+    if (transport == networks[network] && transport->fabric != NULL) linked_tables_open_network(linked, network);
+  }
 }
 
 // What the control network does when a rank leaves.
 static inline void linked_tables_leave(struct linked_tables *linked, int rank) {
+  struct link_table *table = linked->ranks[rank].table;
+  for (int peer = 0; peer < LINKED_RANKS && !table->is_gone[rank]; peer++) {
+    for (int64_t start_ns = clock_now_ns(); link_table_lanes_in_transit(table, peer) != 0; clock_sleep(MILLISECOND_NS))
+      assert_true(clock_now_ns() - start_ns < LINKED_PATIENCE_NS);
+  }
+  link_table_stop(table, false);
   for (int peer = 0; peer < LINKED_RANKS; peer++) {
     link_table_mark_gone(linked->ranks[peer].table, rank);
     if (linked->ranks[rank].sockets[peer] >= 0) close(linked->ranks[rank].sockets[peer]);

@@ -1,10 +1,13 @@
 // The contract of transport/transport.h, checked on every transport, and then what shared memory adds to it. One thread
-// drives all ranks in a seeded random order.
+// drives all ranks in a seeded random order. A network that needs a library is tested, alone, when TUTTI_NET names it.
+#include <sched.h>
+
+#include "bootstrap/network.h"
 #include "support/linked_tables.h"
 
 enum { MOST_FRAME_BYTES = 512 << 10, ENOUGH_POLLS = 10000 };
 
-static int transport;  // under test
+static const struct transport *transport;  // under test
 static struct linked_tables linked;
 static bool moved;
 static uint64_t payload[MOST_FRAME_BYTES / 8 + 1], destination[MOST_FRAME_BYTES / 8];
@@ -23,12 +26,12 @@ static int disconnect_all(void **state) {
 
 static struct link *pair_link(int rank, int peer) {
   struct link *link = linked_link(&linked, rank, MEDIUM_PAIR, peer);
-  assert_ptr_equal(link->transport, transports[transport]);
+  assert_ptr_equal(link->transport, transport);
   return link;
 }
 
 static size_t largest(enum protocol protocol) {
-  return transports[transport]->frame_bytes(MEDIUM_PAIR, protocol, LINKED_RANKS);
+  return transport->frame_bytes(MEDIUM_PAIR, protocol, LINKED_RANKS);
 }
 
 // The frame with this number from this writer. Its payload is made of words that could pass for stamps.
@@ -41,13 +44,24 @@ static struct frame frame_for(int writer, uint64_t number) {
   return frame;
 }
 
-static bool try_send(struct link *link, int writer, uint64_t *sent) {
+// What is due takes time to cross a fabric. On the other transports here, it must be there at once.
+static bool may_still_come(int64_t start_ns) {
+  sched_yield();
+  return transport->fabric != NULL && clock_now_ns() - start_ns < LINKED_PATIENCE_NS;
+}
+
+#define AWAIT_READY(readiness) \
+  for (int64_t start_ns = clock_now_ns(); (readiness) != LINK_READY;) assert_true(may_still_come(start_ns))
+
+// `unreleased` frames are in the link.
+static void try_send(struct link *link, int writer, uint64_t *sent, uint64_t unreleased) {
   struct frame frame = frame_for(writer, *sent);
-  if (link->transport->poll_send(link, &frame) != LINK_READY) return false;
-  link->transport->send(link, &frame, (const char *)payload);
+  if (unreleased < LINK_FRAMES) AWAIT_READY(link->transport->poll_send(link, &frame));
+  if (link->transport->poll_send(link, &frame) != LINK_READY) return;
+  char *slot = *sent % 2 == 0 && transport->slot != NULL ? transport->slot(link, &frame) : NULL;
+  link->transport->send(link, &frame, slot != NULL ? memcpy(slot, payload, frame.bytes) : (const char *)payload);
   memset(payload, 0xee, frame.bytes);
   ++*sent;
-  return true;
 }
 
 // Polls, and pushes the writer's outstanding sends on, until there is an answer or nothing moves.
@@ -61,11 +75,22 @@ static enum readiness receive(struct link *in, struct link *out, const struct fr
   return readiness;
 }
 
+// The same for a frame that has been sent.
+static enum readiness receive_due(struct link *in, struct link *out, const struct frame *frame, char *to) {
+  enum readiness readiness;
+  for (int64_t start_ns = clock_now_ns(); (readiness = receive(in, out, frame, to)) == LINK_BLOCKED;)
+    assert_true(may_still_come(start_ns));
+  return readiness;
+}
+
 static void try_receive(struct link *in, struct link *out, int writer, uint64_t *taken, uint64_t sent) {
   struct frame frame = frame_for(writer, *taken);
-  assert_int_equal(receive(in, out, &frame, *taken % 3 == 0 ? (char *)destination : NULL),
-                   *taken < sent ? LINK_READY : LINK_BLOCKED);
-  if (*taken == sent) return;
+  char *to = *taken % 3 == 0 ? (char *)destination : NULL;
+  if (*taken == sent) {
+    assert_int_equal(receive(in, out, &frame, to), LINK_BLOCKED);
+    return;
+  }
+  assert_int_equal(receive_due(in, out, &frame, to), LINK_READY);
   assert_true(memcmp(in->payload, payload, frame.bytes) == 0);
   in->transport->release(in, &frame);
   ++*taken;
@@ -77,7 +102,7 @@ TEST(a_pair_keeps_order_and_always_has_room_for_two) {
     // In phases, so that traffic is sometimes one-way for long.
     int side = random_below(&seed, 8) < turn / 1000 % 9;
     if (random_below(&seed, 2) == 0) {
-      assert_true(try_send(pair_link(side, !side), side, &sent[side]) || sent[side] - taken[side] >= LINK_FRAMES);
+      try_send(pair_link(side, !side), side, &sent[side], sent[side] - taken[side]);
     } else {
       try_receive(pair_link(!side, side), pair_link(side, !side), side, &taken[side], sent[side]);
     }
@@ -96,14 +121,38 @@ TEST(a_full_link_blocks_and_its_sends_complete_as_the_peer_reads) {
   }
   assert_in_range(sent, LINK_FRAMES, ENOUGH_POLLS - 1);
   assert_int_equal(out->transport->poll_send(out, &frame), LINK_BLOCKED);
+  if (transport->fabric == NULL)  // whose sends complete without the reader
   assert_int_equal(out->transport->complete(out, &moved), is_outstanding ? LINK_BLOCKED : LINK_READY);
   for (int i = 0; i < sent; i++) {
-    assert_int_equal(receive(in, out, &frame, NULL), LINK_READY);
+    assert_int_equal(receive_due(in, out, &frame, NULL), LINK_READY);
     assert_true(in->payload[0] == (char)i && in->payload[frame.bytes - 1] == (char)i);
     in->transport->release(in, &frame);
   }
-  assert_int_equal(out->transport->complete(out, &moved), LINK_READY);
-  assert_int_equal(out->transport->poll_send(out, &frame), LINK_READY);
+  AWAIT_READY(out->transport->complete(out, &moved));
+  AWAIT_READY(out->transport->poll_send(out, &frame));
+}
+
+// Between them, the links to rank 0 take more than any pool holds, in each size.
+TEST(unread_frames_do_not_hold_up_another_link) {
+  for (size_t bytes = largest(PROTOCOL_SIMPLE); bytes >= 64; bytes /= 16) {
+    struct frame frame = {.bytes = bytes, .protocol = PROTOCOL_SIMPLE};
+    int sent[LINKED_RANKS] = {0};
+    for (int writer = 1; writer < LINKED_RANKS; writer++) {
+      struct link *out = pair_link(writer, 0);
+      AWAIT_READY(out->transport->poll_send(out, &frame));
+      for (; sent[writer] < 100 && out->transport->poll_send(out, &frame) == LINK_READY; sent[writer]++)
+        out->transport->send(out, &frame, memset(payload, writer * 100 + sent[writer], bytes));
+      if (transport->fabric != NULL) AWAIT_READY(link_table_lanes_in_transit(out->table, 0) == 0 ? LINK_READY : LINK_BLOCKED);
+    }
+    for (int writer = LINKED_RANKS - 1; writer > 0; writer--) {
+      struct link *in = pair_link(0, writer);
+      for (int i = 0; i < sent[writer]; i++) {
+        assert_int_equal(receive_due(in, pair_link(writer, 0), &frame, NULL), LINK_READY);
+        assert_true(memcmp(in->payload, memset(payload, writer * 100 + i, bytes), bytes) == 0);
+        in->transport->release(in, &frame);
+      }
+    }
+  }
 }
 
 TEST(a_wrong_signature_delivers_nothing) {
@@ -112,7 +161,7 @@ TEST(a_wrong_signature_delivers_nothing) {
   struct link *out = pair_link(0, 1), *in = pair_link(1, 0);
   assert_int_equal(out->transport->poll_send(out, &frame), LINK_READY);
   out->transport->send(out, &frame, data);
-  assert_int_equal(receive(in, out, &other, to), LINK_MISMATCH);
+  assert_int_equal(receive_due(in, out, &other, to), LINK_MISMATCH);
   assert_string_equal(to, "");
   assert_true(signature_equal(in->transport->next_signature(in), frame.signature));
 }
@@ -123,7 +172,7 @@ TEST(a_completed_send_outlives_its_sender_whose_leaving_is_then_noticed) {
   struct link *out = pair_link(0, 1), *in = pair_link(1, 0);
   assert_int_equal(out->transport->poll_send(out, &frame), LINK_READY);
   out->transport->send(out, &frame, data);
-  assert_int_equal(out->transport->complete(out, &moved), LINK_READY);
+  AWAIT_READY(out->transport->complete(out, &moved));
   linked_tables_leave(&linked, 0);
   assert_int_equal(receive(in, NULL, &frame, NULL), LINK_READY);
   assert_string_equal(in->payload, "data");
@@ -137,13 +186,13 @@ TEST(a_frame_wakes_a_sleeping_receiver) {
   struct link *out = pair_link(0, 1), *in = pair_link(1, 0);
   shm_host_set_asleep(&in->table->shm, true);
   assert_int_equal(receive(in, out, &frame, NULL), LINK_BLOCKED);
-  struct pollfd target = in->transport->poll_target != NULL
-                             ? in->transport->poll_target(in, false)
-                             : (struct pollfd){in->table->shm.doorbell.fd, .events = POLLIN};
-  assert_int_equal(poll(&target, 1, 0), 0);
+  // As in exec/wait.c.
+  struct pollfd targets[] = {{in->table->shm.doorbell.fd, .events = POLLIN},
+                             transport->poll_target != NULL ? transport->poll_target(in, false) : (struct pollfd){.fd = -1}};
+  assert_int_equal(poll(targets, 2, 0), 0);
   assert_int_equal(out->transport->poll_send(out, &frame), LINK_READY);
   out->transport->send(out, &frame, "payload");
-  assert_int_equal(poll(&target, 1, 10000), 1);
+  assert_true(poll(targets, 2, 10000) > 0);
 }
 
 TEST(a_bcast_fifo_waits_for_its_slowest_reader) {
@@ -152,7 +201,7 @@ TEST(a_bcast_fifo_waits_for_its_slowest_reader) {
     int rank = random_below(&seed, LINKED_RANKS);
     struct link *link = linked_link(&linked, rank, MEDIUM_BCAST, 1);
     if (rank == 1) {
-      assert_true(try_send(link, 1, &sent) || sent - min_size(taken[0], taken[2]) >= LINK_FRAMES);
+      try_send(link, 1, &sent, sent - min_size(taken[0], taken[2]));
     } else {
       try_receive(link, NULL, 1, &taken[rank], sent);
     }
@@ -186,14 +235,18 @@ TEST(the_protocols_lay_out_data_differently) {
 int main(void) {
   const struct CMUnitTest contract[] = {LINK_TEST(a_pair_keeps_order_and_always_has_room_for_two),
                                         LINK_TEST(a_full_link_blocks_and_its_sends_complete_as_the_peer_reads),
-                                        LINK_TEST(a_wrong_signature_delivers_nothing),
+                                        LINK_TEST(unread_frames_do_not_hold_up_another_link),
+LINK_TEST(a_wrong_signature_delivers_nothing),
                                         LINK_TEST(a_completed_send_outlives_its_sender_whose_leaving_is_then_noticed),
                                         LINK_TEST(a_frame_wakes_a_sleeping_receiver)};
   const struct CMUnitTest shared_memory[] = {LINK_TEST(a_bcast_fifo_waits_for_its_slowest_reader),
                                              LINK_TEST(the_protocols_lay_out_data_differently)};
-  int failed = 0;
-  for (transport = 0; transport < TRANSPORTS; transport++)
-    failed += cmocka_run_group_tests_name(transports[transport]->name, contract, NULL, NULL);
-  transport = TRANSPORT_LOCAL;
+  enum network network;
+  if (network_read_setting(&network) != STATUS_OK) return 2;
+  transport = networks[network];
+  int failed = cmocka_run_group_tests_name(transport->name, contract, NULL, NULL);
+  if (network != NETWORK_TCP) return failed;
+  transport = &shm_transport;
+  failed += cmocka_run_group_tests_name(transport->name, contract, NULL, NULL);
   return failed + cmocka_run_group_tests(shared_memory, NULL, NULL);
 }

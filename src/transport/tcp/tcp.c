@@ -8,9 +8,8 @@
 #include "transport/link_table.h"
 
 enum {
-  FRAME_BYTES = 512 << 10,
   HEADER_BYTES = sizeof(struct signature),
-  BUFFER_BYTES = FRAME_BYTES + CACHE_LINE_BYTES,
+  BUFFER_BYTES = REMOTE_FRAME_BYTES + CACHE_LINE_BYTES,
   // Up to here, a copy costs less than a system call with two buffers.
   SMALL_FRAME_BYTES = 2048,
 };
@@ -164,17 +163,12 @@ static bool may_be_in_transit(const struct link *base, bool is_sending) {
          info.tcpi_state != TCP_ESTABLISHED || info.tcpi_unacked > 0;
 }
 
-static size_t frame_bytes(enum medium medium, enum protocol protocol, int host_ranks) {
-  (void)medium, (void)protocol, (void)host_ranks;
-  return FRAME_BYTES;
-}
-
 // The costs are round figures fitted to `make bench-model`, over loopback.
 const struct transport tcp_transport = {
     .name = "TCP",
     .costs = {{6000, 6000, 6000}, {2500}, {0.12F}, {0.15F}, .byte_answered = 0.15F, .protocol_scale = {1, 1, 1}},
     .link_bytes = sizeof(struct tcp_link),
-    .frame_bytes = frame_bytes,
+    .frame_bytes = remote_frame_bytes,
     .open = open_link,
     .close = close_link,
     .poll_send = poll_send,
