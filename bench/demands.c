@@ -40,7 +40,7 @@ static bool prove(enum schedule schedule, enum collective collective, const stru
 
 // A schedule that needs all its ranks on one host is proved for the first.
 static int prove_all(const struct shape *cluster, const char *only, struct program *programs, int *failures) {
-  const struct shape host = {shape_host_size(cluster, 0), 1, cluster->starts};
+  const struct shape host = {shape_host_size(cluster, 0), 1, .starts = cluster->starts};
   int proofs = 0;
   for (enum schedule schedule = 0; schedule < SCHEDULES; schedule++) {
     if (only != NULL && strcmp(only, schedule_name(schedule)) != 0) continue;
@@ -66,7 +66,7 @@ int main(int argc, char **argv) {
   if (starts != NULL && programs != NULL) {
     for (int host = 0; host <= hosts; host++) starts[host] = (int)(host * ranks / hosts);
     puts("algorithm schedule  collective     ranks  steps sockets pairs  FIFOs buffer MiB");
-    proofs = prove_all(&(struct shape){(int)ranks, (int)hosts, starts}, argv[3], programs, &failures);
+    proofs = prove_all(&(struct shape){(int)ranks, (int)hosts, .starts = starts}, argv[3], programs, &failures);
     printf("%d passed, %d failed\n", proofs - failures, failures);
   } else {
     fputs("demands: out of memory\n", stderr);

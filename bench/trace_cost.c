@@ -1,5 +1,5 @@
 // What tracing adds to an 8-byte AllReduce. Bursts fit the trace's ring. Steady runs do not, so the ranks also pay for
-// any processor time that the writers take from them, or else lose records, which are counted here.
+// any processor time that the writers take from them. Lost records are counted.
 // Traced calls use a copy of the library, or they would teach the branch predictor what an untraced job never does.
 // Usage: trace_cost LIBRARY COPY_OF_LIBRARY, in a folder where it may write
 #include <glob.h>
@@ -13,7 +13,7 @@ enum setting { OFF, OFF_AGAIN, TRACE, PLUGIN, SETTINGS };
 
 #define FOLDER "tutti-traces"  // where the plugin writes by default
 
-// Retiming.how many calls the traces lack.
+// Returns how many calls the traces lack.
 static long remove_traces(int ranks) {
   glob_t found;
   require(glob(FOLDER "/*.json", 0, NULL, &found) == 0 && found.gl_pathc == (size_t)ranks,

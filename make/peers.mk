@@ -4,6 +4,18 @@ bench-peers: set-up-and-build ## Time Tutti beside Open MPI, MPICH and Intel MPI
 	@scripts/ensure-packages python3=python3 iproute2=ip util-linux=unshare
 	python3 -B bench/peers/compare.py --build $(BUILD) --chart docs/peers.svg $(PEERS_FLAGS)
 
+# Hosts made of network namespaces. NETWORK_FLAGS picks clusters, as in "4x2@1000 --alone"; "--help" lists the rest.
+.PHONY: bench-network
+bench-network: ensure-torch ## Time Tutti beside Open MPI and Gloo on links of a limited rate
+	@scripts/ensure-packages python3=python3 iproute2=tc mount=mount hostname=hostname
+	PYTHONPATH=bench/peers python3 -B bench/network/compare_links.py --build $(BUILD) --torch-python "$(TORCH_PYTHON)" $(NETWORK_FLAGS)
+
+# DOMAINS is the number of NUMA nodes, of caches in each, and of ranks at each cache.
+.PHONY: bench-crossings
+bench-crossings: set-up-and-build ## Count the data that crosses between the domains of a made-up host
+	@cmake --build $(BUILD) --target bench_crossings
+	$(BUILD)/bench/crossings $(DOMAINS)
+
 # The built-in model's choice beside every forced one. MODEL_FLAGS picks collectives and ranks, as in "reduce --ranks 8".
 .PHONY: bench-model
 bench-model: set-up-and-build ## Time the built-in model's choice beside every forced one

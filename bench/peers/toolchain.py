@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from configurations import Configuration
@@ -37,8 +38,9 @@ def two_cores() -> list[int]:
     return [first, next((cpu for cpu in others if siblings(cpu) != siblings(first)), others[0])]
 
 
-def install_peers(home: Path) -> None:
-    for library, packages in PACKAGES.items():
+def install_peers(home: Path, libraries: Iterable[str] = PACKAGES) -> None:
+    for library in libraries:
+        packages = PACKAGES[library]
         command = [str(ROOT / "scripts" / "ensure-conda"), str(home.resolve() / library), *packages]
         if subprocess.run(command, check=False).returncode != 0:
             sys.exit(f"Could not install {' '.join(packages)} under {home}.")

@@ -8,7 +8,7 @@
 #include "wire.h"
 
 // What an output holds.
-enum result { SUM, OWN_PART_OF_SUM, FIRST_PARTS, OWN_PARTS, LAST_OTHER_INPUT, OWN_INPUT };
+enum result { SUM, OWN_PART_OF_SUM, FIRST_PARTS, OWN_PARTS, LAST_OTHER_INPUT, OWN_INPUT, FIRST_INPUT, SUM_AT_FIRST };
 
 enum trait {
   IN_PLACE = 1,
@@ -84,6 +84,8 @@ static const struct work works[] = {
     {"alltoall", all_to_all, OWN_PARTS, 0},
     {"reduce", reduce, SUM, IN_TURN},
     {"broadcast", broadcast, LAST_OTHER_INPUT, IN_TURN},
+    {"fixedreduce", reduce, SUM_AT_FIRST, 0},
+    {"fixedbroadcast", broadcast, FIRST_INPUT, 0},
     {"sendrecv", send_receive, LAST_OTHER_INPUT, IN_TURN},
     {"memcpy", copy, OWN_INPUT, 0},
     {"wire-exchange", wire_both_ways, LAST_OTHER_INPUT, ON_WIRE},
@@ -115,7 +117,9 @@ static bool is_right(const struct workload *workload) {
   enum result result = workload->work->result;
   int last = job.ranks - 1, other = job.rank == last ? last - 1 : last;
   size_t own_part = (size_t)job.rank * workload->part;
-  if (result == SUM) return holds(workload->out, 0, workload->count, 0, last);
+  if (result == FIRST_INPUT) return holds(job.rank == 0 ? workload->in : workload->out, 0, workload->count, 0, 0);
+  if (result == SUM_AT_FIRST && job.rank != 0) return true;
+  if (result == SUM || result == SUM_AT_FIRST) return holds(workload->out, 0, workload->count, 0, last);
   if (result == OWN_PART_OF_SUM) return holds(workload->out, own_part, workload->part, 0, last);
   if (result == LAST_OTHER_INPUT) return holds(workload->out, 0, workload->count, other, other);
   if (result == OWN_INPUT) return holds(workload->out, 0, workload->count, job.rank, job.rank);

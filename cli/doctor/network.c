@@ -6,6 +6,7 @@
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
+#include "base/link_rate.h"
 #include "base/log.h"
 #include "base/settings.h"
 #include "cli/doctor/report.h"
@@ -45,7 +46,9 @@ void examine_network(struct doctor_report *report, const struct launch *launch, 
     doctor_row(report, item->name, "%s%s%s", address_format(&item->address).text, is_chosen ? "  <- chosen: " : "",
                is_chosen ? chosen->reason : "");
   }
-  doctor_passes(report, status);
+  struct link_rate rate;
+  if (doctor_passes(report, status) && doctor_passes(report, link_rate_find(&chosen->address, &rate)))
+    doctor_row(report, "link rate", "%s", link_rate_describe(&rate).text);
   free(all.items);
 }
 

@@ -10,7 +10,7 @@
 
 enum { MOST_RANGES = 20000 };
 
-struct range {
+struct size_range {
   enum collective collective;
   size_t first_bytes;
   struct answer answer;
@@ -22,12 +22,13 @@ struct explanation {
   const struct release *release;
   struct probe probe;  // the latest
   int init_result, count;
-  struct range ranges[MOST_RANGES];
+  struct size_range ranges[MOST_RANGES];
 };
 
 static bool add_range(size_t first_bytes, const struct answer *answer, void *context) {
   struct explanation *out = context;
-  if (out->count < MOST_RANGES) out->ranges[out->count++] = (struct range){out->probe.collective, first_bytes, *answer};
+  if (out->count < MOST_RANGES)
+    out->ranges[out->count++] = (struct size_range){out->probe.collective, first_bytes, *answer};
   return out->count < MOST_RANGES;
 }
 
@@ -60,9 +61,9 @@ static struct word size_word(size_t bytes) {
   return word;
 }
 
-static void print_range(const struct explanation *explanation, const struct range *range) {
+static void print_range(const struct explanation *explanation, const struct size_range *range) {
   const struct answer *answer = &range->answer;
-  const struct range *next = range + 1;
+  const struct size_range *next = range + 1;
   bool is_last = next == explanation->ranges + explanation->count || next->collective != range->collective;
   bool is_tutti = explanation->release == tutti_release;
   struct word algorithm = {"default"}, channels = {"default"};

@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "base/arithmetic.h"
+#include "base/link_rate.h"
 
 // RCCL's releases from 2.22 on are taken to load what the NCCL of the same number loads.
 const struct release releases[RELEASES] = {
@@ -67,7 +68,8 @@ enum status cluster_create(const struct release *release, int ranks, int nodes, 
   out->starts = calloc((size_t)nodes + 1, sizeof *out->starts);
   if (out->chooser == NULL || out->starts == NULL) return FAIL_NO_MEMORY("a cluster");
   for (int node = 0; node <= nodes; node++) out->starts[node] = (int)((long long)node * ranks / nodes);
-  struct topology topology = {{ranks, nodes, out->starts}, .oversubscription = 1};
+  struct topology topology = {
+      {ranks, nodes, .starts = out->starts}, .oversubscription = 1, .link_mbits = DEFAULT_LINK_MBITS};
   cost_model_init(&out->chooser->cost_model, &topology);
   struct tuning_config *tuning_config = &out->chooser->tuning_config;
   *tuning_config = (struct tuning_config){.fewest_channels = 1, .most_channels = MAX_CHANNELS};

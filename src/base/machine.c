@@ -1,5 +1,6 @@
 #include "base/machine.h"
 
+#include <glob.h>
 #include <limits.h>
 #include <sched.h>
 #include <stdbool.h>
@@ -69,11 +70,45 @@ int cpu_allowance_count(const struct cpu_allowance *allowance) {
   return max_int(1, allowance->quota != 0 ? min_int(count, (int)allowance->quota) : count);
 }
 
+static bool allows(const struct cpu_allowance *allowance, long cpu) {
+  return allowance->mask[cpu / 64] >> cpu % 64 & 1;
+}
+
+// `pattern` matches a file in a processor's folder, which lists processors as in `0-7,64-71`.
+static int find_domain(const char *cpus_folder, const char *pattern, const struct cpu_allowance *allowance) {
+  enum { CPUS = CPU_MASK_WORDS * 64 };
+  int first = 0;
+  while (first < CPUS - 1 && !allows(allowance, first)) first++;
+  char path[PATH_MAX], list[PATH_MAX];
+  snprintf(path, sizeof path, "%s/cpu%d/%s", cpus_folder, first, pattern);
+  glob_t found;
+  if (glob(path, 0, NULL, &found) != 0) return -1;
+  read_line(found.gl_pathv[0], "", list, sizeof list);
+  globfree(&found);
+  struct cpu_allowance outside = *allowance;
+  for (char *at = list; *at >= '0' && *at <= '9'; at += *at == ',') {
+    long cpu = strtol(at, &at, 10), last = *at == '-' ? strtol(at + 1, &at, 10) : cpu;
+    for (; cpu <= last && cpu < CPUS; cpu++) outside.mask[cpu / 64] &= ~(UINT64_C(1) << cpu % 64);
+  }
+  for (int word = 0; word < CPU_MASK_WORDS; word++) {
+    if (outside.mask[word] != 0) return -1;
+  }
+  return (int)strtol(list, NULL, 10);
+}
+
+int machine_cache_of(const char *cpus_folder, const struct cpu_allowance *allowance) {
+  return find_domain(cpus_folder, "cache/index3/shared_cpu_list", allowance);
+}
+
+int machine_numa_node_of(const char *cpus_folder, const struct cpu_allowance *allowance) {
+  return find_domain(cpus_folder, "node[0-9]*/cpulist", allowance);
+}
+
 size_t machine_last_level_cache_bytes(void) {
   // sysfs gives the cache that one core can use; sysconf gives the whole socket's on AMD.
   for (int index = 3; index >= 2; index--) {
     char path[64], text[32];
-    snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu0/cache/index%d/size", index);
+    snprintf(path, sizeof path, SYSFS_CPUS "/cpu0/cache/index%d/size", index);
     read_line(path, "", text, sizeof text);
     size_t kibibytes = strtoul(text, NULL, 10);
     if (kibibytes > 0) return kibibytes << 10;

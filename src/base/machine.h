@@ -18,6 +18,12 @@ void machine_cpu_allowance(struct cpu_allowance *out);
 void cpu_allowance_merge(struct cpu_allowance *total, const struct cpu_allowance *one);
 int cpu_allowance_count(const struct cpu_allowance *allowance);
 
+// The lowest processor of the last-level cache, and of the NUMA node, that has all the allowed ones; -1 if none has.
+// `cpus_folder` is sysfs's, which tests make up.
+#define SYSFS_CPUS "/sys/devices/system/cpu"
+int machine_cache_of(const char *cpus_folder, const struct cpu_allowance *allowance);
+int machine_numa_node_of(const char *cpus_folder, const struct cpu_allowance *allowance);
+
 size_t machine_last_level_cache_bytes(void);
 
 // Equal for processes under one running kernel.

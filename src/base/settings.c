@@ -42,7 +42,10 @@ enum status setting_integer(enum setting setting, int *out) {
   const struct setting_traits *traits = &setting_traits[setting];
   const char *text = setting_text(setting);
   long long value = traits->fallback;
-  if (text != NULL && (!parse_integer(text, 0, &value) || (!is_in_range(traits, value) && value != traits->fallback))) {
+  bool is_number = text == NULL || parse_integer(text, 0, &value);
+  // NCCL's settings may be given the number that stands for unset.
+  bool is_unset = text == NULL || (value == traits->fallback && strncmp(traits->name, "NCCL_", 5) == 0);
+  if (!is_number || !(is_unset || is_in_range(traits, value))) {
     return FAIL(STATUS_USAGE, "%s is not a whole number from %d to %d", setting_quote(traits->name).text, traits->least,
                 traits->most);
   }

@@ -15,14 +15,18 @@ struct rank_info {
   struct contact contact;
   uint64_t machine, node, host;  // equal `host`s are worth trying to share memory
   struct cpu_allowance cpus;
-  int32_t pid, least_oversubscription;
+  int32_t pid, least_oversubscription, stated_oversubscription;
+  int32_t reserved;
+  struct domains domains;  // -1 where the rank may run in several
+  struct link_rate link_rate;
   char name[HOST_NAME_BYTES];
 };
-_Static_assert(sizeof(struct rank_info) == 288, "wire format");
+_Static_assert(sizeof(struct rank_info) == 328, "wire format");
 
 struct keyed_rank {
   uint64_t key;
   int rank;
+  struct domains domains;  // which order the ranks of one key
 };
 
 struct discovery {
@@ -32,8 +36,8 @@ struct discovery {
   int32_t *leaders;  // by rank, the lowest rank of its host
 };
 
-static void write_rank_info(const struct bootstrap *bootstrap, bool may_share, int least_oversubscription,
-                            struct rank_info *rank_info) {
+static enum status write_rank_info(const struct bootstrap *bootstrap, bool may_share, int least_oversubscription,
+                                   struct rank_info *rank_info) {
   const struct peer *self = &bootstrap->peers[bootstrap->rank];
   const char *forced = setting_text(SETTING_NCCL_HOSTID);
   *rank_info = (struct rank_info){self->contact, machine_identity(), .pid = self->pid,
@@ -42,6 +46,12 @@ static void write_rank_info(const struct bootstrap *bootstrap, bool may_share, i
   rank_info->host = may_share ? hash_mix(rank_info->node + 1, self->contact.locality) : self->contact.token;
   machine_cpu_allowance(&rank_info->cpus);
   memcpy(rank_info->name, self->host, sizeof rank_info->name);
+  int32_t *ids = rank_info->domains.ids;
+  TRY(setting_integer(SETTING_TUTTI_CACHE_DOMAIN, &ids[LEVEL_CACHE]));
+  if (ids[LEVEL_CACHE] < 0) ids[LEVEL_CACHE] = machine_cache_of(SYSFS_CPUS, &rank_info->cpus);
+  ids[LEVEL_NUMA] = machine_numa_node_of(SYSFS_CPUS, &rank_info->cpus);
+  TRY(setting_integer(SETTING_TUTTI_RANKS_PER_CORE, &rank_info->stated_oversubscription));
+  return link_rate_find(&self->contact.address, &rank_info->link_rate);
 }
 
 static void learn_peers(struct bootstrap *bootstrap, struct rank_info *infos) {
@@ -57,7 +67,11 @@ static void learn_peers(struct bootstrap *bootstrap, struct rank_info *infos) {
 
 static int compare_keyed(const void *left, const void *right) {
   const struct keyed_rank *a = left, *b = right;
-  return a->key != b->key ? (a->key < b->key ? -1 : 1) : a->rank - b->rank;
+  if (a->key != b->key) return a->key < b->key ? -1 : 1;
+  for (int level = LEVEL_NUMA; level >= LEVEL_CACHE; level--) {
+    if (a->domains.ids[level] != b->domains.ids[level]) return a->domains.ids[level] < b->domains.ids[level] ? -1 : 1;
+  }
+  return a->rank - b->rank;
 }
 
 static void sort_ranks(const struct discovery *discovery) {
@@ -74,7 +88,7 @@ static int run_end(const struct discovery *discovery, int first) {
 static void count_nodes(const struct discovery *discovery, struct hosts *hosts) {
   int ranks = hosts->fewest_per_node = discovery->bootstrap->ranks;
   for (int rank = 0; rank < ranks; rank++)
-    discovery->sorted[rank] = (struct keyed_rank){discovery->infos[rank].node, rank};
+    discovery->sorted[rank] = (struct keyed_rank){discovery->infos[rank].node, .rank = rank};
   sort_ranks(discovery);
   for (int first = 0, end; first < ranks; first = end, hosts->nodes++) {
     end = run_end(discovery, first);
@@ -86,7 +100,7 @@ static void count_nodes(const struct discovery *discovery, struct hosts *hosts) 
 static void measure_oversubscription(const struct discovery *discovery, struct hosts *hosts) {
   int ranks = discovery->bootstrap->ranks;
   for (int rank = 0; rank < ranks; rank++)
-    discovery->sorted[rank] = (struct keyed_rank){discovery->infos[rank].machine, rank};
+    discovery->sorted[rank] = (struct keyed_rank){discovery->infos[rank].machine, .rank = rank};
   sort_ranks(discovery);
   for (int first = 0, end; first < ranks; first = end) {
     end = run_end(discovery, first);
@@ -103,6 +117,24 @@ static void measure_oversubscription(const struct discovery *discovery, struct h
     hosts->oversubscription = oversubscription;
     hosts->machine_ranks = end - first;
   }
+  int stated = 0;
+  for (int rank = 0; rank < ranks; rank++) stated = max_int(stated, discovery->infos[rank].stated_oversubscription);
+  if (stated > 0) hosts->worst_oversubscription = stated;
+  // Spinning on a processor that is really shared would only hold up the rank that is being waited for.
+  hosts->oversubscription = max_int(hosts->oversubscription, stated);
+}
+
+static void agree_on_link_rate(const struct discovery *discovery, struct hosts *hosts) {
+  const struct rank_info *infos = discovery->infos;
+  bool is_local = true;  // the kernel takes traffic to its own addresses through loopback
+  for (int rank = 1; rank < discovery->bootstrap->ranks; rank++) {
+    if (link_rate_overrides(&infos[rank].link_rate, &infos[hosts->link_rate_rank].link_rate))
+      hosts->link_rate_rank = rank;
+    is_local &= infos[rank].contact.locality == infos->contact.locality;
+  }
+  hosts->link_rate = infos[hosts->link_rate_rank].link_rate;
+  if (is_local && hosts->link_rate.origin != RATE_FROM_SETTING)
+    hosts->link_rate = (struct link_rate){.origin = RATE_OF_LOOPBACK};
 }
 
 // Under the service lock. *fd is -1 if the connection has failed.
@@ -143,16 +175,21 @@ static enum status agree_on_leaders(const struct discovery *discovery) {
 }
 
 static void group_by_host(const struct discovery *discovery, struct hosts *hosts) {
+  const int32_t *leaders = discovery->leaders;
   int ranks = discovery->bootstrap->ranks;
-  for (int rank = 0; rank < ranks; rank++)
-    discovery->sorted[rank] = (struct keyed_rank){(uint64_t)discovery->leaders[rank], rank};
+  hosts->local.list = hosts->local_list;
+  for (int rank = 0; rank < ranks; rank++) {
+    discovery->sorted[rank] = (struct keyed_rank){(uint64_t)leaders[rank], rank, discovery->infos[rank].domains};
+    if (leaders[rank] == leaders[discovery->bootstrap->rank]) hosts->local_list[hosts->local.count++] = rank;
+  }
   sort_ranks(discovery);
-  for (int i = 0; i < ranks; i++) hosts->by_host[i] = discovery->sorted[i].rank;
-  for (int first = 0, end; first < ranks; first = end) {
-    hosts->starts[++hosts->count] = end = run_end(discovery, first);
-    if (discovery->sorted[first].key == (uint64_t)discovery->leaders[discovery->bootstrap->rank]) {
-      hosts->local = (struct local_ranks){end - first, &hosts->by_host[first]};
-    }
+  for (int i = 0; i < ranks; i++) {
+    hosts->by_host[i] = discovery->sorted[i].rank;
+    hosts->domains[i] = discovery->sorted[i].domains;
+  }
+  for (int first = 0; first < ranks; first = hosts->starts[hosts->count]) {
+    int end = run_end(discovery, first);
+    hosts->starts[++hosts->count] = end;
   }
 }
 
@@ -183,6 +220,7 @@ static enum status discover(const struct discovery *discovery, struct hosts *hos
   join_finish(bootstrap);
   count_nodes(discovery, hosts);
   measure_oversubscription(discovery, hosts);
+  agree_on_link_rate(discovery, hosts);
   TRY(agree_on_leaders(discovery));
   group_by_host(discovery, hosts);
   service_lock();
@@ -197,12 +235,16 @@ enum status hosts_discover(struct bootstrap *bootstrap, bool may_share, int leas
   size_t ranks = (size_t)bootstrap->ranks;
   struct discovery discovery = {bootstrap, calloc(ranks, sizeof(struct rank_info)),
                                 calloc(ranks, sizeof(struct keyed_rank)), calloc(ranks, sizeof(int32_t))};
-  *out = (struct hosts){.starts = calloc(ranks + 1, sizeof(int)), .by_host = calloc(ranks, sizeof(int))};
+  *out = (struct hosts){.starts = calloc(ranks + 1, sizeof(int)),
+                        .by_host = calloc(ranks, sizeof(int)),
+                        .domains = calloc(ranks, sizeof(struct domains)),
+                        .local_list = calloc(ranks, sizeof(int))};
   *arena = NULL;
   enum status status;
-  if (discovery.infos && discovery.sorted && discovery.leaders && out->starts && out->by_host) {
-    write_rank_info(bootstrap, may_share, least_oversubscription, &discovery.infos[bootstrap->rank]);
-    status = discover(&discovery, out, arena);
+  if (discovery.infos && discovery.sorted && discovery.leaders && out->starts && out->by_host && out->domains &&
+      out->local_list) {
+    status = write_rank_info(bootstrap, may_share, least_oversubscription, &discovery.infos[bootstrap->rank]);
+    if (status == STATUS_OK) status = discover(&discovery, out, arena);
   } else {
     status = FAIL_NO_MEMORY("the table of ranks");
   }
@@ -219,4 +261,6 @@ enum status hosts_discover(struct bootstrap *bootstrap, bool may_share, int leas
 void hosts_destroy(struct hosts *hosts) {
   free(hosts->starts);
   free(hosts->by_host);
+  free(hosts->domains);
+  free(hosts->local_list);
 }

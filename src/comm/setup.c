@@ -69,7 +69,9 @@ static enum status create_executor(struct comm *comm, const struct own_settings 
       .links = comm->links,
       .kernels = own->kernels,
       .observer = comm->observer,
-      .topology = {{comm->ranks, hosts->count, hosts->starts}, hosts->worst_oversubscription},
+      .topology = {{comm->ranks, hosts->count, hosts->starts, hosts->domains},
+                   hosts->worst_oversubscription,
+                   hosts->link_rate.mbits},
       .by_host = hosts->by_host,
       .uncached_bytes = cache_share,
       .zcopy_bytes = (size_t)own->zcopy_kib << 10,
@@ -167,6 +169,21 @@ static enum status agree(struct comm *comm, const struct own_settings *own, stru
   return STATUS_OK;
 }
 
+static void log_topology(const struct comm *comm) {
+  const struct hosts *hosts = comm->hosts;
+  const struct shape *shape = &executor_chooser(comm->executor)->cost_model.topology.shape;
+  int groups[LEVELS] = {0};
+  for (enum level level = 0; level < LEVELS; level++) {
+    for (int rank = 0; rank < shape->ranks; rank += shape_group_of(shape, level, rank).count) groups[level]++;
+  }
+  INFO(LOG_INIT | LOG_TUNING, "Topology: hosts %d, NUMA nodes %d, caches %d, ranks per core %d", groups[LEVEL_HOST],
+       groups[LEVEL_NUMA], groups[LEVEL_CACHE], hosts->worst_oversubscription);
+  if (hosts->count > 1) {
+    INFO(LOG_INIT | LOG_TUNING, "Link rate of rank %d: %s", hosts->link_rate_rank,
+         link_rate_describe(&hosts->link_rate).text);
+  }
+}
+
 enum status setup_finish(struct comm *comm, const struct own_settings *own, const struct comm *parent) {
   struct arena *arena;
   comm->rank = comm->bootstrap->rank;
@@ -184,6 +201,7 @@ enum status setup_finish(struct comm *comm, const struct own_settings *own, cons
   free(all);
   TRY(status);
 
+  if (log_wants(LOG_INFO, LOG_INIT | LOG_TUNING)) log_topology(comm);
   comm->logs_calls = log_wants(LOG_INFO, LOG_COLL);
   atomic_store_explicit(&comm->is_ready, true, memory_order_release);
   INFO(LOG_INIT,

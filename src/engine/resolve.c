@@ -8,25 +8,27 @@ static size_t packed_offset(const struct cursor *cursor, int block) {
 static size_t offset_in(const struct op *op, const struct cursor *cursor, enum buffer buffer, int block) {
   if (buffer == BUFFER_NONE) return 0;
   if (buffer == BUFFER_SCRATCH) return cursor->scratch_offset + packed_offset(cursor, block);
-  return cursor->offset + (op->plan->has_parts ? (size_t)plan_rank(op->plan, block) * op->pitches[buffer]
-                                               : packed_offset(cursor, block));
+  if (!op->plan->has_parts) return cursor->offset + packed_offset(cursor, block);
+  return cursor->offset +
+         (size_t)plan_rank(op->plan, footprint_owner(&op->plan->footprint, block)) * op->pitches[buffer];
 }
 
 static void cut_pieces(const struct op *op, const struct cursor *cursor, struct resolved_step *resolved) {
   const struct step *step = cursor->step;
-  size_t done = 0;
+  size_t done = 0, skipped = (size_t)step->from.picked * cursor->chunk;
   resolved->piece_count = 0;
   for (int index = 0, blocks; index < step->blocks; index += blocks) {
-    int block = step_block(cursor->stage, step, cursor->round, index);
-    int before_wrap = cursor->stage->first_block + cursor->stage->block_count - block;
+    int block = step_block(step, cursor->round, index);
+    int before_wrap = step->within.first + step->within.count - block;
     blocks = op->plan->has_parts ? 1 : min_int(step->blocks - index, before_wrap);
     size_t packed = packed_offset(cursor, block), bytes = packed_offset(cursor, block + blocks) - packed;
     resolved->pieces[resolved->piece_count++] =
         (struct piece){bytes, offset_in(op, cursor, step->src, block), offset_in(op, cursor, step->dst, block),
-                       step->from.whole_tile ? packed : done, step->to.whole_tile ? packed : done};
+                       step->from.whole_tile ? packed : skipped + done, step->to.whole_tile ? packed : done};
     done += bytes;
   }
-  resolved->in_bytes = step->from.whole_tile ? cursor->packed : done;
+  resolved->in_bytes =
+      step->from.whole_tile ? cursor->packed : max_size(done, (size_t)step->from.frame_blocks * cursor->chunk);
   resolved->out_bytes = step->to.whole_tile ? cursor->packed : done;
 }
 
@@ -94,8 +96,8 @@ __attribute__((noinline)) enum status step_resolve(struct link_table *links, con
   resolved->dst = step->dst;
   resolved->finishes = step->finishes;
   resolved->receives = step->from.count > 0;
-  resolved->is_plain_receive =
-      step->from.count == 1 && step->src == BUFFER_NONE && !step->from.whole_tile && is_one_piece;
+  resolved->is_plain_receive = step->from.count == 1 && step->src == BUFFER_NONE && !step->from.whole_tile &&
+                               step->from.frame_blocks == 0 && is_one_piece;
   resolved->answers = false;
   for (int i = 0; i < min_int(resolved->source_count, 2) && resolved->target_count > 0; i++)
     resolved->answers |= resolved->sources[i] == resolved->targets[0];

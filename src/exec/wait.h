@@ -17,8 +17,8 @@ struct wakeup {
   atomic_bool has_news, is_asleep;
 };
 
-// The caller sets the first three fields, or leaves them zero. A waiter with a deadline never sleeps, so it may share the
-// wakeup of a thread that does.
+// The caller sets the first three fields, or leaves them zero. A waiter with a deadline never sleeps, so it may share
+// the wakeup of a thread that does.
 struct waiter {
   struct wakeup *wakeup;
   int64_t deadline_ns;

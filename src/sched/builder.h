@@ -9,6 +9,7 @@ typedef void generator_fn(const struct request *request, struct program *program
 
 generator_fn generate_tree, generate_ring, generate_one_shot, generate_two_shot, generate_halving, generate_doubling;
 generator_fn generate_chain, generate_leaders, generate_rails, generate_exchange, generate_copy;
+generator_fn generate_nested, generate_shared_exchange;
 
 #define NOBODY ((struct peers){0})
 #define OWN_BCAST_FIFO ((struct peers){.count = 1, .medium = MEDIUM_BCAST})
@@ -35,17 +36,19 @@ static inline struct peers both(int a, int b) {
 
 static inline int begin_stage(struct program *program, int lane, int after) {
   assert(program->stage_count < MAX_STAGES);
-  program->stages[program->stage_count] = (struct stage){
-      .first_step = program->step_count, .after = after, .lane = lane, .block_count = program->footprint.blocks};
+  program->stages[program->stage_count] =
+      (struct stage){.first_step = program->step_count, .after = after, .lane = lane};
   return program->stage_count++;
 }
 
-// Appends a step that runs `rounds` times, if at all. It covers one block unless it says otherwise.
+// Appends a step that runs `rounds` times, if at all. Unless it says otherwise, it covers one block and wraps
+// around at the ends of the tile.
 static inline void repeat(struct program *program, int rounds, struct step step) {
   if (rounds <= 0) return;
   assert(program->step_count < MAX_STEPS);
   step.rounds = rounds;
   step.blocks = max_int(step.blocks, 1);
+  if (step.within.count == 0) step.within.count = program->footprint.blocks;
   program->steps[program->step_count++] = step;
   program->stages[program->stage_count - 1].steps++;
 }
@@ -69,12 +72,14 @@ static inline void with_each_other(struct program *program, struct peers others,
   }
 }
 
-// The ranks that run a nested algorithm, its members: every rank, or one from each host. Each owns some blocks.
+// The ranks that run a part of an algorithm, its members. Each owns some blocks.
 struct team {
   int size, me;
-  const int *starts;  // member i is rank starts[i] + offset, or rank i if this is NULL
-  int offset;
-  const int *block_starts;  // member i owns the blocks up to block_starts[i + 1], or the stage's block i if NULL
+  const int *starts;  // member i is rank offset + starts[i], or offset + i * gap if this is NULL
+  int offset, gap;
+  const int *block_starts;  // member i owns the blocks up to block_starts[i + 1]; if NULL, an equal share of `blocks`
+  struct range blocks;
+  bool is_partial;  // its sums lack the contributions of other teams
 };
 
 // The phases of HALVING, for a team of two or more. `source` holds this rank's contribution.

@@ -2,7 +2,7 @@
 #include "sched/builder.h"
 
 static int rank_of(const struct team *team, int member) {
-  return team->starts != NULL ? team->starts[member] + team->offset : member;
+  return team->offset + (team->starts != NULL ? team->starts[member] : member * team->gap);
 }
 
 static struct peers member_at(const struct team *team, int distance) {
@@ -14,8 +14,10 @@ static void emit_for(struct program *program, const struct team *team, int dista
   int first = wrap(team->me + distance, team->size), end = first + members;
   const int *starts = team->block_starts;
   if (starts == NULL) {
-    step.block = program->stages[program->stage_count - 1].first_block + first;
-    step.blocks = members;
+    int share = team->blocks.count / team->size;
+    step.block = team->blocks.first + first * share;
+    step.blocks = members * share;
+    step.within = team->blocks;
   } else {
     step.block = starts[first];
     step.blocks = (end <= team->size ? starts[end] : starts[team->size] + starts[end - team->size]) - starts[first];
@@ -42,7 +44,7 @@ void team_halve(struct program *program, const struct team *team, enum buffer so
                            .src = src,
                            .dst = (uint8_t)(is_last ? result : work),
                            .to = is_last && then_gather ? member_at(team, -1) : NOBODY,
-                           .finishes = is_last});
+                           .finishes = is_last && !team->is_partial});
   }
 }
 
@@ -85,8 +87,12 @@ void team_swap_all(struct program *program, const struct team *team, enum buffer
   }
 }
 
+static struct team team_of_all(const struct request *request) {
+  return (struct team){request->shape.ranks, request->rank, .gap = 1, .blocks.count = request->shape.ranks};
+}
+
 void generate_halving(const struct request *request, struct program *program) {
-  struct team everyone = {.size = request->shape.ranks, .me = request->rank};
+  struct team everyone = team_of_all(request);
   program->footprint = (struct footprint){.blocks = everyone.size, .widest[MEDIUM_PAIR] = everyone.size / 2};
   begin_stage(program, 0, NO_STAGE);
   if (request->collective == COLLECTIVE_REDUCE_SCATTER) {
@@ -105,5 +111,6 @@ void generate_halving(const struct request *request, struct program *program) {
 void generate_doubling(const struct request *request, struct program *program) {
   program->footprint = (struct footprint){.blocks = 1, .widest[MEDIUM_PAIR] = 1};
   begin_stage(program, 0, NO_STAGE);
-  team_swap_all(program, &(struct team){.size = request->shape.ranks, .me = request->rank}, BUFFER_INPUT);
+  struct team everyone = team_of_all(request);
+  team_swap_all(program, &everyone, BUFFER_INPUT);
 }

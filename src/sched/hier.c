@@ -1,4 +1,4 @@
-// HIER: shared memory inside each host, and a network algorithm between hosts. Hosts may differ in size.
+// HIER: the ranks of a host or a domain combine their data before it leaves them.
 #include "sched/builder.h"
 
 struct place {
@@ -82,7 +82,7 @@ static void lead(const struct request *request, struct place place, struct progr
     emit(program, (struct step){.src = BUFFER_OUTPUT, .to = OWN_BCAST_FIFO, .blocks = blocks});
 }
 
-// One rank of each host speaks for it.
+// One rank of each host speaks for it. Hosts may differ in size.
 void generate_leaders(const struct request *request, struct program *program) {
   struct place place = place_of(request);
   enum collective collective = request->collective;
@@ -119,9 +119,7 @@ void generate_rails(const struct request *request, struct program *program) {
     emit(program, (struct step){
                       .from = bcast_fifos, .src = BUFFER_INPUT, .dst = BUFFER_OUTPUT, .block = slice, .blocks = hosts});
     stage = begin_stage(program, 0, stage);
-    program->stages[stage].first_block = slice;
-    program->stages[stage].block_count = hosts;
-    struct team team = {hosts, place.host, .starts = request->shape.starts, .offset = rail};
+    struct team team = {hosts, place.host, .starts = request->shape.starts, .offset = rail, .blocks = {slice, hosts}};
     team_halve(program, &team, BUFFER_OUTPUT, BUFFER_OUTPUT, BUFFER_OUTPUT, true);
     team_redouble(program, &team);
   } else {
@@ -136,4 +134,33 @@ void generate_rails(const struct request *request, struct program *program) {
   }
   with_each_other(program, span_of(place.locals.first, rails, MEDIUM_BCAST), place.me, 1,
                   (struct step){.from = bcast_fifo_of(0), .dst = BUFFER_OUTPUT, .blocks = hosts});
+}
+
+// Halving within each cache, then between the caches of a NUMA node, between those of a host, and between hosts; and
+// doubling on the way back. Each rank works with its counterparts, so a byte enters a group at most once in each phase.
+void generate_nested(const struct request *request, struct program *program) {
+  struct footprint *footprint = &program->footprint;
+  bool scatters = request->collective == COLLECTIVE_REDUCE_SCATTER;
+  bool reduces = collective_traits[request->collective].reduces;
+  *footprint = (struct footprint){.blocks = request->shape.ranks, .uses_scratch = scatters};
+  int count = shape_nest_teams(&request->shape, footprint->team_sizes), last = count - 1;
+  struct team teams[LEVELS + 1];
+  struct range blocks = {0, footprint->blocks};
+  for (int i = 0, gap = 1; i < count; gap *= teams[i++].size) {
+    int size = footprint->team_sizes[i], me = request->rank / gap % size, share = blocks.count / size;
+    teams[i] = (struct team){
+        size, me, .offset = request->rank - me * gap, .gap = gap, .blocks = blocks, .is_partial = i < last};
+    blocks = (struct range){blocks.first + me * share, share};
+    footprint->widest[MEDIUM_PAIR] = max_int(footprint->widest[MEDIUM_PAIR], size / 2 * share);
+  }
+  begin_stage(program, 0, NO_STAGE);
+  enum buffer work = scatters ? BUFFER_SCRATCH : BUFFER_OUTPUT;
+  for (int i = 0; i < count && reduces; i++) {
+    team_halve(program, &teams[i], i == 0 ? BUFFER_INPUT : work, work, i == last ? BUFFER_OUTPUT : work,
+               i == last && !scatters);
+  }
+  for (int i = last; i >= 0 && !scatters; i--) {
+    if (i < last || !reduces) team_send_own(program, &teams[i], i == last ? BUFFER_INPUT : BUFFER_OUTPUT);
+    team_redouble(program, &teams[i]);
+  }
 }

@@ -10,7 +10,7 @@
 
 enum {
   MAX_STAGES = 4,
-  MAX_STEPS = 92,   // halving and doubling take four per bit of MAX_RANKS
+  MAX_STEPS = 112,  // halving and doubling take four per bit of MAX_RANKS, and a few more for each level
   LINK_FRAMES = 2,  // every link holds at least this many frames, and no program may need more
   MAX_TARGETS = 2,  // that one step sends to
   NO_STAGE = -1,
@@ -24,7 +24,17 @@ struct peers {
   int32_t first, count, gap;
   uint8_t medium;   // enum medium
   bool whole_tile;  // the frame has room for every block, and the step fills or reads only its own
+  // Unless this is 0, the frame has so many blocks, all of one size, and the step reads the one at `picked`.
+  int32_t frame_blocks, picked;
 };
+
+struct range {
+  int32_t first, count;
+};
+
+// The groups that ranks form, from the smallest: they share a last-level cache, a NUMA node, or a host. A group of the
+// first two levels is a domain.
+enum level { LEVEL_CACHE, LEVEL_NUMA, LEVEL_HOST, LEVELS };
 
 // Reduces the frames `from` peers with the blocks in `src`, and delivers the result to `dst` and `to` peers. Where
 // `from` includes this rank, `src` takes that place in the reduce; otherwise it comes last. Whatever is read from the
@@ -33,7 +43,8 @@ struct step {
   struct peers from, to;
   uint8_t src, dst;       // enum buffer
   bool finishes;          // the result has every rank's contribution, for the first time
-  int32_t block, blocks;  // a range that may wrap around
+  int32_t block, blocks;  // these may wrap around,
+  struct range within;    // at the ends of this range of blocks
   // The step runs `rounds` times, moving its blocks by `block_stride` and its peers by `peer_stride` each time.
   int32_t rounds, block_stride, peer_stride;
 };
@@ -42,17 +53,29 @@ struct step {
 struct stage {
   int first_step, steps;
   int after;
-  int lane;                      // one direction of a link may serve only one stage
-  int first_block, block_count;  // ranges of blocks wrap around within these
+  int lane;  // one direction of a link may serve only one stage
 };
 
 // What must be known to cut tiles. It is the same on every rank and for every root.
 struct footprint {
-  int blocks;             // in a tile; for a collective with a part per rank, block b lies in rank b's part
+  int blocks;             // in a tile; for a collective with a part per rank, each lies in the part of footprint_owner
   int widest[MEDIA];      // the most blocks in one frame
   bool uses_scratch;      // only a program of one stage may
   bool pairs_are_remote;  // no pair link stays within a host
+  // Unless the first is 0, the sizes of nested teams from the innermost, each of which divides its blocks among its
+  // members. The rest are 0.
+  int team_sizes[LEVELS + 1];
 };
+
+static inline int footprint_owner(const struct footprint *footprint, int block) {
+  int owner = 0, gap = 1, share = footprint->blocks;
+  for (int i = 0; i <= LEVELS && footprint->team_sizes[i] != 0; gap *= footprint->team_sizes[i++]) {
+    share /= footprint->team_sizes[i];
+    owner += block / share * gap;
+    block %= share;
+  }
+  return owner + block;
+}
 
 struct program {
   struct footprint footprint;
@@ -61,10 +84,16 @@ struct program {
   struct step steps[MAX_STEPS];
 };
 
-// Numbered host by host, the ranks of host h are starts[h] up to starts[h + 1].
+// Names a rank's domains within its host.
+struct domains {
+  int32_t ids[LEVEL_HOST];
+};
+
+// Numbered host by host, the ranks of host h are starts[h] up to starts[h + 1]. A domain's ranks are neighbours too.
 struct shape {
   int ranks, hosts;
   const int *starts;
+  const struct domains *domains;  // by rank; NULL if each host is one domain
 };
 
 struct request {
@@ -74,9 +103,14 @@ struct request {
 };
 
 // The block `index` places into a step's range.
-static inline int step_block(const struct stage *stage, const struct step *step, int round, int index) {
-  int first = wrap(step->block - stage->first_block + round * step->block_stride, stage->block_count);
-  return stage->first_block + wrap(first + index, stage->block_count);
+static inline int step_block(const struct step *step, int round, int index) {
+  int first = wrap(step->block - step->within.first + round * step->block_stride, step->within.count);
+  return step->within.first + wrap(first + index, step->within.count);
+}
+
+// How many blocks each frame from or to the peers has room for.
+static inline int step_frame_blocks(const struct step *step, const struct peers *peers, int tile_blocks) {
+  return peers->whole_tile ? tile_blocks : max_int(step->blocks, peers->frame_blocks);
 }
 
 static inline int step_peer(const struct step *step, const struct peers *peers, int index, int round) {
@@ -90,3 +124,9 @@ static inline int shape_host_size(const struct shape *shape, int host) {
 int shape_host_of(const struct shape *shape, int rank);
 int shape_smallest_host(const struct shape *shape);
 int shape_largest_host(const struct shape *shape);
+
+// The ranks of this one's group at a level, itself included.
+struct range shape_group_of(const struct shape *shape, enum level level, int rank);
+
+// Fills in a footprint's `team_sizes` from the levels at which all groups have one size, and returns their number.
+int shape_nest_teams(const struct shape *shape, int sizes[LEVELS + 1]);

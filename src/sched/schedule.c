@@ -15,7 +15,11 @@ enum trait {
   IN_RANK_ORDER = 4,  // see schedule_reduces_in_rank_order
   BY_HOST = 8,        // see schedule_is_by_host
   PIPELINED = 16,     // see struct critical_path. A collective with a root always is
+  NESTED = 32,        // it serves only ranks that form equal groups
 };
+
+// On a host of more ranks, AlltoAll uses broadcast FIFOs.
+enum { MOST_RANKS_FOR_ALL_PAIRS = 8 };
 
 // Hops of a tile's critical path in all, and how many of them cross between hosts if there are several.
 struct hops {
@@ -49,6 +53,12 @@ static struct hops count_leaders(const struct request *request, int passes) {
   return count_hier(request, passes == 2 ? doubling_hops(hosts) : is_rooted ? floor_log2(hosts) : ceil_log2(hosts));
 }
 
+static struct hops count_nested(const struct request *request, int passes) {
+  int sizes[LEVELS + 1], rounds = 0;
+  for (int i = shape_nest_teams(&request->shape, sizes) - 1; i >= 0; i--) rounds += ceil_log2(sizes[i]);
+  return (struct hops){passes * rounds, passes * ceil_log2(request->shape.hosts)};
+}
+
 static const struct schedule_row {
   const char *name;
   generator_fn *generate;
@@ -77,6 +87,10 @@ static const struct schedule_row {
     [SCHEDULE_EXCHANGE] = {"exchange", generate_exchange, ALGORITHM_P2P, UNTUNED, 0, ALL, ~FOR(ALL_TO_ALL), NULL},
     [SCHEDULE_COPY] = {"copy", generate_copy, ALGORITHM_COPY, (ROOTED | SYMMETRIC | UNTUNED) & ~FOR(SEND) & ~FOR(RECV),
                        IN_RANK_ORDER, 0, 0, NULL},
+    [SCHEDULE_NESTED] = {"nested", generate_nested, ALGORITHM_HIER, SYMMETRIC, NESTED | BY_HOST, ~FOR(ALL_REDUCE),
+                         ~FOR(ALL_REDUCE), count_nested},
+    [SCHEDULE_SHARED_EXCHANGE] = {"shared-exchange", generate_shared_exchange, ALGORITHM_P2P, FOR(ALL_TO_ALL), BY_HOST,
+                                  0, 0, NULL},
 };
 
 const char *schedule_name(enum schedule schedule) { return catalogue[schedule].name; }
@@ -85,7 +99,12 @@ enum algorithm schedule_algorithm(enum schedule schedule) { return catalogue[sch
 
 bool schedule_serves(enum schedule schedule, enum collective collective, const struct shape *shape) {
   if (catalogue[schedule].traits & (shape->hosts > 1 ? ONE_HOST : SEVERAL_HOSTS)) return false;
-  return (catalogue[schedule].collectives >> collective & 1) && (schedule == SCHEDULE_COPY) == (shape->ranks == 1);
+  if (!(catalogue[schedule].collectives >> collective & 1) || (schedule == SCHEDULE_COPY) != (shape->ranks == 1))
+    return false;
+  if (collective == COLLECTIVE_ALL_TO_ALL)
+    return (schedule == SCHEDULE_SHARED_EXCHANGE) == (shape_largest_host(shape) > MOST_RANKS_FOR_ALL_PAIRS);
+  int sizes[LEVELS + 1];
+  return !(catalogue[schedule].traits & NESTED) || shape_nest_teams(shape, sizes) > 1;
 }
 
 bool schedule_is_by_host(enum schedule schedule) { return catalogue[schedule].traits & BY_HOST; }

@@ -57,13 +57,15 @@ static enum status reject(const struct action *action, const char *cause) {
               (int)(action->step - action->verifier->programs[action->rank].steps), action->round, cause);
 }
 
-static int block_at(const struct action *action, int index) {
-  return step_block(action->stage, action->step, action->round, index);
+static int block_at(const struct action *action, int index) { return step_block(action->step, action->round, index); }
+
+static int owner_of(const struct verifier *verifier, int block) {
+  return footprint_owner(&verifier->programs->footprint, block);
 }
 
 static bool holds_block(const struct verifier *verifier, enum extent extent, int rank, int block) {
   return extent_is_used(extent, rank == verifier->root) &&
-         (extent_is_all(extent) || !collective_has_parts(verifier->collective) || block == rank);
+         (extent_is_all(extent) || !collective_has_parts(verifier->collective) || owner_of(verifier, block) == rank);
 }
 
 static uint32_t *clock_of(const struct verifier *verifier, int rank, int stage) {
@@ -109,7 +111,7 @@ static enum status note_reading(const struct action *action, const struct symbol
   uint32_t *now = clock_of(action->verifier, action->rank, action->stage_index);
   TRY(merge_clock(action->verifier, &now, frame->clock));
   for (const struct sent_block *sent = frame->sent; sent != NULL && sent < frame->sent + frame->sent_count; sent++) {
-    int place = wrap(sent->block - block_at(action, 0), action->stage->block_count);
+    int place = wrap(sent->block - block_at(action, 0), action->step->within.count);
     if (action->step->from.whole_tile && place >= action->step->blocks) continue;
     action->verifier->overwrites_sent[sent->is_output] |= sent->state->writes != sent->writes;
     TRY(merge_clock(action->verifier, &sent->state->read_at[sent->is_output], now));
@@ -179,7 +181,7 @@ static enum status open_end(const struct action *action, const struct peers *pee
     return reject(action, "uses a link of the wrong kind");
   }
   const struct footprint *footprint = &verifier->programs[me].footprint;
-  if ((peers->whole_tile ? footprint->blocks : action->step->blocks) > footprint->widest[peers->medium]) {
+  if (step_frame_blocks(action->step, peers, footprint->blocks) > footprint->widest[peers->medium]) {
     return reject(action, "has a frame wider than the footprint says");
   }
   out->fifo = verify_fifos_open(&verifier->fifos, action->stage->lane, sends ? me : other,
@@ -244,11 +246,12 @@ static enum status add_frame(const struct action *action, int index, struct valu
   struct symbolic_frame *frame = &end.fifo->frames[end.reader->taken++ % LINK_FRAMES];
   bool whole = step->from.whole_tile;
   // Blocks differ in size unless each lies in a part of its own.
-  if (frame->blocks != (whole ? action->verifier->blocks : step->blocks) ||
+  if (frame->blocks != step_frame_blocks(step, &step->from, action->verifier->blocks) ||
       (!collective_has_parts(action->verifier->collective) && frame->block != (whole ? 0 : block_at(action, 0)))) {
     return reject(action, "expects a frame of another size");
   }
-  for (int i = 0; i < step->blocks; i++) TRY(add(action, &totals[i], &frame->values[whole ? block_at(action, i) : i]));
+  for (int i = 0; i < step->blocks; i++)
+    TRY(add(action, &totals[i], &frame->values[whole ? block_at(action, i) : step->from.picked + i]));
   TRY(note_reading(action, frame));
   if (--frame->unread == 0) symbolic_frame_clear(frame);
   return STATUS_OK;
@@ -287,7 +290,7 @@ static enum status deliver(const struct action *action, const struct value *tota
     struct end end = {0};
     TRY(open_end(action, &step->to, index, &end));
     bool whole = step->to.whole_tile;
-    int blocks = whole ? action->verifier->blocks : step->blocks;
+    int blocks = step_frame_blocks(step, &step->to, action->verifier->blocks);
     struct value *values = calloc((size_t)blocks, sizeof *values);
     if (values == NULL) return FAIL_NO_MEMORY("the verifier's frames");
     for (int i = 0; i < step->blocks; i++) values[whole ? block_at(action, i) : i] = totals[i];
@@ -317,8 +320,10 @@ static enum status advance(struct verifier *verifier, int rank, int stage, struc
   struct rank_progress *state = &verifier->ranks[rank];
   while (!is_done(verifier, rank, stage) && is_done(verifier, rank, verifier->programs[rank].stages[stage].after)) {
     struct action action = next_action(verifier, rank, stage);
-    int block = block_at(&action, 0) - action.stage->first_block;
-    if (action.step->blocks > action.stage->block_count || block < 0 || block >= action.stage->block_count) {
+    struct range within = action.step->within;
+    int block = block_at(&action, 0) - within.first;
+    if (action.step->blocks > within.count || block < 0 || block >= within.count ||
+        within.first + within.count > verifier->blocks) {
       return reject(&action, "goes outside the tile");
     }
     bool ready;
@@ -390,7 +395,7 @@ static bool is_right(const struct verifier *verifier, int rank, int block) {
            (collective != COLLECTIVE_ALL_REDUCE ||
             value->order == verifier->ranks[0].states[BUFFER_OUTPUT][block].value.order);
   }
-  int origin = extent_is_all(collective_traits[collective].output) ? block : verifier->root;
+  int origin = extent_is_all(collective_traits[collective].output) ? owner_of(verifier, block) : verifier->root;
   struct value wanted =
       value_of_input(verifier->shape->ranks, origin, collective == COLLECTIVE_ALL_TO_ALL ? rank : block);
   return !value->is_finished && value->part == wanted.part && value_has_same_ranks(value, &wanted);
@@ -412,7 +417,7 @@ static enum status check_outputs(struct verifier *verifier) {
 
 static bool footprints_agree(const struct footprint *a, const struct footprint *b) {
   return a->blocks == b->blocks && memcmp(a->widest, b->widest, sizeof a->widest) == 0 &&
-         a->pairs_are_remote == b->pairs_are_remote;
+         a->pairs_are_remote == b->pairs_are_remote && memcmp(a->team_sizes, b->team_sizes, sizeof a->team_sizes) == 0;
 }
 
 static enum status prove(struct verifier *verifier, struct value *totals) {

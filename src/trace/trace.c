@@ -13,6 +13,9 @@
 
 // How much of its past a killed rank can lose.
 #define FLUSH_NS (50 * MILLISECOND_NS)
+// How long a call waits for room before it takes the writer to be stuck, and how often it looks.
+#define PATIENCE_NS SECOND_NS
+#define RETRY_NS (MILLISECOND_NS / 5)
 
 enum { ENTRIES_PER_WAKE = TRACE_RING_ENTRIES / 4, ENTRIES_PER_SWEEP = 512, MOST_WAITING = 1 << 14 };
 
@@ -40,6 +43,7 @@ struct trace {  // NOLINT(clang-analyzer-optin.performance.Padding): each side h
   atomic_uint gaps;
   uint64_t room;  // entries known to be free, less one kept for the end of each call in flight
   uint64_t seen_tail;
+  bool is_writer_stuck;  // until it reads on
 
   _Alignas(2 * CACHE_LINE_BYTES) _Atomic uint64_t tail;
   atomic_bool is_closing;
@@ -63,6 +67,7 @@ static inline bool take_room(struct trace *trace, uint64_t entries) {
   if (trace->room < entries) {
     uint64_t tail = atomic_load_explicit(&trace->tail, memory_order_acquire);
     trace->room += tail - trace->seen_tail;
+    trace->is_writer_stuck &= tail == trace->seen_tail;
     trace->seen_tail = tail;
   }
   if (trace->room < entries) return false;
@@ -70,8 +75,21 @@ static inline bool take_room(struct trace *trace, uint64_t entries) {
   return true;
 }
 
+// Sleeping also gives the writer a processor. Once it has read all, the ring is full of calls in flight.
+__attribute__((noinline)) static bool await_room(struct trace *trace, uint64_t entries) {
+  int64_t deadline_ns = clock_now_ns() + PATIENCE_NS;
+  while (!trace->is_writer_stuck && trace->seen_tail != atomic_load_explicit(&trace->head, memory_order_relaxed) &&
+         !atomic_load_explicit(&trace->is_closing, memory_order_relaxed)) {
+    sem_post(&trace->wake);
+    clock_sleep(RETRY_NS);
+    if (take_room(trace, entries)) return true;
+    trace->is_writer_stuck = clock_now_ns() > deadline_ns;
+  }
+  return false;
+}
+
 uint64_t trace_begin(struct trace *trace, const struct trace_call *call, uint64_t number, int64_t now_ns) {
-  if (!take_room(trace, 2)) {
+  if (!take_room(trace, 2) && !await_room(trace, 2)) {
     uint64_t dropped = atomic_load_explicit(&trace->dropped, memory_order_relaxed);
     atomic_store_explicit(&trace->dropped, dropped + 1, memory_order_relaxed);
     return 0;

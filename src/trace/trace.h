@@ -1,7 +1,7 @@
 // This module records one rank's calls on one communicator. The caller notes each call's start and end in a ring,
-// without waiting or formatting. A writer thread, which the trace owns, pairs them up and writes the file. When the
-// ring is full, calls are counted and dropped. The library and the profiler plugin share this code.
-// Threads: one caller at a time for each trace.
+// without formatting. A writer thread, which the trace owns, pairs them up and writes the file. When the ring is full,
+// a call waits for the writer. If that is stuck, calls are counted and dropped. The library and the profiler plugin
+// share this code. Threads: one caller at a time for each trace.
 #pragma once
 #include "trace/record.h"
 

@@ -1,6 +1,7 @@
 #include "tune/cost_model.h"
 
 #include "sched/call_fields.h"
+#include "sched/crossings.h"
 
 // Nanoseconds, and nanoseconds per byte: round figures fitted to `make bench-model`, at 2 to 8 ranks on two cores.
 // Only their ratios decide anything.
@@ -10,7 +11,14 @@ static const float PRIVATE_NS = 0.02F;            // for a byte of the rank's ow
 // share of its work behind a peer that is not running.
 static const float TURNS_PER_REFILL = 2, STALLED_SHARE = 0.3F;
 
-enum { SAMPLED_RANKS = 8, PIPELINED_FRAMES = 8, LEAST_PIPELINED_FRAME_BYTES = 32 << 10 };
+// For a byte that enters a domain: cores that share no cache read each other's lines at about 25 GB/s.
+static const float CROSSING_NS = 0.04F;
+// Headers take a share of a link's rate, and its cards and switch add to each hop.
+static const float PAYLOAD_SHARE = 0.95F, WIRE_HOP_NS = 15000;
+// A frame that takes the wire this long is worth its system calls.
+static const float LEAST_FRAME_WIRE_NS = 128000, FRAMES_PER_HOP = 16;
+
+enum { SAMPLED_RANKS = 8, SAMPLED_GROUPS = 4, PIPELINED_FRAMES = 8, LEAST_PIPELINED_FRAME_BYTES = 32 << 10 };
 
 static float min_float(float a, float b) { return a < b ? a : b; }
 static float max_float(float a, float b) { return a > b ? a : b; }
@@ -100,9 +108,26 @@ static void count_tile_costs(enum schedule schedule, enum collective collective,
   }
 }
 
+// The first groups and the last stand for all. Where a domain is one rank or the whole host, schedules have nothing to
+// gain by it.
+static float count_most_crossing(enum schedule schedule, enum collective collective, const struct shape *shape,
+                                 enum level level) {
+  float most = 0;
+  for (int i = 0, rank = 0; i <= SAMPLED_GROUPS && rank < shape->ranks; i++) {
+    struct range group = shape_group_of(shape, level, i < SAMPLED_GROUPS ? rank : shape->ranks - 1);
+    rank = group.first + group.count;
+    int around = level < LEVEL_HOST ? shape_group_of(shape, level + 1, group.first).count : shape->ranks;
+    if (group.count == around || (group.count == 1 && level < LEVEL_HOST)) continue;
+    struct crossings crossings = crossings_count(schedule, collective, shape, group);
+    most = max_float(most, max_float(crossings.in, crossings.out));
+  }
+  return most;
+}
+
 void cost_model_init(struct cost_model *out, const struct topology *topology) {
   const struct shape *shape = &topology->shape;
   *out = (struct cost_model){.topology = *topology, .shares_memory = shape->hosts < shape->ranks};
+  if (shape->hosts > 1 && topology->link_mbits > 0) out->wire_ns = 8000 / (PAYLOAD_SHARE * (float)topology->link_mbits);
   int host_ranks = shape_largest_host(shape);  // whose frames are the shortest
   for (int transport = 0; transport < TRANSPORTS; transport++) {
     for (int i = 0; i < MEDIA * PROTOCOLS; i++)
@@ -113,8 +138,11 @@ void cost_model_init(struct cost_model *out, const struct topology *topology) {
     for (enum schedule schedule = 0; schedule < SCHEDULES; schedule++) {
       struct workload *load = &out->workloads[collective][schedule];
       load->is_served = schedule_serves(schedule, collective, shape);
-      if (load->is_served) count_tile_costs(schedule, collective, shape, load);
-      if (load->is_served && shape->ranks > 1) load->path = schedule_critical_path(schedule, collective, shape);
+      if (!load->is_served) continue;
+      count_tile_costs(schedule, collective, shape, load);
+      if (shape->ranks > 1) load->path = schedule_critical_path(schedule, collective, shape);
+      for (enum level level = 0; level < LEVELS; level++)
+        load->crossing[level] = count_most_crossing(schedule, collective, shape, level);
     }
   }
 }
@@ -130,6 +158,11 @@ size_t cost_model_chunk_bytes(const struct cost_model *model, enum collective co
     // A reader with a processor of its own works beside the writer, once it has its first frame.
     if (!is_remote && load->path.is_pipelined && model->topology.oversubscription == 1)
       frame = min_size(frame, max_size(bytes / PIPELINED_FRAMES, LEAST_PIPELINED_FRAME_BYTES));
+    // Each host on the way holds a frame until all of it has come.
+    if (model->wire_ns > 0 && load->path.is_pipelined && load->path.remote_hops > 1) {
+      size_t share = bytes / (size_t)(FRAMES_PER_HOP * load->path.remote_hops * (float)footprint->blocks);
+      frame = min_size(frame, max_size(share, (size_t)(LEAST_FRAME_WIRE_NS / model->wire_ns)));
+    }
     if (footprint->widest[medium] > 0) chunk = min_size(chunk, frame / (size_t)footprint->widest[medium]);
   }
   return chunk - chunk % (chunk >= 16 * (size_t)CACHE_LINE_BYTES && protocol == PROTOCOL_SIMPLE ? CACHE_LINE_BYTES
@@ -149,14 +182,20 @@ float cost_model_estimate(const struct cost_model *model, enum collective collec
   float busiest_ns = tiles * load->busiest.per_tile + total * load->busiest.per_byte[protocol];
   float work_ns =
       max_float(busiest_ns, oversubscription * (tiles * load->mean.per_tile + total * load->mean.per_byte[protocol]));
+  work_ns += total * (load->crossing[LEVEL_CACHE] + load->crossing[LEVEL_NUMA]) * CROSSING_NS;
   float turn_ns = oversubscription > 1 ? oversubscription * TURN_NS : 0,
         hops = load->path.local_hops + load->path.remote_hops;
   float wait_ns = load->path.local_hops * hop_ns(TRANSPORT_LOCAL, protocol) +
                   load->path.remote_hops * hop_ns(TRANSPORT_REMOTE, protocol) + hops * turn_ns;
+  // The wire works beside the processors. Where it sets the pace, the lesser work still decides between equals.
+  float wire_ns = total * load->crossing[LEVEL_HOST] * model->wire_ns;
+  if (model->wire_ns > 0) wait_ns += load->path.remote_hops * WIRE_HOP_NS;
+  work_ns = max_float(work_ns, wire_ns) + min_float(work_ns, wire_ns) / 8;
   float refill_ns = TURNS_PER_REFILL * turn_ns;
   if (load->path.is_pipelined) {
     // It pays its depth once, but must fill, and on shared processors each link's worth of tiles costs a turn.
-    wait_ns += max_float(hops - 1, 0) * busiest_ns / tiles + (tiles - 1) * refill_ns;
+    wait_ns += max_float(hops - 1, 0) * busiest_ns / tiles +
+               max_float(load->path.remote_hops - 1, 0) * wire_ns / tiles + (tiles - 1) * refill_ns;
   } else {
     // Once frames are large, most of a hop hides behind the copying; a turn does not.
     wait_ns += (tiles - 1) * (hops * refill_ns + 0.2F * (wait_ns - hops * turn_ns));

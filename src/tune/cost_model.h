@@ -9,6 +9,7 @@
 struct topology {
   struct shape shape;
   int oversubscription;  // ranks per processor, rounded up
+  int link_mbits;        // between a host and the others; 0 if only processors limit that
 };
 
 // What one tile asks of a rank, in nanoseconds, counted from its program.
@@ -22,11 +23,13 @@ struct workload {
   struct footprint footprint;
   struct tile_cost busiest, mean;
   struct critical_path path;
+  float crossing[LEVELS];  // the most that enters or leaves one group, in shares of a tile
 };
 
 struct cost_model {
   struct topology topology;
   bool shares_memory;  // on any host
+  float wire_ns;       // for a byte on a host's link; 0 if there is no such limit
   size_t frame_bytes[TRANSPORTS][MEDIA][PROTOCOLS];
   struct workload workloads[COLLECTIVES][SCHEDULES];
 };

@@ -72,8 +72,20 @@ TEST(memory_stays_far_below_the_message) {
   run_job(&(struct job){8, growing_messages, .as_threads = false});
 }
 
+static void exchange_with_all(struct rank *self) {
+  for (size_t count = 1; count <= 1 << 15; count *= 8)
+    CHECK_OK(ncclAlltoAll(input, output, count, ncclInt8, self->comm, NULL));
+  CHECK(shared_bytes() > 0 && shared_bytes() / (size_t)self->ranks < 1152 << 10);  // a broadcast FIFO each
+}
+
+TEST(shared_memory_for_alltoall_grows_with_the_ranks_and_not_their_square) {
+  if (!HAS_OWN_MALLOC) skip_because("sanitizer: it has its own malloc");
+  for (int ranks = 16; ranks <= 64; ranks *= 4) run_job(&(struct job){ranks, exchange_with_all, .as_threads = false});
+}
+
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(a_warm_call_allocates_nothing),
-                                     cmocka_unit_test(memory_stays_far_below_the_message)};
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_warm_call_allocates_nothing), cmocka_unit_test(memory_stays_far_below_the_message),
+      cmocka_unit_test(shared_memory_for_alltoall_grows_with_the_ranks_and_not_their_square)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -59,6 +59,18 @@ class Hosts(TestCase):
         for collective in ("alltoall", "gather", "scatter", "sendrecv"):
             self.outputs(placement, TUTTI, "bench", collective, *bench, MASTER_ADDR="10.0.0.1")
 
+    def test_the_link_rate_is_the_setting_or_else_the_interfaces_speed(self):
+        hosts = self.two_hosts()
+        for settings, rate in [
+            ({}, "10000 Mbit/s, the speed of eth0"),  # what every veth device states
+            ({"TUTTI_LINK_MBITS": 25000}, "25000 Mbit/s, from TUTTI_LINK_MBITS"),
+        ]:
+            self.assertRegex(self.doctor(hosts, MASTER_ADDR="10.0.0.1", **settings), f"link rate +{rate}")
+            for log in self.outputs(hosts, LAUNCHED, MASTER_ADDR="10.0.0.1", NCCL_DEBUG="INFO", **settings):
+                self.assertIn(f"Link rate of rank 0: {rate}", log)
+        log = self.outputs(hosts[:1] * 2, LAUNCHED, MASTER_ADDR="10.0.0.1", NCCL_DEBUG="INFO", NCCL_SHM_DISABLE=1)[0]
+        self.assertIn("not limited, over loopback", log)
+
     def test_a_bridge_listed_first_is_passed_over(self):
         hosts = self.two_hosts(prepare=lambda host: host.add_dead_end("docker0", "172.17.0.1/16"))
         self.assertRegex(hosts[0].start(TUTTI, "doctor").finish(), r"docker0 +172.17.0.1\n +eth0 +10.0.0.1  <- chosen")

@@ -145,6 +145,13 @@ class Files(TracingTest):
         self.assertEqual(traces[0].column("bytes"), [4, 8])
         self.assertIn(traces[0].column("status")[1], ["failed", "unfinished"])
 
+    def test_a_steady_stream_of_calls_drops_nothing(self):
+        for ranks in (1, 2):
+            folder = self.new_folder()
+            play(ranks, "repeat:150000 AllReduce:1", TUTTI_TRACE=str(folder))
+            texts = [path.read_text() for path in folder.glob("*.json")]
+            self.assertEqual([text.count("AllReduce_Sum") for text in texts], [150000] * ranks)
+
     def test_a_bad_path_warns(self):
         done = play(2, "AllReduce:1", TUTTI_TRACE="/dev/null/traces")
         self.assertRegex(done.stderr, "runs without a trace: cannot create a file in /dev/null/traces.*Not a directory")

@@ -44,7 +44,8 @@ class Plugin(TracingTest):
                 self.assertEqual((a["ph"], a["args"].get("root")), ("X", b["args"].get("root")))
                 self.assertGreater(a["dur"], 0)
         self.assertIn("the library has traced too", run(TUTTI, "trace", folder).stderr)
-        report = " ".join(run(TUTTI, "trace", *(trace.path for trace in theirs)).stdout.split())
+        report = " ".join(run(TUTTI, "trace", "--arrivals", *(trace.path for trace in theirs)).stdout.split())
+        self.assertIn("Late: global rank 2,", report)
         self.assertRegex(report, "rank 2 costs the most.*share no clock")
 
     def test_channels_that_report_late_on_another_thread(self):

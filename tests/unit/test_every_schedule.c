@@ -36,7 +36,7 @@ static void run_schedule(struct rank *self) {
 }
 
 TEST(each_gives_the_right_results) {
-  static const char *const layouts[] = {"a", "aaaaa", "abaab"};
+  static const char *const layouts[] = {"a", "aaaaa", "abaab", "abcabc", "aaaabaaaaa"};
   for (int schedule = 0; schedule < SCHEDULES; schedule++) {
     int runs = 0;
     for (size_t i = 0; i < COUNT_OF(layouts); i++)

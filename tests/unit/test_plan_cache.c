@@ -8,7 +8,9 @@ static int create(void **state) {
   (void)state;
   static const int starts[] = {0, 4}, by_host[] = {0, 1, 2, 3};
   cache = (struct plan_cache){0};
-  assert_int_equal(plan_cache_create(&cache, 1, &(struct topology){{4, 1, starts}, 1}, by_host, SIZE_MAX), STATUS_OK);
+  assert_int_equal(plan_cache_create(&cache, 1, &(struct topology){{4, 1, .starts = starts}, .oversubscription = 1},
+                                     by_host, SIZE_MAX),
+                   STATUS_OK);
   struct tuning_config *config = &cache.chooser.tuning_config;
   *config = (struct tuning_config){.fewest_channels = 1, .most_channels = MAX_CHANNELS};
   assert_int_equal(cell_filter_parse(NULL, FILTER_ALGORITHMS, &config->algorithms), STATUS_OK);

@@ -45,12 +45,12 @@ static int verify_everything(const struct shape *shape, int root_step) {
 
 TEST(one_host_up_to_130_ranks) {
   for (int ranks = 1; ranks <= 130; ranks++) {
-    assert_true(verify_everything(&(struct shape){ranks, 1, (int[]){0, ranks}}, ranks <= 17 ? 1 : 37) >= 8);
+    assert_true(verify_everything(&(struct shape){ranks, 1, .starts = (int[]){0, ranks}}, ranks <= 17 ? 1 : 37) >= 8);
   }
 }
 
 TEST(fingerprints_above_the_exact_limit) {
-  assert_true(verify_everything(&(struct shape){MOST_RANKS, 1, (int[]){0, MOST_RANKS}}, 101) >= 8);
+  assert_true(verify_everything(&(struct shape){MOST_RANKS, 1, .starts = (int[]){0, MOST_RANKS}}, 101) >= 8);
 }
 
 TEST(even_and_uneven_hosts) {
@@ -60,11 +60,24 @@ TEST(even_and_uneven_hosts) {
     for (int host = 0; host < hosts; host++) {
       starts[host + 1] = starts[host] + (round % 4 == 0 ? most : 1 + random_below(&seed, most));
     }
-    assert_true(verify_everything(&(struct shape){starts[hosts], hosts, starts}, 1 + starts[hosts] / 6) >= 8);
+    assert_true(verify_everything(&(struct shape){starts[hosts], hosts, .starts = starts}, 1 + starts[hosts] / 6) >= 8);
   }
 }
 
-static const struct shape four = {4, 1, (const int[]){0, 4}};
+TEST(nested_domains) {
+  for (int i = 0; i < 3 * 3 * 3 * 4; i++) {
+    int cache = 1 + i / 27, node = cache * (1 + i % 3), host = node * (1 + i / 3 % 3), hosts = 1 + i / 9 % 3;
+    struct domains domains[108];
+    for (int rank = 0; rank < hosts * host; rank++)
+      domains[rank] = (struct domains){{rank % host / cache, rank % host / node}};
+    // Every fifth shape lacks its last rank, so that its groups are uneven.
+    int ranks = hosts * host - (i % 5 == 0 && host > 1), starts[] = {0, host, 2 * host, 3 * host};
+    starts[hosts] = ranks;
+    assert_true(verify_everything(&(struct shape){ranks, hosts, starts, domains}, 1 + ranks / 2) >= 8);
+  }
+}
+
+static const struct shape four = {4, 1, .starts = (const int[]){0, 4}};
 
 static void expect_rejection(enum collective collective, const char *cause) {
   assert_int_equal(verify_programs(collective, &four, 0, programs, NULL), STATUS_INTERNAL);
@@ -144,7 +157,7 @@ TEST(verifier_finds_blocks_that_are_overwritten_while_a_peer_may_read_them) {
 
 TEST(hops_are_counted_from_the_programs) {
   for (int ranks = 2; ranks <= 40; ranks++) {
-    struct shape shape = {ranks, 1, (int[]){0, ranks}};
+    struct shape shape = {ranks, 1, .starts = (int[]){0, ranks}};
 #define HOPS(schedule, collective) \
   (int)schedule_critical_path(SCHEDULE_##schedule, COLLECTIVE_##collective, &shape).local_hops
     assert_int_equal(HOPS(ONE_SHOT, ALL_REDUCE), 1);
@@ -163,6 +176,7 @@ int main(void) {
       cmocka_unit_test(one_host_up_to_130_ranks),
       cmocka_unit_test(fingerprints_above_the_exact_limit),
       cmocka_unit_test(even_and_uneven_hosts),
+      cmocka_unit_test(nested_domains),
       cmocka_unit_test(verifier_finds_deadlocks),
       cmocka_unit_test(verifier_finds_wrong_sums),
       cmocka_unit_test(verifier_finds_misused_memory),

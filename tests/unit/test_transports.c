@@ -173,10 +173,10 @@ TEST(the_protocols_lay_out_data_differently) {
     if (slot != NULL) assert_memory_equal(slot, data, sizeof data);
   }
   const struct ring *ring = shm_of(out)->out;
-  assert_memory_equal(ring->mailbox.header.payload, data, 40);
-  assert_memory_equal(ring->mailbox.ll, data + 40, 56);
-  assert_memory_equal(ring->mailbox.ll + 56, &(uint64_t){1 << 8 | TAG_OF_LOW_SIDE}, 8);
-  assert_memory_equal(ring->mailbox.ll + 64, data + 96, 56);
+  assert_memory_equal(ring->reply_buffer.header.payload, data, 40);
+  assert_memory_equal(ring->reply_buffer.ll, data + 40, 56);
+  assert_memory_equal(ring->reply_buffer.ll + 56, &(uint64_t){1 << 8 | TAG_OF_LOW_SIDE}, 8);
+  assert_memory_equal(ring->reply_buffer.ll + 64, data + 96, 56);
   assert_memory_equal(ring->ll128[1], data, 120);
   assert_memory_equal(ring->ll128[1] + 120, &(uint64_t){2 << 8 | TAG_OF_LOW_SIDE}, 8);
 }

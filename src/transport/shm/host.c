@@ -76,8 +76,8 @@ static enum status place_pair(struct shm_host *host, int lane, int index, struct
   link->own_tag = side ? TAG_OF_HIGH_SIDE : TAG_OF_LOW_SIDE;
   link->peers_tag = side ? TAG_OF_LOW_SIDE : TAG_OF_HIGH_SIDE;
   // In a collective both sides send at once. Transfers tend to take turns, and then do best with a single line.
-  if (lane != P2P_LANE || side == 0) link->held[0] = &link->out->mailbox;
-  if (lane != P2P_LANE || side == 1) link->away[0] = &link->in->mailbox;
+  if (lane != P2P_LANE || side == 0) link->held[0] = &link->out->reply_buffer;
+  if (lane != P2P_LANE || side == 1) link->away[0] = &link->in->reply_buffer;
   for (; link->free_count < SLOTS_PER_WRITER; link->free_count++) {
     link->free_slots[link->free_count] = (uint8_t)(side * SLOTS_PER_WRITER + link->free_count);
   }

@@ -175,7 +175,7 @@ static inline uint64_t take_slot(struct shm_link *link) {
   return bits;
 }
 
-static inline void move_mailbox(struct mailbox *from[2], struct mailbox *to[2]) {
+static inline void move_reply_buffer(struct reply_buffer *from[2], struct reply_buffer *to[2]) {
   to[to[0] != NULL] = from[0];
   from[0] = from[1];
   from[1] = NULL;
@@ -195,7 +195,7 @@ static inline void publish_header(const struct shm_link *link, struct header *he
 static inline void count_sent(struct shm_link *link, size_t ll_bytes) {
   link->sent++;
   if (link->held[0] != NULL) {
-    move_mailbox(link->held, link->away);
+    move_reply_buffer(link->held, link->away);
   } else {
     claim_next_lines(link, ll_bytes);
   }
@@ -304,7 +304,9 @@ static inline struct header *find_next(const struct shm_link *link, uint64_t *wo
   return (uint8_t)(*word = atomic_load_explicit(&header->word, memory_order_acquire)) == stamp ? header : NULL;
 }
 
-static inline bool has_come_by_mailbox(const struct shm_link *link) { return (void *)link->arrived == link->away[0]; }
+static inline bool has_come_by_reply_buffer(const struct shm_link *link) {
+  return (void *)link->arrived == link->away[0];
+}
 
 bool shm_is_quiet(const struct shm_link *link) {
   uint64_t word;
@@ -314,7 +316,7 @@ bool shm_is_quiet(const struct shm_link *link) {
 // NULL until all of it has come.
 static __attribute__((noinline)) char *read_stamped_body(struct shm_link *link, char *destination, size_t bytes) {
   char *payload = destination != NULL ? destination : link->staging;
-  char *body = has_come_by_mailbox(link) ? link->away[0]->ll : link->in->ll[link->taken % STAMPED_BODIES];
+  char *body = has_come_by_reply_buffer(link) ? link->away[0]->ll : link->in->ll[link->taken % STAMPED_BODIES];
   if (!read_lines(link, body, LL_LINE_BYTES, payload + INLINE_BYTES, bytes - INLINE_BYTES)) return NULL;
   return memcpy(payload, link->arrived->payload, INLINE_BYTES);
 }
@@ -381,11 +383,11 @@ enum readiness shm_poll_receive(struct link *base, const struct frame *frame, ch
 
 static struct signature next_signature(const struct link *link) { return shm_of(link)->arrived->signature; }
 
-// Clearing a ring's header keeps an old stamp from passing for a new one, since frames in mailboxes skip the ring. It
-// also gives the writer the line back sooner than if this side had only read it.
+// Clearing a ring's header keeps an old stamp from passing for a new one, since frames in reply buffers skip the ring.
+// It also gives the writer the line back sooner than if this side had only read it.
 static inline void count_taken(struct shm_link *link, bool is_pair) {
-  if (has_come_by_mailbox(link)) {
-    move_mailbox(link->away, link->held);
+  if (has_come_by_reply_buffer(link)) {
+    move_reply_buffer(link->away, link->held);
   } else {
     if (is_pair) atomic_store_explicit(&link->arrived->word, 0, memory_order_relaxed);
     link->taken_by_ring++;

@@ -7,9 +7,9 @@
 //   SIMPLE  a plain slot, covered by the header's stamp, that reductions read and write directly.
 // A pair's slots change owner: the reader keeps the slot that it has just read, which is in its cache now, and gives
 // back one that is not. That halves the traffic between the two cores.
-// A pair's mailboxes do the same for a header and its LL body. A side that holds one writes its next frame there, and
-// otherwise uses its ring. Mailboxes are used in the order in which they came, so the reader has two places to look.
-// A SIMPLE frame may instead be a zero-copy send: its slot stays empty, and the reader takes the payload from the
+// A pair's reply buffers do the same for a header and its LL body. A side that holds one writes its next frame there,
+// and otherwise uses its ring. They are used in the order in which they came, so the reader has two places to look. A
+// SIMPLE frame may instead be a zero-copy send: its slot stays empty, and the reader takes the payload from the
 // writer's heap. A writer does that only once every reader has told it that it has mapped that memory. Until then,
 // frames are copied and offer the heap, so a reader that cannot reach it costs nothing but the copy.
 //
@@ -60,7 +60,7 @@ struct receipt {
   _Atomic uint64_t mapped;  // the serial number of the writer's heap, and below it how many MiB of that
 };
 
-struct mailbox {
+struct reply_buffer {
   _Alignas(2 * CACHE_LINE_BYTES) struct header header;
   char ll[STAMPED_LINES * LL_LINE_BYTES];
 };
@@ -71,7 +71,7 @@ struct ring {
   _Alignas(2 * CACHE_LINE_BYTES) struct receipt receipt;  // of a pair's reader
   _Alignas(2 * CACHE_LINE_BYTES) char ll[STAMPED_BODIES][STAMPED_LINES * LL_LINE_BYTES];
   char ll128[STAMPED_BODIES][STAMPED_LINES * LL128_LINE_BYTES];
-  struct mailbox mailbox;  // of a pair; at first this writer holds it
+  struct reply_buffer reply_buffer;  // of a pair; at first this writer holds it
 };
 
 struct shm_link {
@@ -87,11 +87,11 @@ struct shm_link {
   const struct receipt *receipts;  // one per reader
   size_t receipt_stride;
   uint64_t sent, acknowledged, sent_by_ring;
-  unsigned own_tag, peers_tag;        // set in every stamp, so that a side never takes its own for the other's
-  struct mailbox *held[2], *away[2];  // oldest first, and then NULL
-  uint64_t last_zcopy;                // the value of `sent` after it
-  struct zcopy_source offer;          // for the next frame, unless its serial number is 0
-  uint64_t mapped_by_all;             // as in a receipt
+  unsigned own_tag, peers_tag;             // set in every stamp, so that a side never takes its own for the other's
+  struct reply_buffer *held[2], *away[2];  // oldest first, and then NULL
+  uint64_t last_zcopy;                     // the value of `sent` after it
+  struct zcopy_source offer;               // for the next frame, unless its serial number is 0
+  uint64_t mapped_by_all;                  // as in a receipt
   struct store_policy slot_store_policy, zcopy_store_policy;
   int slowest_reader;  // the reader in the way, as an index of `peers`
 
