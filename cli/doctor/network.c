@@ -9,6 +9,7 @@
 #include "base/link_rate.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "bootstrap/network.h"
 #include "cli/doctor/report.h"
 #include "tutti/tutti.h"
 
@@ -33,6 +34,18 @@ static bool examine_rendezvous(struct doctor_report *report, const struct launch
   return true;
 }
 
+static enum status examine_link(struct doctor_report *report, const union address *address) {
+  struct link_rate rate;
+  struct network_text description;
+  enum network network;
+  TRY(link_rate_find(address, &rate));
+  TRY(network_read_setting(&network));
+  TRY(network_describe(network, address, &rate, &description));
+  doctor_row(report, "network", "%s", description.text);
+  doctor_row(report, "link rate", "%s", link_rate_describe(&rate).text);
+  return STATUS_OK;
+}
+
 void examine_network(struct doctor_report *report, const struct launch *launch, struct interface *chosen) {
   union address root;
   bool has_root = examine_rendezvous(report, launch, &root);
@@ -46,9 +59,7 @@ void examine_network(struct doctor_report *report, const struct launch *launch, 
     doctor_row(report, item->name, "%s%s%s", address_format(&item->address).text, is_chosen ? "  <- chosen: " : "",
                is_chosen ? chosen->reason : "");
   }
-  struct link_rate rate;
-  if (doctor_passes(report, status) && doctor_passes(report, link_rate_find(&chosen->address, &rate)))
-    doctor_row(report, "link rate", "%s", link_rate_describe(&rate).text);
+  if (doctor_passes(report, status)) doctor_passes(report, examine_link(report, &chosen->address));
   free(all.items);
 }
 
@@ -61,7 +72,7 @@ enum { PROBE_WORDS = 4096 };
 struct rank_result {
   char host[HOST_NAME_BYTES], interface[IF_NAMESIZE];
   struct address_text address;
-  int32_t shared_peers, tcp_peers, problems;
+  int32_t shared_peers, remote_peers, problems;
 };
 
 struct probe {
@@ -87,7 +98,7 @@ static bool exchange(const struct probe *probe, int distance, struct rank_result
   if (!succeeds(probe, ncclGroupEnd()) || !succeeds(probe, tuttiCommGetLastCall(probe->comm, &call))) return false;
   bool is_shared = strcmp(call.transport, "SHM") == 0;
   own->shared_peers += is_shared;
-  own->tcp_peers += !is_shared;
+  own->remote_peers += !is_shared;
   for (int i = 0; i < PROBE_WORDS; i++) {
     if (received[i] == from + i) continue;
     doctor_problem(probe->report, "the message from rank %d arrived damaged", from);
@@ -97,12 +108,14 @@ static bool exchange(const struct probe *probe, int distance, struct rank_result
 }
 
 static void show(struct doctor_report *report, const struct rank_result *all, int ranks) {
+  enum network network;
+  if (!doctor_passes(report, network_read_setting(&network))) return;
   for (int rank = 0; rank < ranks; rank++) {
     const struct rank_result *one = &all[rank];
     char label[32];
     snprintf(label, sizeof label, "rank %d", rank);
-    doctor_row(report, label, "%s, %s %s: hears %d through shared memory and %d over TCP", one->host, one->interface,
-               one->address.text, one->shared_peers, one->tcp_peers);
+    doctor_row(report, label, "%s, %s %s: hears %d through shared memory and %d over %s", one->host, one->interface,
+               one->address.text, one->shared_peers, one->remote_peers, networks[network]->name);
     if (report->rank == 0 && rank > 0) report->problems += one->problems;
   }
 }

@@ -22,8 +22,8 @@ typedef struct {
   const char *collective; /* AllReduce, Send, ... */
   const char
       *algorithm; /* TREE, RING, DIRECT, HIER or HALVING; P2P or COPY where there is no choice; NONE for count 0 */
-  const char *protocol;  /* LL, LL128 or SIMPLE if shared memory was used, else TCP, or NONE if no link was */
-  const char *transport; /* SHM, TCP, SHM+TCP or NONE */
+  const char *protocol;  /* LL, LL128 or SIMPLE if shared memory was used, else TCP or OFI; NONE if no link was */
+  const char *transport; /* SHM, TCP, OFI, SHM+TCP, SHM+OFI or NONE */
   const char *chooser;   /* model, setting, fallback, or a tuner plugin's name */
   uint64_t number;       /* among the communicator's collectives, or the transfers with one peer; from 1 */
   uint64_t frames;       /* that this rank's links have sent and received, in all calls so far */

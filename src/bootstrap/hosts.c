@@ -9,6 +9,7 @@
 #include "bootstrap/connection.h"
 #include "bootstrap/exchange.h"
 #include "bootstrap/join.h"
+#include "bootstrap/network.h"
 
 // What each rank tells all the others.
 struct rank_info {
@@ -16,7 +17,7 @@ struct rank_info {
   uint64_t machine, node, host;  // equal `host`s are worth trying to share memory
   struct cpu_allowance cpus;
   int32_t pid, least_oversubscription, stated_oversubscription;
-  int32_t reserved;
+  int32_t network;
   struct domains domains;  // -1 where the rank may run in several
   struct link_rate link_rate;
   char name[HOST_NAME_BYTES];
@@ -51,6 +52,9 @@ static enum status write_rank_info(const struct bootstrap *bootstrap, bool may_s
   if (ids[LEVEL_CACHE] < 0) ids[LEVEL_CACHE] = machine_cache_of(SYSFS_CPUS, &rank_info->cpus);
   ids[LEVEL_NUMA] = machine_numa_node_of(SYSFS_CPUS, &rank_info->cpus);
   TRY(setting_integer(SETTING_TUTTI_RANKS_PER_CORE, &rank_info->stated_oversubscription));
+  enum network network;
+  TRY(network_read_setting(&network));
+  rank_info->network = (int32_t)network;
   return link_rate_find(&self->contact.address, &rank_info->link_rate);
 }
 
@@ -165,10 +169,11 @@ static enum status agree_on_leaders(const struct discovery *discovery) {
   for (int rank = 0; rank < bootstrap->ranks; rank++) {
     if (infos[rank].machine != own->machine || discovery->leaders[rank] == discovery->leaders[bootstrap->rank])
       continue;
-    INFO(LOG_INIT | LOG_SHM, "rank %d and rank %d are on one machine but %s; they use TCP", bootstrap->rank, rank,
+    INFO(LOG_INIT | LOG_SHM, "rank %d and rank %d are on one machine but %s; they use %s", bootstrap->rank, rank,
          infos[rank].contact.locality != own->contact.locality ? "cannot share memory (another container or user)"
          : infos[rank].host != own->host                       ? "NCCL_HOSTID or NCCL_SHM_DISABLE keeps them apart"
-                                                               : "cannot hand each other shared memory");
+                                                               : "cannot hand each other shared memory",
+         networks[own->network]->name);
     break;
   }
   return STATUS_OK;
@@ -218,6 +223,9 @@ static enum status discover(const struct discovery *discovery, struct hosts *hos
   TRY(exchange_all(bootstrap, discovery->infos, sizeof *discovery->infos));
   learn_peers(bootstrap, discovery->infos);
   join_finish(bootstrap);
+  for (int rank = 1; rank < bootstrap->ranks; rank++)
+    TRY(network_compare(discovery->infos->network, rank, discovery->infos[rank].network));
+  hosts->network = (enum network)discovery->infos->network;
   count_nodes(discovery, hosts);
   measure_oversubscription(discovery, hosts);
   agree_on_link_rate(discovery, hosts);

@@ -1,5 +1,5 @@
 // Finds out where the ranks are, and gives those that can share memory an arena. Ranks are on one host only if that
-// memory has really been handed over; the others talk over TCP.
+// memory has really been handed over; the others talk over the network.
 // Threads: the one that runs the init job. The result is constant.
 #pragma once
 #include "base/link_rate.h"
@@ -20,6 +20,7 @@ struct hosts {
   int worst_oversubscription;  // on any machine, or as TUTTI_RANKS_PER_CORE says
   struct link_rate link_rate;  // that all ranks go by
   int link_rate_rank;          // whose it is
+  enum network network;
 };
 
 // Collective and blocking. Also fills in bootstrap->peers. *arena is NULL for a rank that is alone on its host. On

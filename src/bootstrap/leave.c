@@ -109,7 +109,8 @@ int64_t leave_advance(struct bootstrap *bootstrap, enum absence why) {
   if (undelivered_bytes < leaving->undelivered_bytes) leaving->progress_ns = now_ns;
   leaving->undelivered_bytes = undelivered_bytes;
   if (undelivered_bytes == 0 ||
-      (bootstrap->has_spread_error ? waited_ns >= REPORT_NS : now_ns - leaving->progress_ns >= longest_wait_ns(bootstrap)))
+      (bootstrap->has_spread_error ? waited_ns >= REPORT_NS
+                                   : now_ns - leaving->progress_ns >= longest_wait_ns(bootstrap)))
     return 0;
   return nap_after(waited_ns);
 }

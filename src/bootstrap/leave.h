@@ -5,8 +5,8 @@
 #pragma once
 #include "bootstrap/bootstrap.h"
 
-// The part before the goodbye, for a network whose frames do not travel on those sockets: peers take the goodbye to mean
-// that nothing more will come. It is called like leave_advance, which includes it.
+// The part before the goodbye, for a network whose frames do not travel on those sockets: peers take the goodbye to
+// mean that nothing more will come. It is called like leave_advance, which includes it.
 int64_t leave_flush(struct bootstrap *bootstrap, enum absence why);
 
 // Call until it returns 0. Otherwise that is how long to wait, without the lock, before the next call.

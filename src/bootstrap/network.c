@@ -16,7 +16,8 @@ enum status network_read_setting(enum network *out) {
     *out = network;
     if (wanted == NULL || strcasecmp(wanted, setting_values[network]) == 0) return STATUS_OK;
   }
-  return FAIL(STATUS_USAGE, "%s must be tcp or ofi; with ofi, FI_PROVIDER chooses libfabric's provider", QUOTE(TUTTI_NET));
+  return FAIL(STATUS_USAGE, "%s must be tcp or ofi; with ofi, FI_PROVIDER chooses libfabric's provider",
+              QUOTE(TUTTI_NET));
 }
 
 enum status network_compare(int32_t of_rank_0, int rank, int32_t of_rank) {
@@ -93,7 +94,8 @@ enum status network_connect(struct bootstrap *bootstrap, struct hosts *hosts, st
   enum status status = open_own(bootstrap, hosts, links, &contacts[bootstrap->rank]);
   if (status == STATUS_OK) status = exchange_all(bootstrap, contacts, sizeof *contacts);
   if (status == STATUS_OK) status = agree(contacts, bootstrap->ranks, hosts);
-  if (status == STATUS_OK) INFO(LOG_INIT | LOG_NET, "Network: %s", text_of(&contacts[bootstrap->rank].description).text);
+  if (status == STATUS_OK)
+    INFO(LOG_INIT | LOG_NET, "Network: %s", text_of(&contacts[bootstrap->rank].description).text);
   if (status == STATUS_OK && hosts->count > 1) return link_table_start_network(links, contacts);
   free(contacts);
   return status;

@@ -81,5 +81,6 @@ void service_unwatch(struct watcher *watcher);
 // Makes the thread look at all alarms by then.
 void service_wake_by(int64_t time_ns);
 
-// Runs as the process exits: a program that returns from main with communicators open has left, not died. Takes the lock.
+// Runs as the process exits: a program that returns from main with communicators open has left, not died. Takes the
+// lock.
 void service_say_goodbye(void);

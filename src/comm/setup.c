@@ -9,6 +9,7 @@
 #include "base/settings.h"
 #include "bootstrap/exchange.h"
 #include "bootstrap/hosts.h"
+#include "bootstrap/network.h"
 #include "comm/observing.h"
 #include "exec/executor.h"
 #include "plugin/library.h"
@@ -50,6 +51,7 @@ enum status setup_read_settings(const struct comm_config *config, struct own_set
   TRY(setting_integer(SETTING_TUTTI_CUDA_STAGING_MIB, &out->staging_mib));
   TRY(setting_integer(SETTING_TUTTI_ZERO_COPY_KIB, &out->zcopy_kib));
   TRY(setting_duration(SETTING_TUTTI_CUDA_HOLD, &out->cuda_hold_ns));
+  TRY(network_read_setting(&(enum network){0}));  // hosts_discover reads it again
   out->may_share_memory = !setting_nccl_integer(SETTING_NCCL_SHM_DISABLE);
   TRY(setting_duration(SETTING_TUTTI_STALL_WARNING, &out->warning_ns));
   TRY(setting_duration(SETTING_TUTTI_TIMEOUT, &out->timeout_ns));
@@ -193,6 +195,7 @@ enum status setup_finish(struct comm *comm, const struct own_settings *own, cons
   TRY(hosts_discover(comm->bootstrap, own->may_share_memory, least_oversubscription, comm->hosts, &arena));
   comm->id = hash_mix(0, comm->bootstrap->peers[0].contact.token);
   TRY(link_table_create(comm->rank, comm->ranks, comm->hosts->local, arena, &comm->links));
+  TRY(network_connect(comm->bootstrap, comm->hosts, comm->links));
   bootstrap_attach(comm->bootstrap, comm->links);
   TRY(observing_start(comm));
   TRY(create_executor(comm, own));

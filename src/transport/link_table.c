@@ -64,7 +64,8 @@ unsigned link_table_framing(const struct link_table *table, int peer, enum proto
 }
 
 enum status link_table_open(struct link_table *table, int lane, enum medium medium, int peer, struct link **out) {
-  const struct transport *transport = shm_host_index(&table->shm, peer) >= 0 ? &shm_transport : networks[table->network];
+  const struct transport *transport =
+      shm_host_index(&table->shm, peer) >= 0 ? &shm_transport : networks[table->network];
   struct link ***by_rank = &table->links[lane][medium];
   if (*by_rank == NULL) *by_rank = calloc((size_t)table->ranks, sizeof(struct link *));
   struct link *link = *by_rank != NULL ? calloc(1, transport->link_bytes) : NULL;

@@ -26,7 +26,8 @@ MUST_USE enum status link_table_create(int rank, int ranks, struct local_ranks l
 // Accepts NULL.
 void link_table_destroy(struct link_table *table);
 
-// In place of TCP, for a network that has fabric_ops: its `open`, and once the ranks have exchanged contacts its `start`.
+// In place of TCP, for a network that has fabric_ops: its `open`, and once the ranks have exchanged contacts its
+// `start`.
 MUST_USE enum status link_table_open_network(struct link_table *table, enum network network,
                                              const struct fabric_setup *setup, struct fabric_contact *out);
 MUST_USE enum status link_table_start_network(struct link_table *table, struct fabric_contact *contacts);

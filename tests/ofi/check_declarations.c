@@ -11,14 +11,16 @@
 
 #define SAME_VALUE(name, ...) _Static_assert((uint64_t)OFI_##name == (uint64_t)FI_##name, #name);
 OFI_CONSTANTS(SAME_VALUE)
-#define FLAGS(X) X(TAGGED, ) X(RECV, ) X(SEND, ) X(REMOTE_COMM, ) X(NUMERICHOST, ) X(SOURCE, ) X(CONTEXT, ) X(CONTEXT2, ) X(ADDR_UNSPEC, )
+#define FLAGS(X) \
+  X(TAGGED, )    \
+  X(RECV, ) X(SEND, ) X(REMOTE_COMM, ) X(NUMERICHOST, ) X(SOURCE, ) X(CONTEXT, ) X(CONTEXT2, ) X(ADDR_UNSPEC, )
 FLAGS(SAME_VALUE)
 _Static_assert(OFI_VERSION(1, 18) == FI_VERSION(1, 18), "versions");
 
 #define FIELD_BYTES(type, field) sizeof(__typeof__(((struct type *)NULL)->field))
-#define SAME_FIELD(prefix, type, field)                                                           \
-  _Static_assert(offsetof(struct ofi_##type, field) == offsetof(struct prefix##type, field) &&    \
-                     FIELD_BYTES(ofi_##type, field) == FIELD_BYTES(prefix##type, field),          \
+#define SAME_FIELD(prefix, type, field)                                                        \
+  _Static_assert(offsetof(struct ofi_##type, field) == offsetof(struct prefix##type, field) && \
+                     FIELD_BYTES(ofi_##type, field) == FIELD_BYTES(prefix##type, field),       \
                  #type "." #field)
 #define FIELD(type, field) SAME_FIELD(fi_, type, field)
 #define OBJECT_FIELD(type, field) SAME_FIELD(fid_, type, field)
@@ -35,7 +37,9 @@ HAS_ROOM(cq_attr);
 HAS_ROOM(cq_err_entry);
 HAS_ROOM(context2);
 _Static_assert(sizeof(struct ofi_cq_msg_entry) == sizeof(struct fi_cq_msg_entry), "an array of them is read");
-_Static_assert(sizeof(struct ofi_fid) == sizeof(struct fid) && offsetof(struct ofi_fid, ops) == offsetof(struct fid, ops), "fid");
+_Static_assert(sizeof(struct ofi_fid) == sizeof(struct fid) &&
+                   offsetof(struct ofi_fid, ops) == offsetof(struct fid, ops),
+               "fid");
 
 FIELD(tx_attr, inject_size);
 FIELD(ep_attr, type);

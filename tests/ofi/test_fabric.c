@@ -20,7 +20,8 @@ static void send_and_leave(struct rank *self) {
   static char data[MIB];
   if (self->rank == 1) AWAIT(job_shared->has_ended[0]);
   for (size_t bytes = 1; bytes <= MIB; bytes *= 32) {
-    if (self->rank == 0) CHECK_OK(ncclSend(memset(data, (int)(bytes % 251), bytes), bytes, ncclInt8, 1, self->comm, NULL));
+    if (self->rank == 0)
+      CHECK_OK(ncclSend(memset(data, (int)(bytes % 251), bytes), bytes, ncclInt8, 1, self->comm, NULL));
     if (self->rank == 1) CHECK_OK(ncclRecv(data, bytes, ncclInt8, 0, self->comm, NULL));
     CHECK(data[0] == (char)(bytes % 251) && data[bytes - 1] == data[0]);
   }
@@ -116,10 +117,8 @@ TEST(the_programs_signal_handlers_stay) { run_job(FAULT_JOB("ab", keep_handlers,
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(sends_that_fit_need_no_call_of_the_receiver),
-      cmocka_unit_test(a_stopped_rank_holds_up_no_other),
-      cmocka_unit_test(many_peers_share_the_same_memory_as_one),
-      cmocka_unit_test(an_idle_rank_sleeps),
+      cmocka_unit_test(sends_that_fit_need_no_call_of_the_receiver), cmocka_unit_test(a_stopped_rank_holds_up_no_other),
+      cmocka_unit_test(many_peers_share_the_same_memory_as_one),     cmocka_unit_test(an_idle_rank_sleeps),
       cmocka_unit_test(the_programs_signal_handlers_stay),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -40,7 +40,8 @@ static inline void linked_tables_open_network(struct linked_tables *linked, enum
   for (int rank = 0; rank < LINKED_RANKS; rank++) {
     struct fabric_contact *copy = malloc(sizeof contacts);
     assert_non_null(copy);
-    assert_int_equal(link_table_start_network(linked->ranks[rank].table, memcpy(copy, contacts, sizeof contacts)), STATUS_OK);
+    assert_int_equal(link_table_start_network(linked->ranks[rank].table, memcpy(copy, contacts, sizeof contacts)),
+                     STATUS_OK);
   }
 }
 

@@ -30,9 +30,7 @@ static struct link *pair_link(int rank, int peer) {
   return link;
 }
 
-static size_t largest(enum protocol protocol) {
-  return transport->frame_bytes(MEDIUM_PAIR, protocol, LINKED_RANKS);
-}
+static size_t largest(enum protocol protocol) { return transport->frame_bytes(MEDIUM_PAIR, protocol, LINKED_RANKS); }
 
 // The frame with this number from this writer. Its payload is made of words that could pass for stamps.
 static struct frame frame_for(int writer, uint64_t number) {
@@ -122,7 +120,7 @@ TEST(a_full_link_blocks_and_its_sends_complete_as_the_peer_reads) {
   assert_in_range(sent, LINK_FRAMES, ENOUGH_POLLS - 1);
   assert_int_equal(out->transport->poll_send(out, &frame), LINK_BLOCKED);
   if (transport->fabric == NULL)  // whose sends complete without the reader
-  assert_int_equal(out->transport->complete(out, &moved), is_outstanding ? LINK_BLOCKED : LINK_READY);
+    assert_int_equal(out->transport->complete(out, &moved), is_outstanding ? LINK_BLOCKED : LINK_READY);
   for (int i = 0; i < sent; i++) {
     assert_int_equal(receive_due(in, out, &frame, NULL), LINK_READY);
     assert_true(in->payload[0] == (char)i && in->payload[frame.bytes - 1] == (char)i);
@@ -142,7 +140,8 @@ TEST(unread_frames_do_not_hold_up_another_link) {
       AWAIT_READY(out->transport->poll_send(out, &frame));
       for (; sent[writer] < 100 && out->transport->poll_send(out, &frame) == LINK_READY; sent[writer]++)
         out->transport->send(out, &frame, memset(payload, writer * 100 + sent[writer], bytes));
-      if (transport->fabric != NULL) AWAIT_READY(link_table_lanes_in_transit(out->table, 0) == 0 ? LINK_READY : LINK_BLOCKED);
+      if (transport->fabric != NULL)
+        AWAIT_READY(link_table_lanes_in_transit(out->table, 0) == 0 ? LINK_READY : LINK_BLOCKED);
     }
     for (int writer = LINKED_RANKS - 1; writer > 0; writer--) {
       struct link *in = pair_link(0, writer);
@@ -187,8 +186,9 @@ TEST(a_frame_wakes_a_sleeping_receiver) {
   shm_host_set_asleep(&in->table->shm, true);
   assert_int_equal(receive(in, out, &frame, NULL), LINK_BLOCKED);
   // As in exec/wait.c.
-  struct pollfd targets[] = {{in->table->shm.doorbell.fd, .events = POLLIN},
-                             transport->poll_target != NULL ? transport->poll_target(in, false) : (struct pollfd){.fd = -1}};
+  struct pollfd targets[] = {
+      {in->table->shm.doorbell.fd, .events = POLLIN},
+      transport->poll_target != NULL ? transport->poll_target(in, false) : (struct pollfd){.fd = -1}};
   assert_int_equal(poll(targets, 2, 0), 0);
   assert_int_equal(out->transport->poll_send(out, &frame), LINK_READY);
   out->transport->send(out, &frame, "payload");
@@ -236,7 +236,7 @@ int main(void) {
   const struct CMUnitTest contract[] = {LINK_TEST(a_pair_keeps_order_and_always_has_room_for_two),
                                         LINK_TEST(a_full_link_blocks_and_its_sends_complete_as_the_peer_reads),
                                         LINK_TEST(unread_frames_do_not_hold_up_another_link),
-LINK_TEST(a_wrong_signature_delivers_nothing),
+                                        LINK_TEST(a_wrong_signature_delivers_nothing),
                                         LINK_TEST(a_completed_send_outlives_its_sender_whose_leaving_is_then_noticed),
                                         LINK_TEST(a_frame_wakes_a_sleeping_receiver)};
   const struct CMUnitTest shared_memory[] = {LINK_TEST(a_bcast_fifo_waits_for_its_slowest_reader),

@@ -1,7 +1,7 @@
 // The part of libfabric's ABI that Tutti uses, as of the symbol version FABRIC_1.3, which later releases keep. Each
 // struct ofi_x is libfabric's fi_x, or fid_x for an object. Those that libfabric allocates end at the last field that
-// is used; a `newer_field` is room for what later releases have added. tests/ofi/check_declarations.c compares all this with libfabric's headers.
-// Threads: any.
+// is used; a `newer_field` is room for what later releases have added. tests/ofi/check_declarations.c compares all this
+// with libfabric's headers. Threads: any.
 #pragma once
 #include <stddef.h>
 #include <stdint.h>
@@ -11,25 +11,25 @@
 #define OFI_VERSION(major, minor) ((uint32_t)(major) << 16 | (uint32_t)(minor))
 
 // OFI_X is libfabric's FI_X.
-#define OFI_CONSTANTS(X) \
-  X(EP_RDM, 3)           \
-  X(THREAD_DOMAIN, 3)    \
-  X(PROGRESS_MANUAL, 2)  \
-  X(RM_ENABLED, 2)       \
-  X(AV_TABLE, 2)         \
-  X(SOCKADDR, 1)         \
-  X(SOCKADDR_IN, 2)      \
-  X(SOCKADDR_IN6, 3)     \
-  X(MR_LOCAL, 1 << 2)    \
+#define OFI_CONSTANTS(X)  \
+  X(EP_RDM, 3)            \
+  X(THREAD_DOMAIN, 3)     \
+  X(PROGRESS_MANUAL, 2)   \
+  X(RM_ENABLED, 2)        \
+  X(AV_TABLE, 2)          \
+  X(SOCKADDR, 1)          \
+  X(SOCKADDR_IN, 2)       \
+  X(SOCKADDR_IN6, 3)      \
+  X(MR_LOCAL, 1 << 2)     \
   X(MR_VIRT_ADDR, 1 << 4) \
   X(MR_ALLOCATED, 1 << 5) \
-  X(MR_PROV_KEY, 1 << 6) \
-  X(MR_ENDPOINT, 1 << 9) \
-  X(WAIT_NONE, 0)        \
-  X(WAIT_FD, 3)          \
-  X(CQ_FORMAT_MSG, 2)    \
-  X(GETWAIT, 5)          \
-  X(ENABLE, 6)           \
+  X(MR_PROV_KEY, 1 << 6)  \
+  X(MR_ENDPOINT, 1 << 9)  \
+  X(WAIT_NONE, 0)         \
+  X(WAIT_FD, 3)           \
+  X(CQ_FORMAT_MSG, 2)     \
+  X(GETWAIT, 5)           \
+  X(ENABLE, 6)            \
   X(EAVAIL, 259)
 #define OFI_ENUMERATOR(name, value) OFI_##name = (value),
 enum { OFI_CONSTANTS(OFI_ENUMERATOR) };
@@ -230,10 +230,10 @@ struct ofi_fabric {
 };
 
 // X(name, symbol version, result, parameters). The versions fix the layouts above.
-#define OFI_FUNCTIONS(X)                                                                                     \
-  X(fi_version, "FABRIC_1.0", uint32_t, void)                                                                \
-  X(fi_strerror, "FABRIC_1.0", const char *, int error)                                                      \
-  X(fi_fabric, "FABRIC_1.1", int, struct ofi_fabric_attr *attr, struct ofi_fabric **out, void *context)      \
+#define OFI_FUNCTIONS(X)                                                                                    \
+  X(fi_version, "FABRIC_1.0", uint32_t, void)                                                               \
+  X(fi_strerror, "FABRIC_1.0", const char *, int error)                                                     \
+  X(fi_fabric, "FABRIC_1.1", int, struct ofi_fabric_attr *attr, struct ofi_fabric **out, void *context)     \
   X(fi_getinfo, "FABRIC_1.3", int, uint32_t version, const char *node, const char *service, uint64_t flags, \
-    const struct ofi_info *hints, struct ofi_info **out)                                                     \
+    const struct ofi_info *hints, struct ofi_info **out)                                                    \
   X(fi_freeinfo, "FABRIC_1.3", void, struct ofi_info *info)

@@ -6,7 +6,9 @@
 // More than all the sends and receives that can be under way, since not every provider notices an overrun.
 enum { COMPLETIONS = 1024 };
 
-static enum status check(const char *function, int result) { return result == 0 ? STATUS_OK : ofi_fail(function, result); }
+static enum status check(const char *function, int result) {
+  return result == 0 ? STATUS_OK : ofi_fail(function, result);
+}
 
 static enum status open_queue(struct ofi_endpoint *endpoint) {
   struct ofi_domain *domain = endpoint->domain;
@@ -28,8 +30,8 @@ static enum status register_memory(struct ofi_endpoint *endpoint) {
   if (!(mode & OFI_MR_LOCAL)) return STATUS_OK;
   struct ofi_domain *domain = endpoint->domain;
   struct ofi_mr *mr;
-  TRY(check("fi_mr_reg",
-            domain->mr->reg(&domain->fid, endpoint->memory, endpoint->memory_bytes, OFI_SEND | OFI_RECV, 0, 0, 0, &mr, NULL)));
+  TRY(check("fi_mr_reg", domain->mr->reg(&domain->fid, endpoint->memory, endpoint->memory_bytes, OFI_SEND | OFI_RECV, 0,
+                                         0, 0, &mr, NULL)));
   endpoint->mr = mr;
   if (mode & OFI_MR_ENDPOINT) {
     TRY(check("fi_mr_bind", mr->fid.ops->bind(&mr->fid, &endpoint->ep->fid, 0)));

@@ -40,16 +40,18 @@ static void push_onto(struct ofi_buffer **list, struct ofi_buffer *buffer) {
 
 static void post_receives(struct ofi_messages *messages) {
   struct ofi_endpoint *endpoint = &messages->endpoint;
-  for (struct ofi_buffer *slot; (slot = messages->unposted_receives) != NULL; messages->unposted_receives = slot->next) {
-    ssize_t result = endpoint->ep->tagged->recv(endpoint->ep, slot->header, sizeof *slot->header + sizes[slot->size].bytes,
-                                                endpoint->descriptor, OFI_ADDR_UNSPEC, (uint64_t)slot->size, 0, slot);
+  for (struct ofi_buffer *slot; (slot = messages->unposted_receives) != NULL;
+       messages->unposted_receives = slot->next) {
+    ssize_t result =
+        endpoint->ep->tagged->recv(endpoint->ep, slot->header, sizeof *slot->header + sizes[slot->size].bytes,
+                                   endpoint->descriptor, OFI_ADDR_UNSPEC, (uint64_t)slot->size, 0, slot);
     if (result == -EAGAIN) return;
     if (result != 0) note_failure(messages, ofi_fail("fi_trecv", result));
   }
 }
 
-enum status ofi_messages_open(const struct fabric_setup *setup, const struct link_table *table, struct ofi_messages *out,
-                              struct fabric_contact *contact) {
+enum status ofi_messages_open(const struct fabric_setup *setup, const struct link_table *table,
+                              struct ofi_messages *out, struct fabric_contact *contact) {
   out->rank = table->rank;
   out->ranks = table->ranks;
   out->job = setup->job;
@@ -77,7 +79,8 @@ enum status ofi_messages_open(const struct fabric_setup *setup, const struct lin
 
 static struct ofi_buffer *allocate_buffer(struct ofi_messages *messages, int size, size_t bytes) {
   size_t start = round_up(sizeof(struct ofi_buffer), CACHE_LINE_BYTES);
-  struct ofi_buffer *buffer = aligned_alloc(CACHE_LINE_BYTES, start + CACHE_LINE_BYTES + round_up(bytes, CACHE_LINE_BYTES));
+  struct ofi_buffer *buffer =
+      aligned_alloc(CACHE_LINE_BYTES, start + CACHE_LINE_BYTES + round_up(bytes, CACHE_LINE_BYTES));
   if (buffer == NULL) {
     note_failure(messages, FAIL_NO_MEMORY("a frame"));
     return NULL;
@@ -182,9 +185,10 @@ static bool post(struct ofi_messages *messages, struct ofi_fifo *fifo, struct of
   header->lane = (uint8_t)fifo->lane;
   header->arrived = fifo->arrived;
   header->released = fifo->released;
-  ssize_t result = slot != NULL ? ep->tagged->send(ep, header, sizeof *header + slot->bytes, messages->endpoint.descriptor,
-                                                   peer->address, (uint64_t)slot->size, slot)
-                                : ep->tagged->inject(ep, header, sizeof *header, peer->address, 0);
+  ssize_t result = slot != NULL
+                       ? ep->tagged->send(ep, header, sizeof *header + slot->bytes, messages->endpoint.descriptor,
+                                          peer->address, (uint64_t)slot->size, slot)
+                       : ep->tagged->inject(ep, header, sizeof *header, peer->address, 0);
   if (result == -EAGAIN && !peer->has_connected) note_refusal(peer);
   if (result != 0 && result != -EAGAIN) note_send_error(messages, peer, (int)-result);
   if (result != 0) return false;
@@ -267,8 +271,8 @@ static bool take_frame(struct ofi_messages *messages, struct ofi_fifo *fifo, str
 // Returns whether a FIFO keeps the slot. A message that no rank of this job can have sent is dropped.
 static bool take_message(struct ofi_messages *messages, struct ofi_buffer *slot, size_t bytes) {
   const struct ofi_header *header = slot->header;
-  if (bytes < sizeof *header || header->job != messages->job || header->sender < 0 || header->sender >= messages->ranks ||
-      header->lane >= LANES)
+  if (bytes < sizeof *header || header->job != messages->job || header->sender < 0 ||
+      header->sender >= messages->ranks || header->lane >= LANES)
     return false;
   struct ofi_fifo *fifo = ofi_fifo_get(messages, header->sender, header->lane);
   if (fifo == NULL) return false;
@@ -349,7 +353,8 @@ char *ofi_fifo_reserve(struct ofi_messages *messages, struct ofi_fifo *fifo, siz
   return fifo->reserved != NULL ? ofi_buffer_payload(fifo->reserved) : NULL;
 }
 
-void ofi_fifo_send(struct ofi_messages *messages, struct ofi_fifo *fifo, const struct frame *frame, const char *payload) {
+void ofi_fifo_send(struct ofi_messages *messages, struct ofi_fifo *fifo, const struct frame *frame,
+                   const char *payload) {
   if (fifo->reserved == NULL || payload != ofi_buffer_payload(fifo->reserved)) {
     char *copy = ofi_fifo_reserve(messages, fifo, frame->bytes);
     if (copy == NULL) return;

@@ -82,8 +82,8 @@ struct ofi_messages {
   struct ofi_buffer *unposted_receives;
   int held_slots[OFI_SIZES];  // by unread frames
   struct ofi_fifo *listed;
-  bool has_news;             // a message has come or gone since the user of this module cleared it
-  int receive_error;         // of a receive that failed; its sender is unknown
+  bool has_news;      // a message has come or gone since the user of this module cleared it
+  int receive_error;  // of a receive that failed; its sender is unknown
   int64_t receive_error_ns;
   struct error failure;  // the first that leaves no FIFO usable
 };
@@ -114,7 +114,8 @@ static inline char *ofi_buffer_payload(const struct ofi_buffer *buffer) { return
 
 // Where to write the next frame's payload, so that sending need not copy it. NULL after a failure.
 char *ofi_fifo_reserve(struct ofi_messages *messages, struct ofi_fifo *fifo, size_t bytes);
-void ofi_fifo_send(struct ofi_messages *messages, struct ofi_fifo *fifo, const struct frame *frame, const char *payload);
+void ofi_fifo_send(struct ofi_messages *messages, struct ofi_fifo *fifo, const struct frame *frame,
+                   const char *payload);
 
 // NULL until it has arrived. It stays in place until it is released.
 static inline struct ofi_buffer *ofi_fifo_next(const struct ofi_fifo *fifo) {

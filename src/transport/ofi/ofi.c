@@ -26,7 +26,7 @@ struct fabric {
   struct link_table *table;
   int64_t connect_timeout_ns;
   bool is_stopped, is_process_ending;
-  bool was_polled;      // by the engine, since the thread last looked
+  bool was_polled;        // by the engine, since the thread last looked
   bool engine_may_sleep;  // and needs the doorbell if the thread takes its news
 
   pthread_t thread;
@@ -39,8 +39,8 @@ struct ofi_link {
   struct fabric *fabric;
   struct ofi_fifo *fifo;
   struct drainable_socket *socket;  // borrowed; NULL until connected, and never used
-  const struct ofi_buffer *next;  // as of the last poll_receive
-  uint32_t completed;  // sends, as of the last `complete`
+  const struct ofi_buffer *next;    // as of the last poll_receive
+  uint32_t completed;               // sends, as of the last `complete`
 };
 
 static struct ofi_link *ofi_of(const struct link *link) { return (struct ofi_link *)link; }
@@ -115,7 +115,8 @@ static enum status describe(const union address *address, struct fabric_descript
   return STATUS_OK;
 }
 
-static enum status open_fabric(struct link_table *table, const struct fabric_setup *setup, struct fabric_contact *contact) {
+static enum status open_fabric(struct link_table *table, const struct fabric_setup *setup,
+                               struct fabric_contact *contact) {
   struct fabric *fabric = table->fabric = calloc(1, sizeof *fabric);
   if (fabric == NULL) return FAIL_NO_MEMORY("the buffers for libfabric");
   pthread_mutexattr_t attributes;
@@ -169,7 +170,8 @@ static uint64_t lanes_in_transit(struct link_table *table, int rank) {
   const struct ofi_peer *peer = fabric->messages.peers[rank];
   uint64_t lanes = 0;
   for (int lane = 0; peer != NULL && peer->error == 0 && lane < LANES; lane++) {
-    if (peer->fifos[lane] != NULL && !ofi_fifo_confirm(&fabric->messages, peer->fifos[lane])) lanes |= UINT64_C(1) << lane;
+    if (peer->fifos[lane] != NULL && !ofi_fifo_confirm(&fabric->messages, peer->fifos[lane]))
+      lanes |= UINT64_C(1) << lane;
   }
   leave(fabric);
   return lanes;
@@ -211,7 +213,8 @@ static enum readiness explain(const struct ofi_link *link) {
   if (ofi_messages_check(messages) != STATUS_OK) return LINK_FAILED;
   if (has_gone(fabric, rank)) return LINK_PEER_CLOSED;
   if (peer->error != 0 && clock_now_ns() - peer->error_ns >= EXPLANATION_NS) {
-    status_describe(HERE, 0, "libfabric cannot send to rank %d: %s; check the fabric between the two, and FI_LOG_LEVEL=warn",
+    status_describe(HERE, 0,
+                    "libfabric cannot send to rank %d: %s; check the fabric between the two, and FI_LOG_LEVEL=warn",
                     rank, ofi_functions.fi_strerror(peer->error));
     return LINK_FAILED;
   }
@@ -299,8 +302,8 @@ static enum readiness poll_receive(struct link *base, const struct frame *frame,
   *moved = true;
   if (!signature_equal(next_signature(base), frame->signature)) return LINK_MISMATCH;
   if (link->next->bytes != frame->bytes) {
-    status_describe(HERE, 0, "libfabric has delivered a frame of %zu bytes from rank %d in place of %zu", link->next->bytes,
-                    base->peer, frame->bytes);
+    status_describe(HERE, 0, "libfabric has delivered a frame of %zu bytes from rank %d in place of %zu",
+                    link->next->bytes, base->peer, frame->bytes);
     return LINK_FAILED;
   }
   base->payload = ofi_buffer_payload(link->next);

@@ -74,8 +74,8 @@ static void prefer_loopback(const union address *address, struct ofi_provider *p
             sizeof node);
   struct ofi_info *list;
   if (get_info(provider->info->fabric_attr->prov_name, node, &list) != 0) return;
-  bool is_better = has_address(list, address) &&
-                   strcmp(list->fabric_attr->prov_name, provider->info->fabric_attr->prov_name) == 0;
+  bool is_better =
+      has_address(list, address) && strcmp(list->fabric_attr->prov_name, provider->info->fabric_attr->prov_name) == 0;
   ofi_functions.fi_freeinfo(is_better ? provider->list : list);
   if (is_better) *provider = (struct ofi_provider){list, list};
 }
@@ -98,12 +98,13 @@ enum status ofi_provider_find(const union address *address, struct ofi_provider 
                 "libfabric %u.%u has no usable provider%s%.100s (%s); `fi_info -t FI_EP_RDM -c FI_TAGGED` lists the "
                 "candidates and FI_LOG_LEVEL=info says why each is refused; choose one with FI_PROVIDER, or unset "
                 "TUTTI_NET",
-                version >> 16, version & 0xffff, wanted != NULL ? " for FI_PROVIDER=" : "", wanted != NULL ? wanted : "",
-                ofi_functions.fi_strerror(-result));
+                version >> 16, version & 0xffff, wanted != NULL ? " for FI_PROVIDER=" : "",
+                wanted != NULL ? wanted : "", ofi_functions.fi_strerror(-result));
   }
   *out = (struct ofi_provider){list, list};
   for (struct ofi_info *info = list; info != NULL; info = info->next) {
-    if (strcmp(info->fabric_attr->prov_name, list->fabric_attr->prov_name) != 0 || !has_address(info, address)) continue;
+    if (strcmp(info->fabric_attr->prov_name, list->fabric_attr->prov_name) != 0 || !has_address(info, address))
+      continue;
     out->info = info;
     return STATUS_OK;
   }

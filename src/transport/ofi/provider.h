@@ -8,9 +8,7 @@
 enum { OFI_INJECTED_BYTES = 48, OFI_LARGEST_MESSAGE_BYTES = REMOTE_FRAME_BYTES + OFI_INJECTED_BYTES };
 
 #define OFI_POINTER(name, version, result, ...) result (*name)(__VA_ARGS__);
-extern struct ofi_functions {
-  OFI_FUNCTIONS(OFI_POINTER)
-} ofi_functions;  // set once ofi_provider_find has succeeded
+extern struct ofi_functions { OFI_FUNCTIONS(OFI_POINTER) } ofi_functions;  // set once ofi_provider_find has succeeded
 
 struct ofi_provider {
   struct ofi_info *list;  // owned
