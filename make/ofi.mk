@@ -13,7 +13,7 @@ test-ofi: ensure-libfabric ## Test libfabric's TCP providers; OFI_FLAGS=--whole 
 test-verbs: ensure-libfabric ## Test libfabric's verbs provider on soft-RoCE, in an emulator
 	@$(MAKE) build-tests
 	@scripts/ensure-packages qemu-system-x86=qemu-system-x86_64 busybox-static=busybox kmod=depmod
-	tests/ofi/soft-roce $(BUILD)/soft-roce env $(TEST_ENV) \
+	tests/ofi/soft-roce $(BUILD)/soft-roce env $(TEST_ENV) FI_UNIVERSE_SIZE=16 \
 	  python3 -B tests/ofi/suite.py --verbs --newer "$(abspath $(LIBFABRIC_PREFIX))/lib" $(OFI_FLAGS)
 
 bench-ofi: set-up-and-build ensure-libfabric ## Time libfabric's TCP providers beside Tutti's own TCP

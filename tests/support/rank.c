@@ -1,6 +1,8 @@
 #include "support/rank.h"
 
 #include <dirent.h>
+#include <fcntl.h>
+#include <netinet/in.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -77,7 +79,20 @@ static int count_entries(const char *folder, const char *name) {
   return count;
 }
 
-int count_descriptors(void) { return count_entries("/proc/self/fd", NULL); }
+// libfabric's TCP providers leak a socket that they have accepted if the endpoint closes before its peer has spoken.
+// Unlike the library's own, those stay open across exec.
+static int count_accepted_by_provider(void) {
+  int count = 0;
+  for (int fd = 0; fd < 1024 && strcmp(network_name(), "OFI") == 0; fd++) {
+    int protocol = 0, listens = 1;
+    getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){sizeof protocol});
+    getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens});
+    count += protocol == IPPROTO_TCP && !listens && fcntl(fd, F_GETFD) == 0;
+  }
+  return count;
+}
+
+int count_descriptors(void) { return count_entries("/proc/self/fd", NULL) - count_accepted_by_provider(); }
 
 int count_library_threads(void) { return count_entries("/proc/self/task", "tutti-"); }
 

@@ -69,7 +69,7 @@ enum status ofi_endpoint_open(const union address *address, int ranks, size_t me
   *out = (struct ofi_endpoint){.memory_bytes = memory_bytes, .wait_fd = -1};
   TRY(ofi_provider_find(address, &out->provider));
   ofi_provider_describe(&out->provider, &contact->description);
-  char *memory = mmap(NULL, memory_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  char *memory = mmap(NULL, memory_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
   if (memory == MAP_FAILED) return FAIL_NO_MEMORY("the buffers for libfabric");
   out->memory = memory;
   // After a fork, a write would otherwise move this process to a copy of a page, and leave the card with the original.

@@ -13,9 +13,10 @@
 #include "transport/link_table.h"
 #include "transport/ofi/messages.h"
 
-// The thread takes over when the engine has not called the provider for a nap. Without a descriptor it naps all the
-// time, for longer once nothing has come for a while. With one it still looks now and then, as fi_cxi(7) advises.
-enum { NAP_MS = 1, LONG_NAP_MS = 10, SHORT_NAPS = 100, SLEEP_MS = 100 };
+// The thread takes over when the engine has not called the provider during a nap. Naps grow while it finds nothing to
+// do, since waking every millisecond cost a tenth of the speed where every processor has a rank. With the provider's
+// descriptor it sleeps instead, but still looks now and then, as fi_cxi(7) advises.
+enum { SHORTEST_NAP_MS = 1, LONGEST_NAP_MS = 16, SLEEP_MS = 100, TRIES_TO_SLEEP = 16 };
 
 // A send fails when its peer goes, and the control network gets this long to say so.
 #define EXPLANATION_NS SECOND_NS
@@ -45,44 +46,50 @@ struct ofi_link {
 
 static struct ofi_link *ofi_of(const struct link *link) { return (struct ofi_link *)link; }
 
-// Returns how long the thread may sleep, and sets *fd if it may watch the provider meanwhile.
-static int look_after(struct fabric *fabric, int *quiet_naps, int *fd) {
+// Returns true if a message has come or gone.
+static bool stand_in(struct fabric *fabric) {
   struct ofi_messages *messages = &fabric->messages;
-  if (fabric->was_polled) {
-    fabric->was_polled = false;
-    *quiet_naps = 0;
-    return NAP_MS;
-  }
   bool had_news = messages->has_news;
   messages->has_news = false;
   ofi_messages_progress(messages);
   bool has_news = messages->has_news;
   messages->has_news |= had_news;
   if (has_news && fabric->engine_may_sleep) link_table_wake(fabric->table);
-  *quiet_naps = has_news ? 0 : min_int(*quiet_naps + 1, SHORT_NAPS);
-  if (has_news) return 0;
-  int nap_ms = *quiet_naps < SHORT_NAPS ? NAP_MS : LONG_NAP_MS;
-  if (messages->endpoint.wait_fd < 0) return nap_ms;
-  if (!ofi_endpoint_try_wait(&messages->endpoint)) return *quiet_naps < SHORT_NAPS ? 0 : NAP_MS;
-  *fd = messages->endpoint.wait_fd;
-  return ofi_messages_must_retry(messages) ? nap_ms : SLEEP_MS;
+  return has_news;
+}
+
+// Returns how long the thread may sleep, and sets *fd if it may watch the provider meanwhile.
+static int take_turn(struct fabric *fabric, int nap_ms, int *fd) {
+  struct ofi_endpoint *endpoint = &fabric->messages.endpoint;
+  bool was_polled = fabric->was_polled;
+  fabric->was_polled = false;
+  for (int tries = 0; !was_polled && tries < TRIES_TO_SLEEP; tries++) {
+    if (stand_in(fabric)) return 0;
+    if (endpoint->wait_fd < 0) break;
+    if (!ofi_endpoint_try_wait(endpoint)) continue;
+    *fd = endpoint->wait_fd;
+    fabric->thread_sleeps = true;
+    return ofi_messages_must_retry(&fabric->messages) ? nap_ms : SLEEP_MS;
+  }
+  return nap_ms;
 }
 
 static void *run_thread(void *argument) {
   struct fabric *fabric = argument;
-  for (int quiet_naps = 0;;) {
+  for (int nap_ms = SHORTEST_NAP_MS;;) {
     struct pollfd targets[] = {{.fd = fabric->eventfd, .events = POLLIN}, {.fd = -1, .events = POLLIN}};
-    int timeout_ms = NAP_MS;
+    int timeout_ms = nap_ms;
     // Whoever holds the mutex is at work, and would have to wake a thread that waited for it.
     if (pthread_mutex_trylock(&fabric->mutex) == 0) {
       bool is_stopped = fabric->is_stopped;
-      if (!is_stopped) timeout_ms = look_after(fabric, &quiet_naps, &targets[1].fd);
-      fabric->thread_sleeps = targets[1].fd >= 0 || timeout_ms > NAP_MS;
+      fabric->thread_sleeps = false;
+      if (!is_stopped) timeout_ms = take_turn(fabric, nap_ms, &targets[1].fd);
       pthread_mutex_unlock(&fabric->mutex);
       if (is_stopped) return NULL;
     }
-    if (poll(targets, COUNT_OF(targets), timeout_ms) > 0 && targets[0].revents != 0)
-      eventfd_read(fabric->eventfd, &(eventfd_t){0});
+    int ready = poll(targets, COUNT_OF(targets), timeout_ms);
+    if (targets[0].revents != 0) eventfd_read(fabric->eventfd, &(eventfd_t){0});
+    nap_ms = ready > 0 || timeout_ms == 0 ? SHORTEST_NAP_MS : min_int(2 * nap_ms, LONGEST_NAP_MS);
   }
 }
 
@@ -163,11 +170,11 @@ static bool has_gone(const struct fabric *fabric, int rank) {
   return atomic_load_explicit(&fabric->table->is_gone[rank], memory_order_relaxed);
 }
 
-// This leaves `was_polled` alone, so that the thread goes on taking the answers.
 static uint64_t lanes_in_transit(struct link_table *table, int rank) {
   struct fabric *fabric = table->fabric;
   if (has_gone(fabric, rank) || !enter(fabric)) return 0;
   const struct ofi_peer *peer = fabric->messages.peers[rank];
+  if (peer != NULL) stand_in(fabric);
   uint64_t lanes = 0;
   for (int lane = 0; peer != NULL && peer->error == 0 && lane < LANES; lane++) {
     if (peer->fifos[lane] != NULL && !ofi_fifo_confirm(&fabric->messages, peer->fifos[lane]))
@@ -329,9 +336,12 @@ static struct pollfd poll_target(const struct link *base, bool is_sending) {
   int fd = messages->endpoint.wait_fd;
   if (!fabric->engine_may_sleep && (messages->has_news || (fd >= 0 && !ofi_endpoint_try_wait(&messages->endpoint))))
     link_table_wake(fabric->table);
+  bool needs_thread = !fabric->engine_may_sleep && (fd < 0 || ofi_messages_must_retry(messages));
+  fabric->was_polled &= !needs_thread;
   messages->has_news = false;
   fabric->engine_may_sleep = true;
   leave(fabric);
+  if (needs_thread) eventfd_write(fabric->eventfd, 1);
   return (struct pollfd){.fd = fd, .events = POLLIN};
 }
 
