@@ -92,6 +92,11 @@ enum status network_connect(struct bootstrap *bootstrap, struct hosts *hosts, st
   struct fabric_contact *contacts = calloc((size_t)bootstrap->ranks, sizeof *contacts);
   if (contacts == NULL) return FAIL_NO_MEMORY("the table of ranks");
   enum status status = open_own(bootstrap, hosts, links, &contacts[bootstrap->rank]);
+  if (status != STATUS_OK) {
+    service_lock();
+    bootstrap_blame_self(bootstrap);
+    service_unlock();
+  }
   if (status == STATUS_OK) status = exchange_all(bootstrap, contacts, sizeof *contacts);
   if (status == STATUS_OK) status = agree(contacts, bootstrap->ranks, hosts);
   if (status == STATUS_OK)

@@ -1,7 +1,10 @@
 #include "transport/ofi/endpoint.h"
 
 #include <signal.h>
+#include <string.h>
 #include <sys/mman.h>
+
+#include "base/log.h"
 
 // More than all the sends and receives that can be under way, since not every provider notices an overrun.
 enum { COMPLETIONS = 1024 };
@@ -24,7 +27,6 @@ static enum status open_queue(struct ofi_endpoint *endpoint) {
   return STATUS_OK;
 }
 
-// It gives peers no access of its own: they can only send messages.
 static enum status register_memory(struct ofi_endpoint *endpoint) {
   int mode = endpoint->provider.info->domain_attr->mr_mode;
   if (!(mode & OFI_MR_LOCAL)) return STATUS_OK;
@@ -44,6 +46,8 @@ static enum status register_memory(struct ofi_endpoint *endpoint) {
 // A call that fails may leave something in its result, so each is stored only afterwards.
 static enum status open_objects(struct ofi_endpoint *endpoint, int ranks) {
   struct ofi_info *info = endpoint->provider.info;
+  // Otherwise rxm registers each large message for itself, and cannot be closed if its receiver dies.
+  if (strstr(info->fabric_attr->prov_name, "ofi_rxm") != NULL) info->domain_attr->mr_mode |= OFI_MR_LOCAL;
   struct ofi_fabric *fabric;
   TRY(check("fi_fabric", ofi_functions.fi_fabric(info->fabric_attr, &fabric, NULL)));
   endpoint->fabric = fabric;
@@ -88,7 +92,10 @@ enum status ofi_endpoint_open(const union address *address, int ranks, size_t me
 // Every object begins with its fid.
 static void close_object(void *object) {
   struct ofi_fid *fid = object;
-  if (fid != NULL) fid->ops->close(fid);
+  size_t class = fid != NULL ? fid->fclass : 0;
+  int result = fid != NULL ? fid->ops->close(fid) : 0;
+  if (result != 0)
+    INFO(LOG_NET, "libfabric keeps an object of class %zu open: %s", class, ofi_functions.fi_strerror(-result));
 }
 
 void ofi_endpoint_close(struct ofi_endpoint *endpoint) {

@@ -66,7 +66,7 @@ static bool has_address(const struct ofi_info *info, const union address *addres
   return address_same_network(&own, address, NULL);
 }
 
-// Providers list loopback only when asked for it, or not at all. Others read a node as something else, or ignore it.
+// The providers over sockets may list loopback only when they are asked for it.
 static void prefer_loopback(const union address *address, struct ofi_provider *provider) {
   char node[INET6_ADDRSTRLEN];
   bool is_v4 = address->any.sa_family == AF_INET;
@@ -108,7 +108,7 @@ enum status ofi_provider_find(const union address *address, struct ofi_provider 
     out->info = info;
     return STATUS_OK;
   }
-  if (address_is_loopback(address)) prefer_loopback(address, out);
+  if (address_is_loopback(address) && list->nic == NULL) prefer_loopback(address, out);
   return STATUS_OK;
 }
 
