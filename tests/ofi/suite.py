@@ -46,6 +46,7 @@ def run_test(library, provider, test, timeout_s):
         TUTTI_TEST_FILTER=pattern,
         TUTTI_TEST_FORBID_SKIPS=os.environ.get("TUTTI_TEST_FORBID_SKIPS"),
         FI_PROVIDER=provider,
+        FI_OFI_RXM_MSG_RX_SIZE=64,  # by default, filling its queues takes most of a short job's time
         LD_LIBRARY_PATH=library,
     )
     output = done.stdout + done.stderr

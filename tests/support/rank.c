@@ -98,12 +98,15 @@ int count_library_threads(void) { return count_entries("/proc/self/task", "tutti
 
 // A root outlives a failed init until its timeout, to tell those still to come.
 void check_nothing_is_left(int rank, int descriptors_before) {
+  // The libraries under this provider keep each device open for the life of the process.
+  const char *provider = getenv("FI_PROVIDER");
+  bool may_keep_descriptors = strcmp(network_name(), "OFI") == 0 && provider != NULL && strstr(provider, "verbs") != NULL;
   for (int waited_ms = 0;; waited_ms++, sleep_us(1000)) {
     int descriptors = count_descriptors() - descriptors_before, threads = count_library_threads();
     int mappings = count_lines_with("/proc/self/maps", "memfd:tutti");
     long blocks = heap_blocks != NULL ? heap_blocks() : 0;
     // The table of its descriptors is the one block that the library keeps.
-    if (descriptors == 0 && threads == 0 && mappings == 0 && blocks <= 1) return;
+    if ((descriptors == 0 || may_keep_descriptors) && threads == 0 && mappings == 0 && blocks <= 1) return;
     if (waited_ms < CLEAN_UP_MS) continue;
     check_failed(__FILE__, __LINE__, "rank %d has left %d descriptors, %d threads, %d mappings and %ld heap blocks",
                  rank, descriptors, threads, mappings, blocks);

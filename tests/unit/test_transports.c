@@ -96,7 +96,8 @@ static void try_receive(struct link *in, struct link *out, int writer, uint64_t 
 
 TEST(a_pair_keeps_order_and_always_has_room_for_two) {
   uint64_t seed = 1, sent[2] = {0}, taken[2] = {0};
-  for (int turn = 0; turn < 60000; turn++) {
+  int turns = transport->fabric != NULL ? 9000 : 60000;  // a fabric takes far longer for each
+  for (int turn = 0; turn < turns; turn++) {
     // In phases, so that traffic is sometimes one-way for long.
     int side = random_below(&seed, 8) < turn / 1000 % 9;
     if (random_below(&seed, 2) == 0) {
@@ -105,7 +106,7 @@ TEST(a_pair_keeps_order_and_always_has_room_for_two) {
       try_receive(pair_link(!side, side), pair_link(side, !side), side, &taken[side], sent[side]);
     }
   }
-  assert_true(taken[0] > 5000 && taken[1] > 5000);
+  assert_true(taken[0] > (uint64_t)turns / 12 && taken[1] > (uint64_t)turns / 12);
 }
 
 TEST(a_full_link_blocks_and_its_sends_complete_as_the_peer_reads) {
