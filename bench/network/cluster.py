@@ -72,11 +72,11 @@ def write_remote_shell(path: Path) -> None:
 
 
 def lay_cable(cluster: Cluster, host: int, delay_program: Path, stack: contextlib.ExitStack) -> None:
-    """Makes the devices endN and portN. A round trip takes two cables twice."""
+    """Makes the devices endN and portN. A round trip is delayed as it leaves each of its two hosts."""
     if not cluster.added_round_trip_us:
         shell(f"ip link add name end{host} type veth peer name port{host}")
         return
-    command = [str(delay_program), f"end{host}", f"port{host}", str(cluster.added_round_trip_us // 4)]
+    command = [str(delay_program), f"end{host}", f"port{host}", str(cluster.added_round_trip_us // 2)]
     cable = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
     stack.callback(cable.kill)
     if cable.stdout is None or not cable.stdout.readline():

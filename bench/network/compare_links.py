@@ -17,11 +17,11 @@ from collections import defaultdict
 from pathlib import Path
 
 from cluster import SUBNET, Cluster, address_of, enter_sandbox, parse_cluster, running, write_remote_shell
-from rows import KIB, MIB, parse_sizes, size_text
+from rows import CORES, KIB, MIB, parse_sizes, size_text
 from toolchain import Toolchain, install_peers
 
 HERE = Path(__file__).resolve().parent
-CLUSTERS = ["3x1@100", "4x1@1000", "5x1@500", "8x1@250", "8x1@1000", "3x2@500", "4x1@1000+1000"]
+CLUSTERS = ["3x1@100", "4x1@1000", "5x1@500", "8x1@250", "8x1@1000", "3x2@500", "4x1@250+1000"]
 WORKS = {
     "allreduce": "AllReduce",
     "allgather": "AllGather",
@@ -96,7 +96,7 @@ class Launcher:
     def run(self, library: str, cluster: Cluster, workloads: list[tuple[str, int]]) -> dict[tuple[str, int], float]:
         """Returns the microseconds of a call in each workload."""
         variables = {name: value for name, value in os.environ.items() if not name.startswith(("NCCL_", "TUTTI_"))}
-        variables.update(NCCL_CONF_FILE=os.devnull, HARNESS_CPUS=" ".join(map(str, self.toolchain.cores)))
+        variables.update(NCCL_CONF_FILE=os.devnull, HARNESS_CPUS=" ".join(map(str, CORES)))
         with tempfile.NamedTemporaryFile() as shared, tempfile.TemporaryFile("a+") as output:
             arguments = [shared.name]
             for work, size in workloads:

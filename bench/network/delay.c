@@ -1,4 +1,5 @@
-// A cable with a delay, for kernels without netem: it makes two TAP devices and passes packets between them late.
+// A cable with a delay, for kernels without netem: it makes two TAP devices and passes packets between them, those
+// from the first late.
 //
 // Usage: delay DEVICE OTHER_DEVICE MICROSECONDS
 // It prints "ready" once they exist, and runs until it is killed.
@@ -6,6 +7,7 @@
 #include <linux/if_tun.h>
 #include <net/if.h>
 #include <poll.h>
+#include <sched.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -66,12 +68,14 @@ int main(int argc, char **argv) {
   if (argc != 4) return fputs("usage: delay DEVICE OTHER_DEVICE MICROSECONDS\n", stderr), 2;
   struct pollfd ends[2] = {{open_tap(argv[1]), POLLIN, 0}, {open_tap(argv[2]), POLLIN, 0}};
   int64_t delay_ns = strtol(argv[3], NULL, 10) * 1000;
+  // A cable waits for no processor. Without the privilege for that, packets may be later still.
+  sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 1});
   puts("ready");
   fflush(stdout);
   for (;;) {
     int64_t wait_ns = SECOND_NS - 1;
     for (int i = 0; i < 2; i++) {
-      int64_t left_ns = relay(&queues[i], &ends[i], ends[1 - i].fd, delay_ns) - now_ns();
+      int64_t left_ns = relay(&queues[i], &ends[i], ends[1 - i].fd, i == 0 ? delay_ns : 0) - now_ns();
       if (left_ns < wait_ns) wait_ns = left_ns > 0 ? left_ns : 0;
     }
     if (ppoll(ends, 2, &(struct timespec){.tv_nsec = wait_ns}, NULL) < 0 || (ends[0].revents & POLLERR)) return 1;

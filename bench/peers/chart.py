@@ -22,7 +22,7 @@ def means_by_row(results: Results) -> dict[str, dict[str, float]]:
         raise IncompleteError("the peers' times come from another run")
     means = {}
     for row in ROWS:
-        if row != LAUNCH:
+        if row != LAUNCH and not row.job.on_every_core:
             tables = {state: results.points(row, state) for state in STATES}
             whole = {state: points for state, points in tables.items() if is_whole(row, points) and points[0].best_peer}
             if not whole:

@@ -16,7 +16,7 @@ import chart
 from configurations import MACHINE, Configuration, peers, tutti
 from report import print_report
 from results import Results, Sample
-from rows import FLOORS, LAUNCH, ROWS, SIZES, Job, Row, parse_sizes
+from rows import CORES, FLOORS, LAUNCH, ROWS, SIZES, WHOLE_MACHINE, Job, Row, parse_sizes
 from toolchain import LaunchError, Toolchain, enter_network_namespace, install_peers
 
 RARE_SHARE = 0.15  # a state with fewer of the samples is not waited for
@@ -50,7 +50,7 @@ class JobLaunches:
         timed = [(row.work, str(size), state) for row, size, state in workloads if row != LAUNCH]
         arguments = [word for workload in random.sample(timed, len(timed)) for word in workload]
         try:
-            ready_s, lines = self.toolchain.run(configuration, self.job.ranks, arguments)
+            ready_s, lines = self.toolchain.run(configuration, self.job, arguments)
         except LaunchError as error:
             if configuration.library == "tutti":
                 sys.exit(str(error))
@@ -142,7 +142,7 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"{', '.join(sorted(unknown))}: the rows are {', '.join(names)}")
     if options.rounds < (0 if options.resume else 1):
         parser.error("there must be at least one round")
-    options.rows = options.rows or names
+    options.rows = options.rows or [row.name for row in ROWS if row.job != WHOLE_MACHINE or len(CORES) > 2]
     options.alone |= options.against is not None
     options.peers = options.peers or options.build / "peers"
     options.save = options.save or options.build / ("alone.json" if options.alone else "peers.json")

@@ -6,10 +6,12 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rows import FLOORS, LAUNCH, PAIR, Job, Row
+from rows import FLOORS, LAUNCH, PAIR, WHOLE_MACHINE, Job, Row
 
 NAMES = {"tutti": "Tutti", "openmpi": "Open MPI", "mpich": "MPICH", "impi": "Intel MPI"}
-COLLECTIVES = frozenset({"allreduce", "inplace", "reducescatter", "allgather", "alltoall", "broadcast"})
+COLLECTIVES = frozenset(
+    {"allreduce", "inplace", "reducescatter", "allgather", "alltoall", "broadcast", "fixedbroadcast"}
+)
 TRANSFERS = COLLECTIVES | {"sendrecv"}
 USUAL = TRANSFERS | {LAUNCH.work}
 BY_COUNTS = {"HARNESS_SCATTER_BY_COUNTS": "1"}
@@ -53,26 +55,31 @@ def open_mpi(job: Job) -> list[Configuration]:
         return mca(coll_tuned_use_dynamic_rules=1, **{f"coll_tuned_{name}_algorithm": n for name, n in numbers.items()})
 
     shm = job.transport == "shm"
-    idle = mca(mpi_yield_when_idle=int(job.ranks > 2))
+    idle = mca(mpi_yield_when_idle=int(job.ranks > job.cores))
     ob1 = {**idle, **mca(pml="ob1", btl="self,sm" if shm else "self,tcp", btl_tcp_if_include="lo")}
     segments = {"UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k"}
     tls = {"UCX_TLS": "sm,self"} if shm else {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo", **segments}
     ucx = {**idle, **tls, **mca(pml="ucx", pml_ucx_tls="any", pml_ucx_devices="any")}
     # Rings for the reductions, the special cases for two ranks, and a plain send for Broadcast.
-    ring = {**BY_COUNTS, **algorithms(allreduce=4, reduce_scatter=3, allgather=6, alltoall=5, bcast=1)}
+    exchanges = {"allgather": 6, "alltoall": 5} if job.ranks == 2 else {"allgather": 4, "alltoall": 2}
+    ring = {**BY_COUNTS, **algorithms(allreduce=4, reduce_scatter=3, bcast=1, **exchanges)}
     two_copies = {**mca(smsc="^cma"), **algorithms(allreduce=4, reduce_scatter_block=3)}
     return [
         Configuration("openmpi", "ob1", USUAL, ob1),
         Configuration("openmpi", "ob1, ring", COLLECTIVES, {**ob1, **ring}),
         Configuration("openmpi", "UCX", TRANSFERS, ucx),
         Configuration("openmpi", "UCC", COLLECTIVES, {**ucx, **mca(coll_ucc_enable=1, coll_ucc_priority=100)}),
-        *([Configuration("openmpi", "ob1, no CMA", TRANSFERS, {**ob1, **two_copies})] if job == PAIR else []),
+        *(
+            [Configuration("openmpi", "ob1, no CMA", TRANSFERS, {**ob1, **two_copies})]
+            if job in (PAIR, WHOLE_MACHINE)
+            else []
+        ),
     ]
 
 
 def mpich(job: Job) -> list[Configuration]:
     ofi = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
-    if job.ranks > 2:  # left to spin on shared cores, it takes a scheduler's time slice for every step
+    if job.ranks > job.cores:  # left to spin on shared cores, it takes a scheduler's time slice for every step
         ofi.update(MPIR_CVAR_CH4_PROGRESS_THROTTLE="1", MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT="8")
     if job.transport == "tcp":
         return [Configuration("mpich", "OFI", USUAL, {**ofi, "MPIR_CVAR_NOLOCAL": "1"})]
@@ -80,7 +87,7 @@ def mpich(job: Job) -> list[Configuration]:
         Configuration("mpich", "CMA", USUAL, {**ofi, "MPIR_CVAR_CH4_CMA_ENABLE": "1"}),
         *(
             [Configuration("mpich", "no CMA", TRANSFERS, {**ofi, "MPIR_CVAR_CH4_CMA_ENABLE": "0"})]
-            if job == PAIR
+            if job in (PAIR, WHOLE_MACHINE)
             else []
         ),
     ]

@@ -3,7 +3,7 @@
 #pragma once
 #include <stdbool.h>
 
-enum { MOST_RANKS = 64 };
+enum { MOST_RANKS = 512 };
 
 extern struct job {
   int rank, ranks;

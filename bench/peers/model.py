@@ -68,7 +68,7 @@ def sweep(toolchain: Toolchain, options: argparse.Namespace, collective: str, ra
     rounds = defaultdict(list)
     small = [size for size in options.sizes if size < SMALL_BYTES]
     for sizes in [options.sizes] + [small] * (options.launches - 1 if small else 0):
-        lines = toolchain.run(tutti(Job(ranks)), ranks, [collective, *map(str, sizes)])[1]
+        lines = toolchain.run(tutti(Job(ranks)), Job(ranks, on_every_core=True), [collective, *map(str, sizes)])[1]
         for _, size, state, chosen, *entries in (words for words in lines if words[:1] == ["round"]):
             times = {name: float(us) for name, us in (entry.split("=") for entry in entries)}
             rounds[int(size)].append(Round(state, chosen, times))

@@ -30,7 +30,7 @@ def over_floor(results: Results, row: Row, state: str, point: Point) -> float | 
         floor = results.floor_us(WIRE_EXCHANGE, point.size, state)
     else:
         copy = results.floor_us(MEMCPY, point.size)
-        floor = copy and copy * row.job.ranks / 2 + results.hand_off_ns(state) / 1000
+        floor = copy and copy * row.job.ranks / row.job.cores + results.hand_off_ns(state) / 1000
     return point.times[TUTTI] / floor if floor else None
 
 
@@ -107,4 +107,6 @@ def print_report(results: Results) -> None:
     if len(losses) > 1:
         print_table("Where a peer wins (microseconds)", losses)
     if len(summary) > 1:
-        print_table(f"The best peer's time over Tutti's, on 2 cores of {results.processor}", summary)
+        print_table(
+            f"The best peer's time over Tutti's, on 2 cores of {results.processor} unless a row says otherwise", summary
+        )

@@ -1,4 +1,4 @@
-"""Installs the peers, builds a harness against each library, and runs it on two cores with no network but loopback."""
+"""Installs the peers, builds a harness against each library, and runs it with no network but loopback."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from configurations import Configuration
+from rows import CORES, Job
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
@@ -23,19 +24,6 @@ INSIDE = "HARNESS_IN_NAMESPACE"
 
 class LaunchError(Exception):
     pass
-
-
-def two_cores() -> list[int]:
-    """Two processors that are not threads of one core, if there are any."""
-    first, *others = sorted(os.sched_getaffinity(0))
-    if not others:
-        sys.exit("This benchmark needs two processors.")
-
-    def siblings(cpu: int) -> str:
-        path = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        return path.read_text() if path.exists() else str(cpu)
-
-    return [first, next((cpu for cpu in others if siblings(cpu) != siblings(first)), others[0])]
 
 
 def install_peers(home: Path, libraries: Iterable[str] = PACKAGES) -> None:
@@ -64,8 +52,8 @@ class Toolchain:
     def __init__(self, main: str, build: Path, home: Path = Path()) -> None:
         self.main, self.build, self.home = main, build.resolve(), home.resolve()
         self.programs = tempfile.TemporaryDirectory(prefix="tutti-harness-")
-        self.cores = two_cores()
-        os.sched_setaffinity(0, self.cores)
+        if len(CORES) < 2:
+            sys.exit("This benchmark needs two processors.")
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running job is ended too
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 
@@ -92,7 +80,7 @@ class Toolchain:
         )
         variables = {name: value for name, value in os.environ.items() if not name.startswith(("NCCL_", "TUTTI_"))}
         variables.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_="4000000000", NCCL_CONF_FILE=os.devnull)
-        variables.update(PATH=f"{home / 'bin'}:{variables['PATH']}", HARNESS_CPUS=" ".join(map(str, self.cores)))
+        variables.update(PATH=f"{home / 'bin'}:{variables['PATH']}")
         command = [str(home / "bin" / "mpiexec"), "-launcher", "fork", "-hosts", "127.0.0.1"]
         if configuration.library == "tutti":
             command = [str(home / "bin" / "tutti"), "run", "--bind"]
@@ -106,9 +94,12 @@ class Toolchain:
             sys.exit(f"{configuration} needs {command[0]}, which does not exist.")
         return command, {**variables, **configuration.variables}
 
-    def run(self, configuration: Configuration, ranks: int, arguments: list[str]) -> tuple[float, list[list[str]]]:
+    def run(self, configuration: Configuration, job: Job, arguments: list[str]) -> tuple[float, list[list[str]]]:
         """Returns the seconds from launch to the first result, and the words of each line printed."""
         command, variables = self.launcher(configuration)
+        ranks, cores = job.ranks, CORES[: job.cores]
+        os.sched_setaffinity(0, cores)
+        variables["HARNESS_CPUS"] = " ".join(map(str, cores))
         with tempfile.NamedTemporaryFile() as shared:
             command += ["-n", str(ranks), str(self.program(configuration.library)), shared.name, *arguments]
             started = time.monotonic()

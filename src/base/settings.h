@@ -34,6 +34,7 @@
   INTEGER(TUTTI_LINK_MBITS, 0, 1, 10000000)      \
   INTEGER(TUTTI_RANKS_PER_CORE, 0, 1, 65536)     \
   INTEGER(TUTTI_CACHE_DOMAIN, -1, 0, INT_MAX)    \
+  TEXT(TUTTI_TCP_CONGESTION)                     \
   TEXT(TUTTI_SECRET)                             \
   SECONDS(TUTTI_INIT_TIMEOUT, 600)               \
   SECONDS(TUTTI_HOST_TIMEOUT, 30)                \

@@ -12,6 +12,7 @@
 
 #include "base/arithmetic.h"
 #include "base/descriptor.h"
+#include "base/settings.h"
 
 struct local_name local_name_for(uint64_t token) {
   struct local_name name = {.address.sun_family = AF_UNIX};
@@ -22,6 +23,43 @@ struct local_name local_name_for(uint64_t token) {
 
 static void set_option(int fd, int level, int option, int value) {
   setsockopt(fd, level, option, &value, sizeof value);
+}
+
+// TUTTI_TCP_CONGESTION, in words so that any thread can read it without a lock. Names have under 16 bytes.
+static _Atomic uint64_t congestion_control[2];
+
+static bool set_congestion_control(int fd, const char *name) {
+  return setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, (socklen_t)strnlen(name, sizeof congestion_control)) == 0;
+}
+
+// BBR paces at the rate that it has lately seen, and the pauses between calls make that too low. Any process may
+// choose Reno, but not always CUBIC.
+static void choose_congestion_control(int fd) {
+  uint64_t wanted[2] = {congestion_control[0], congestion_control[1]};
+  char usual[sizeof wanted] = "";
+  if (wanted[0] != 0) {
+    set_congestion_control(fd, (const char *)wanted);
+  } else if (getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, usual, &(socklen_t){sizeof usual}) == 0 &&
+             strncmp(usual, "bbr", 3) == 0 && !set_congestion_control(fd, "cubic")) {
+    set_congestion_control(fd, "reno");
+  }
+}
+
+enum status socket_read_settings(void) {
+  const char *name = setting_text(SETTING_TUTTI_TCP_CONGESTION);
+  uint64_t words[2] = {0};
+  if (name != NULL) {
+    int fd = DESCRIPTOR_OPEN(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    bool is_refused = fd >= 0 && !set_congestion_control(fd, name);
+    descriptor_close(&fd);
+    if (is_refused) {
+      return FAIL(STATUS_USAGE, "%s names no congestion control that this process may use",
+                  setting_quote("TUTTI_TCP_CONGESTION").text);
+    }
+    memcpy(words, name, strnlen(name, sizeof words));
+  }
+  for (int i = 0; i < 2; i++) congestion_control[i] = words[i];
+  return STATUS_OK;
 }
 
 static int open_stream(int family) {
@@ -68,10 +106,15 @@ enum status socket_listen_local(uint64_t token, int *out) {
   return *out >= 0 ? STATUS_OK : FAIL_ERRNO("cannot listen on a local socket");
 }
 
-int socket_accept(int listener) { return DESCRIPTOR_OPEN(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)); }
+int socket_accept(int listener) {
+  int fd = DESCRIPTOR_OPEN(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (fd >= 0) choose_congestion_control(fd);
+  return fd;
+}
 
 static int start_connecting(const struct sockaddr *address, socklen_t bytes) {
   int fd = open_stream(address->sa_family);
+  if (fd >= 0) choose_congestion_control(fd);
   return fd >= 0 && (connect(fd, address, bytes) == 0 || errno == EINPROGRESS) ? fd : close_keeping_errno(fd);
 }
 
@@ -124,8 +167,9 @@ static ssize_t moved_or_blocked(ssize_t result) {
 }
 
 ssize_t socket_send(int fd, struct iovec *parts, size_t count) {
-  if (count == 1) return moved_or_blocked(send(fd, parts->iov_base, parts->iov_len, MSG_NOSIGNAL));
-  return moved_or_blocked(sendmsg(fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = count}, MSG_NOSIGNAL));
+  // MSG_EOR keeps TCP from holding the last bytes back for more to come.
+  if (count == 1) return moved_or_blocked(send(fd, parts->iov_base, parts->iov_len, MSG_NOSIGNAL | MSG_EOR));
+  return moved_or_blocked(sendmsg(fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = count}, MSG_NOSIGNAL | MSG_EOR));
 }
 
 ssize_t socket_receive(int fd, struct iovec *parts, size_t count) {

@@ -19,6 +19,9 @@ struct local_name local_name_for(uint64_t token);
 
 bool socket_has_ipv6(void);
 
+// Reads TUTTI_TCP_CONGESTION for the connections that this process makes or accepts from now on.
+MUST_USE enum status socket_read_settings(void);
+
 // IPv6's wildcard address takes IPv4 too. A port of 0 in *address is replaced by the one chosen.
 MUST_USE enum status socket_listen(union address *address, int *out);
 MUST_USE enum status socket_listen_local(uint64_t token, int *out);

@@ -7,6 +7,7 @@
 
 #include "base/machine.h"
 #include "base/settings.h"
+#include "base/socket.h"
 #include "bootstrap/exchange.h"
 #include "bootstrap/hosts.h"
 #include "comm/observing.h"
@@ -50,6 +51,7 @@ enum status setup_read_settings(const struct comm_config *config, struct own_set
   TRY(setting_integer(SETTING_TUTTI_CUDA_STAGING_MIB, &out->staging_mib));
   TRY(setting_integer(SETTING_TUTTI_ZERO_COPY_KIB, &out->zcopy_kib));
   TRY(setting_duration(SETTING_TUTTI_CUDA_HOLD, &out->cuda_hold_ns));
+  TRY(socket_read_settings());
   out->may_share_memory = !setting_nccl_integer(SETTING_NCCL_SHM_DISABLE);
   TRY(setting_duration(SETTING_TUTTI_STALL_WARNING, &out->warning_ns));
   TRY(setting_duration(SETTING_TUTTI_TIMEOUT, &out->timeout_ns));

@@ -13,10 +13,17 @@ static const float TURNS_PER_REFILL = 2, STALLED_SHARE = 0.3F;
 
 // For a byte that enters a domain: cores that share no cache read each other's lines at about 25 GB/s.
 static const float CROSSING_NS = 0.04F;
-// Headers take a share of a link's rate, and its cards and switch add to each hop.
+
+// The wire's constants are fitted to `make bench-network`. Headers take a share of a link's rate, and its cards and
+// switch add to each hop.
 static const float PAYLOAD_SHARE = 0.95F, WIRE_HOP_NS = 15000;
-// A frame that takes the wire this long is worth its system calls.
-static const float LEAST_FRAME_WIRE_NS = 128000, FRAMES_PER_HOP = 16;
+// Only a ring gives each link one flow. Flows that take turns on a link lose some of it, and those that share it more.
+static const float ALTERNATING_FLOWS = 1.05F, SHARING_FLOWS = 1.15F;
+// A root's next call can use the wire while a pipeline fills and drains, so only a share of that time counts.
+static const float FILLING_SHARE = 1.0F / 6;
+// Times on the wire. A shorter frame is not worth its system calls, and behind a longer one acknowledgements come late.
+static const float SHORTEST_FRAME_NS = 100000, LONGEST_FRAME_NS = 500000;
+enum { LEAST_WIRE_FRAME_BYTES = 14 << 10, FRAMES_PER_HOP = 16 };
 
 enum { SAMPLED_RANKS = 8, SAMPLED_GROUPS = 4, PIPELINED_FRAMES = 8, LEAST_PIPELINED_FRAME_BYTES = 32 << 10 };
 
@@ -147,6 +154,21 @@ void cost_model_init(struct cost_model *out, const struct topology *topology) {
   }
 }
 
+static size_t wire_frame_bytes(const struct cost_model *model, enum collective collective, const struct workload *load,
+                               size_t bytes) {
+  float ns = LONGEST_FRAME_NS;
+  if (collective == COLLECTIVE_ALL_TO_ALL) {
+    ns /= 2;  // frames to all peers wait in one queue
+  } else if (load->path.is_pipelined && load->path.remote_hops > 1) {
+    // Each host on the way holds a frame until all of it has come.
+    float frames = FRAMES_PER_HOP * load->path.remote_hops * (float)load->footprint.blocks;
+    ns = min_float(ns / 2, max_float((float)bytes * model->wire_ns / frames, SHORTEST_FRAME_NS));
+  } else if (load->path.is_pipelined) {
+    return SIZE_MAX;
+  }
+  return max_size((size_t)(ns / model->wire_ns), LEAST_WIRE_FRAME_BYTES);
+}
+
 size_t cost_model_chunk_bytes(const struct cost_model *model, enum collective collective, enum schedule schedule,
                               enum protocol protocol, size_t bytes) {
   const struct workload *load = &model->workloads[collective][schedule];
@@ -158,11 +180,8 @@ size_t cost_model_chunk_bytes(const struct cost_model *model, enum collective co
     // A reader with a processor of its own works beside the writer, once it has its first frame.
     if (!is_remote && load->path.is_pipelined && model->topology.oversubscription == 1)
       frame = min_size(frame, max_size(bytes / PIPELINED_FRAMES, LEAST_PIPELINED_FRAME_BYTES));
-    // Each host on the way holds a frame until all of it has come.
-    if (model->wire_ns > 0 && load->path.is_pipelined && load->path.remote_hops > 1) {
-      size_t share = bytes / (size_t)(FRAMES_PER_HOP * load->path.remote_hops * (float)footprint->blocks);
-      frame = min_size(frame, max_size(share, (size_t)(LEAST_FRAME_WIRE_NS / model->wire_ns)));
-    }
+    if (model->wire_ns > 0 && (is_remote || medium == MEDIUM_PAIR))
+      frame = min_size(frame, wire_frame_bytes(model, collective, load, bytes));
     if (footprint->widest[medium] > 0) chunk = min_size(chunk, frame / (size_t)footprint->widest[medium]);
   }
   return chunk - chunk % (chunk >= 16 * (size_t)CACHE_LINE_BYTES && protocol == PROTOCOL_SIMPLE ? CACHE_LINE_BYTES
@@ -189,16 +208,21 @@ float cost_model_estimate(const struct cost_model *model, enum collective collec
                   load->path.remote_hops * hop_ns(TRANSPORT_REMOTE, protocol) + hops * turn_ns;
   // The wire works beside the processors. Where it sets the pace, the lesser work still decides between equals.
   float wire_ns = total * load->crossing[LEVEL_HOST] * model->wire_ns;
+  float flows = schedule == SCHEDULE_RING ? 1 : load->path.is_pipelined ? SHARING_FLOWS : ALTERNATING_FLOWS;
   if (model->wire_ns > 0) wait_ns += load->path.remote_hops * WIRE_HOP_NS;
-  work_ns = max_float(work_ns, wire_ns) + min_float(work_ns, wire_ns) / 8;
+  work_ns = max_float(work_ns, flows * wire_ns) + min_float(work_ns, wire_ns) / 8;
   float refill_ns = TURNS_PER_REFILL * turn_ns;
   if (load->path.is_pipelined) {
     // It pays its depth once, but must fill, and on shared processors each link's worth of tiles costs a turn.
-    wait_ns += max_float(hops - 1, 0) * busiest_ns / tiles +
-               max_float(load->path.remote_hops - 1, 0) * wire_ns / tiles + (tiles - 1) * refill_ns;
+    float frame_ns = min_float(wire_ns, max_float(wire_ns / tiles, LEAST_WIRE_FRAME_BYTES * model->wire_ns));
+    wait_ns += max_float(hops - 1, 0) * busiest_ns / tiles + max_float(load->path.remote_hops - 1, 0) * frame_ns;
+    if (model->wire_ns > 0 && collective_traits[collective].rooted) wait_ns *= FILLING_SHARE;
+    wait_ns += (tiles - 1) * refill_ns;
   } else {
     // Once frames are large, most of a hop hides behind the copying; a turn does not.
-    wait_ns += (tiles - 1) * (hops * refill_ns + 0.2F * (wait_ns - hops * turn_ns));
+    // Behind the wire, all of it does.
+    float exposed = wire_ns > busiest_ns ? 0 : 0.2F;
+    wait_ns += (tiles - 1) * (hops * refill_ns + exposed * (wait_ns - hops * turn_ns));
     if (oversubscription > 1) wait_ns += STALLED_SHARE * (1 - 1 / max_float(hops, 1)) * work_ns;
   }
   // Where no host has two ranks, the protocols are one and the same; Simple stands for it.
@@ -211,7 +235,10 @@ int cost_model_channels(const struct cost_model *model, enum collective collecti
   const struct workload *load = &model->workloads[collective][schedule];
   bool waits_on_network =
       load->path.remote_hops > 0 && !load->path.is_pipelined && model->topology.oversubscription == 1;
-  return waits_on_network && bytes >= 4 * model->frame_bytes[TRANSPORT_REMOTE][MEDIUM_PAIR][PROTOCOL_SIMPLE] ? 2 : 1;
+  size_t least = 4 * model->frame_bytes[TRANSPORT_REMOTE][MEDIUM_PAIR][PROTOCOL_SIMPLE];
+  if (waits_on_network && model->wire_ns > 0)
+    least = min_size(least, 8 * wire_frame_bytes(model, collective, load, bytes));
+  return waits_on_network && bytes >= least ? 2 : 1;
 }
 
 void cost_model_describe(tuttiTunerConstants *out) {

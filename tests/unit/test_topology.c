@@ -1,4 +1,5 @@
 // Caches, NUMA nodes and the link's rate: how they are found, and what the model makes of them.
+#include <netinet/tcp.h>
 #include <stdlib.h>
 
 #include "base/machine.h"
@@ -97,11 +98,32 @@ static void refuse_setting(struct rank *self) {
 }
 
 TEST(values_that_make_no_sense_are_refused) {
-  static const char *const settings[] = {"TUTTI_LINK_MBITS=0",       "TUTTI_LINK_MBITS=10G",
-                                         "TUTTI_LINK_MBITS=-5",      "TUTTI_RANKS_PER_CORE=0",
-                                         "TUTTI_RANKS_PER_CORE=1.5", "TUTTI_CACHE_DOMAIN=left"};
+  static const char *const settings[] = {
+      "TUTTI_LINK_MBITS=0",       "TUTTI_LINK_MBITS=10G",    "TUTTI_LINK_MBITS=-5",       "TUTTI_RANKS_PER_CORE=0",
+      "TUTTI_RANKS_PER_CORE=1.5", "TUTTI_CACHE_DOMAIN=left", "TUTTI_TCP_CONGESTION=quick"};
   for (size_t i = 0; i < COUNT_OF(settings); i++)
     run_job(&(struct job){2, refuse_setting, settings[i], .joins_itself = true, .settings = SETTINGS_OF(settings[i])});
+}
+
+static void expect_congestion_control(struct rank *self) {
+  float value = 1;
+  CHECK_OK(ncclAllReduce(&value, &value, 1, ncclFloat, ncclSum, self->comm, NULL));
+  int sockets = 0;
+  for (int fd = 3; fd < 100; fd++) {
+    char name[16] = "";
+    int listens = 1;
+    if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens}) != 0 || listens) continue;
+    if (getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, &(socklen_t){sizeof name}) != 0) continue;
+    CHECK(self->context != NULL ? strcmp(name, self->context) == 0 : strncmp(name, "bbr", 3) != 0);
+    sockets++;
+  }
+  CHECK(sockets > 0);
+}
+
+TEST(sockets_use_the_congestion_control_that_is_named_and_otherwise_not_bbr) {
+  run_job(&(struct job){2, expect_congestion_control, .hosts = "ab"});
+  run_job(&(struct job){2, expect_congestion_control, "reno", .hosts = "ab",
+                        .settings = SETTINGS_OF("TUTTI_TCP_CONGESTION=reno")});
 }
 
 int main(void) {
@@ -109,6 +131,7 @@ int main(void) {
       cmocka_unit_test(domains_are_read_from_sysfs),
       cmocka_unit_test(data_enters_a_cache_once_however_the_ranks_are_numbered),
       cmocka_unit_test(data_crosses_a_slow_link_once),
+      cmocka_unit_test(sockets_use_the_congestion_control_that_is_named_and_otherwise_not_bbr),
       cmocka_unit_test(values_that_make_no_sense_are_refused),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
