@@ -1,4 +1,4 @@
-"""Times Tutti beside Open MPI and Gloo on links of a limited rate, and prints the share of that rate which each reaches.
+"""Times Tutti beside Open MPI and Gloo on links of a limited rate, and prints the share of it which each reaches.
 
 docs/networks.md has the method.
 """
