@@ -100,7 +100,8 @@ int count_library_threads(void) { return count_entries("/proc/self/task", "tutti
 void check_nothing_is_left(int rank, int descriptors_before) {
   // The libraries under this provider keep each device open for the life of the process.
   const char *provider = getenv("FI_PROVIDER");
-  bool may_keep_descriptors = strcmp(network_name(), "OFI") == 0 && provider != NULL && strstr(provider, "verbs") != NULL;
+  bool may_keep_descriptors =
+      strcmp(network_name(), "OFI") == 0 && provider != NULL && strstr(provider, "verbs") != NULL;
   for (int waited_ms = 0;; waited_ms++, sleep_us(1000)) {
     int descriptors = count_descriptors() - descriptors_before, threads = count_library_threads();
     int mappings = count_lines_with("/proc/self/maps", "memfd:tutti");
