@@ -10,8 +10,6 @@ from support.job import BUILD, ROOT, run
 
 # A test is a program, then perhaps a pattern that picks some of its cases, and its arguments.
 CONTRACT = ["test_transports *", "test_fabric *"]
-COLLECTIVES = ["test_collectives *across_hosts"]
-KILLS = ["test_deaths a_death_fails_calls*", "test_recovery survivors_shrink*"]
 CROSSING_HOSTS = "collectives determinism groups streams mailbox independence deaths recovery disagreements stalls"
 WHOLE = [*CONTRACT, "test_setup.py *", "test_random_programs * 200", "test_chaos *"]
 WHOLE += [f"test_{name} *" for name in CROSSING_HOSTS.split()]
@@ -20,15 +18,14 @@ WHOLE += [f"test_{name} *" for name in CROSSING_HOSTS.split()]
 def plan(options):
     """Pairs of a provider and a test, for the newer libfabric and for the system's."""
     if options.verbs:
-        tests = [*CONTRACT, *COLLECTIVES, *KILLS, "test_deaths *rank_that_leaves*"]
-        return [[("verbs;ofi_rxm", test) for test in tests]] * 2
+        return [[("verbs;ofi_rxm", test) for test in CONTRACT]] * 2
     if options.whole:
         return [[(name, test) for name in names for test in WHOLE] for names in (["tcp", "tcp;ofi_rxm"], ["tcp"])]
-    each = [*CONTRACT, *COLLECTIVES, *KILLS, "test_random_programs * 12"]
+    each = [*CONTRACT, "test_random_programs * 12"]
     newer = [(name, test) for test in each for name in ("tcp", "tcp;ofi_rxm")]
-    newer += [("tcp", "test_setup.py *"), ("tcp", "test_deaths *rank_that_leaves*")]
+    newer += [("tcp", test) for test in ("test_collectives *across_hosts", "test_deaths *", "test_setup.py *")]
     # Debian's build takes 0.4 s to load, in every rank of every job.
-    return newer, [("tcp;ofi_rxm", test) for test in ("test_transports *", "test_fabric the_programs_*")]
+    return newer, [("tcp;ofi_rxm", test) for test in ("test_transports *", "test_fabric *_works", "test_fabric *_stay")]
 
 
 def run_test(library, provider, test, timeout_s):

@@ -1,4 +1,6 @@
-// What a fabric could get wrong that sockets cannot. Run it with TUTTI_NET=ofi.
+// What a fabric could get wrong that sockets cannot, in jobs small enough for an emulator.
+// Run it with TUTTI_NET=ofi.
+#include <pthread.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -13,6 +15,44 @@ static void check_network(ncclComm_t comm) {
   tuttiCallInfo_t ran = TUTTI_CALL_INFO_INITIALIZER;
   CHECK_OK(tuttiCommGetLastCall(comm, &ran));
   CHECK(strcmp(ran.transport, "OFI") == 0 && strcmp(ran.protocol, "OFI") == 0);
+}
+
+// Frames of each size, and more than a window of the largest.
+static void call_each_collective(struct rank *self) {
+  static const size_t counts[] = {3, 5000, 700000};
+  for (enum pattern_kind kind = 0; kind <= SCATTER; kind++) {
+    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
+      trial_run(self->comm, &(struct trial){kind, counts[i], ncclInt32, ncclSum, 1, .seed = i});
+    check_network(self->comm);
+  }
+}
+
+TEST(every_collective_works) { run_job(FAULT_JOB("abc", call_each_collective)); }
+
+static void *kill_soon(void *rank) {
+  sleep_us(20000);
+  job_kill_self(*(const int *)rank);
+}
+
+// The variant is the rank that dies, with large frames on their way in both directions.
+static void die_amid_transfers(struct rank *self) {
+  pthread_t killer;
+  ncclComm_t survivors;
+  ncclResult_t result;
+  CHECK_OK(sum_ranks(self->comm, MIB));
+  job_barrier(0, self->ranks);
+  if (self->rank == job_variant) CHECK(pthread_create(&killer, NULL, kill_soon, &self->rank) == 0);
+  while ((result = sum_ranks(self->comm, MIB)) == ncclSuccess) continue;
+  CHECK_FAILS(result, ncclRemoteError, rank_text(job_variant, ""));
+  CHECK_OK(ncclCommShrink(self->comm, &job_variant, 1, &survivors, NULL, NCCL_SHRINK_ABORT));
+  CHECK_OK(ncclCommDestroy(self->comm));
+  self->comm = survivors;
+  CHECK_OK(sum_ranks(survivors, MIB));
+  check_network(survivors);
+}
+
+TEST(survivors_of_a_kill_close_their_endpoints_and_go_on) {
+  for (int victim = 0; victim < 3; victim++) run_job(FAULT_JOB("abc", die_amid_transfers, .variant = victim));
 }
 
 // The receiver makes no call until the sender's process has ended, so nothing but its thread accepts the connection.
@@ -79,7 +119,7 @@ static void exchange_with_all(struct rank *self) {
 
 TEST(many_peers_share_the_same_memory_as_one) {
   run_job(FAULT_JOB("ab", exchange_with_all));
-  run_job(FAULT_JOB("abcdef", exchange_with_all));
+  run_job(FAULT_JOB("abcde", exchange_with_all));
 }
 
 static long used_us(void) {
@@ -118,8 +158,12 @@ TEST(the_programs_signal_handlers_stay) { run_job(FAULT_JOB("ab", keep_handlers,
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(sends_that_fit_need_no_call_of_the_receiver), cmocka_unit_test(a_stopped_rank_holds_up_no_other),
-      cmocka_unit_test(many_peers_share_the_same_memory_as_one),     cmocka_unit_test(an_idle_rank_sleeps),
+      cmocka_unit_test(every_collective_works),
+      cmocka_unit_test(survivors_of_a_kill_close_their_endpoints_and_go_on),
+      cmocka_unit_test(sends_that_fit_need_no_call_of_the_receiver),
+      cmocka_unit_test(a_stopped_rank_holds_up_no_other),
+      cmocka_unit_test(many_peers_share_the_same_memory_as_one),
+      cmocka_unit_test(an_idle_rank_sleeps),
       cmocka_unit_test(the_programs_signal_handlers_stay),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
