@@ -98,10 +98,10 @@ int count_library_threads(void) { return count_entries("/proc/self/task", "tutti
 
 // A root outlives a failed init until its timeout, to tell those still to come.
 void check_nothing_is_left(int rank, int descriptors_before) {
-  // The libraries under this provider keep each device open for the life of the process.
+  // This provider cannot close its domain after a send to a dead peer, and over verbs each device stays open.
   const char *provider = getenv("FI_PROVIDER");
   bool may_keep_descriptors =
-      strcmp(network_name(), "OFI") == 0 && provider != NULL && strstr(provider, "verbs") != NULL;
+      strcmp(network_name(), "OFI") == 0 && provider != NULL && strstr(provider, "ofi_rxm") != NULL;
   for (int waited_ms = 0;; waited_ms++, sleep_us(1000)) {
     int descriptors = count_descriptors() - descriptors_before, threads = count_library_threads();
     int mappings = count_lines_with("/proc/self/maps", "memfd:tutti");

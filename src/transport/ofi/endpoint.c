@@ -1,7 +1,6 @@
 #include "transport/ofi/endpoint.h"
 
 #include <signal.h>
-#include <string.h>
 #include <sys/mman.h>
 
 #include "base/log.h"
@@ -46,8 +45,6 @@ static enum status register_memory(struct ofi_endpoint *endpoint) {
 // A call that fails may leave something in its result, so each is stored only afterwards.
 static enum status open_objects(struct ofi_endpoint *endpoint, int ranks) {
   struct ofi_info *info = endpoint->provider.info;
-  // Otherwise rxm registers each large message for itself, and cannot be closed if its receiver dies.
-  if (strstr(info->fabric_attr->prov_name, "ofi_rxm") != NULL) info->domain_attr->mr_mode |= OFI_MR_LOCAL;
   struct ofi_fabric *fabric;
   TRY(check("fi_fabric", ofi_functions.fi_fabric(info->fabric_attr, &fabric, NULL)));
   endpoint->fabric = fabric;
