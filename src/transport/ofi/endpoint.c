@@ -1,12 +1,17 @@
 #include "transport/ofi/endpoint.h"
 
+#include <sched.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/mman.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 
 // More than all the sends and receives that can be under way, since not every provider notices an overrun.
 enum { COMPLETIONS = 1024 };
+
+#define SILENCE_NS (20 * MILLISECOND_NS)
 
 static enum status check(const char *function, int result) {
   return result == 0 ? STATUS_OK : ofi_fail(function, result);
@@ -95,7 +100,24 @@ static void close_object(void *object) {
     INFO(LOG_NET, "libfabric keeps an object of class %zu open: %s", class, ofi_functions.fi_strerror(-result));
 }
 
-void ofi_endpoint_close(struct ofi_endpoint *endpoint) {
+// Peers have been told that this rank has gone, but their last receipts may be on the way.
+static void await_silence(struct ofi_cq *cq) {
+  int64_t start_ns = clock_now_ns();
+  for (int64_t now_ns = start_ns, heard_ns = start_ns;
+       now_ns - heard_ns < SILENCE_NS && now_ns - start_ns < 10 * SILENCE_NS; now_ns = clock_now_ns()) {
+    ssize_t count = cq->ops->read(cq, &(struct ofi_cq_msg_entry){0}, 1);
+    if (count == -OFI_EAVAIL) cq->ops->readerr(cq, &(struct ofi_cq_err_entry){0}, 0);
+    if (count != -EAGAIN) heard_ns = now_ns;
+    sched_yield();
+  }
+}
+
+void ofi_endpoint_close(struct ofi_endpoint *endpoint, bool is_cut_short) {
+  // Over verbs, rxm crashes if it meets a message while it closes a connection.
+  if (endpoint->mr != NULL && strcmp(endpoint->provider.info->fabric_attr->prov_name, "verbs;ofi_rxm") == 0) {
+    if (is_cut_short) return;
+    await_silence(endpoint->cq);
+  }
   // A region that is bound to the endpoint must go before it, and any other after the receives that use it.
   bool is_bound = endpoint->mr != NULL && (endpoint->provider.info->domain_attr->mr_mode & OFI_MR_ENDPOINT);
   close_object(is_bound ? (void *)endpoint->mr : endpoint->ep);

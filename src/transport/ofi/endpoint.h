@@ -21,8 +21,9 @@ struct ofi_endpoint {
 MUST_USE enum status ofi_endpoint_open(const union address *address, int ranks, size_t memory_bytes,
                                        struct ofi_endpoint *out, struct fabric_contact *contact);
 
-// Accepts a zeroed one. Sends and receives that are under way are dropped.
-void ofi_endpoint_close(struct ofi_endpoint *endpoint);
+// Accepts a zeroed one. Sends and receives that are under way are dropped. `is_cut_short` says that a
+// transfer was, in which case a verbs endpoint stays open for good, with its memory.
+void ofi_endpoint_close(struct ofi_endpoint *endpoint, bool is_cut_short);
 
 // The address by which sends name the endpoint of that contact.
 MUST_USE enum status ofi_endpoint_resolve(struct ofi_endpoint *endpoint, const struct fabric_contact *contact,

@@ -122,12 +122,13 @@ static void drop_unposted(struct ofi_messages *messages, struct ofi_fifo *fifo) 
 }
 
 void ofi_messages_close(struct ofi_messages *messages) {
-  ofi_endpoint_close(&messages->endpoint);
+  bool is_cut_short = messages->receive_error != 0;
   for (int rank = 0; messages->peers != NULL && rank < messages->ranks; rank++) {
     struct ofi_peer *peer = messages->peers[rank];
     for (int lane = 0; peer != NULL && lane < LANES; lane++) {
       struct ofi_fifo *fifo = peer->fifos[lane];
       if (fifo == NULL) continue;
+      is_cut_short |= peer->error != 0 || fifo->large_sends > 0 || fifo->arrived != fifo->released;
       drop_unposted(messages, fifo);
       give_back(messages, peer, fifo->reserved);
       for (int i = 0; i < OFI_WINDOW_FRAMES; i++) give_back(messages, peer, fifo->frames[i]);
@@ -135,6 +136,7 @@ void ofi_messages_close(struct ofi_messages *messages) {
     }
     free(peer);
   }
+  ofi_endpoint_close(&messages->endpoint, is_cut_short);
   free(messages->peers);
   free(messages->contacts);
 }
