@@ -2,9 +2,10 @@
 
 Many of its tests ask for a backend by name, or for more ranks. So a test that is skipped is tried again in the next
 pass, where the suite is told another name while every group is still Tutti's. A test that fails is run on Gloo
-in the same way, and is held against Tutti unless it fails there too. Arguments pick tests by name.
+in the same way, and is held against Tutti unless it fails there too.
 """
 
+import argparse
 import collections
 import functools
 import multiprocessing
@@ -12,6 +13,7 @@ import os
 import sys
 import tempfile
 import unittest
+import zlib
 from concurrent.futures import ProcessPoolExecutor
 
 import groups  # noqa: F401
@@ -77,19 +79,24 @@ def needs_a_gpu(reason):
     return any(text in reason for text in ("CUDA device", "CUDA is not available", "accelerator"))
 
 
-def is_to_run(outcomes, name):
+def is_to_run(options, outcomes, name):
     if name not in outcomes:
-        return not sys.argv[1:] or any(part in name for part in sys.argv[1:])
+        shard, shards = options.shard
+        return zlib.crc32(name.encode()) % shards == shard - 1 and any(part in name for part in options.names)
     outcome, reason = outcomes[name]
     return outcome == "skipped" and not needs_a_gpu(reason)
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=[""], help="run the tests whose names contain one of these")
+    parser.add_argument("--shard", nargs=2, type=int, default=(1, 1), metavar=("K", "N"), help="run part K of N")
+    options = parser.parse_args()
     if no_sandbox := isolate():
         sys.exit(f"Some of these tests listen on every interface, and so need a network namespace: {no_sandbox}")
     outcomes, passes, shared_failures = {}, collections.Counter(), set()
     for alias, ranks in PASSES:
-        new = run_in_a_process("tutti", alias, ranks, functools.partial(is_to_run, outcomes))
+        new = run_in_a_process("tutti", alias, ranks, functools.partial(is_to_run, options, outcomes))
         if failed := [name for name, (outcome, _) in new.items() if outcome == "failed"]:
             on_gloo = run_in_a_process("gloo", "gloo" if alias == "tutti" else alias, ranks, failed.__contains__)
             shared_failures.update(name for name in failed if on_gloo[name][0] == "failed")
