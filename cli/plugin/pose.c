@@ -75,7 +75,11 @@ int clock_gettime(clockid_t clock_id, struct timespec *tp) {
   return 0;
 }
 
+#if __GLIBC_PREREQ(2, 31)
 int gettimeofday(struct timeval *restrict tv, void *restrict tz) {
+#else
+int gettimeofday(struct timeval *restrict tv, struct timezone *restrict tz) {
+#endif
   (void)tz;
   struct timespec now;
   clock_gettime(CLOCK_REALTIME, &now);
