@@ -30,6 +30,7 @@ void reduction_init(struct reduction *out, const struct kernels *kernels, enum d
                     uint64_t factor) {
   const struct type_kernels *own = &kernels->types[type];
   *out = (struct reduction){.kernels = kernels, .combine = own->combine[op < REDOP_AVG ? op : REDOP_SUM], .type = type};
+  if (op == REDOP_SUM) out->sum_to_both = own->sum_to_both;
   if (op == REDOP_PRE_MUL_SUM) {
     out->scale = own->scale;
     out->factor = factor;
@@ -94,6 +95,8 @@ void reduction_apply(const struct reduction *reduction, const struct reduce_args
   struct float_mode mode = float_mode_enter();
   if (args->count == 2 && !adjusts && (args->kept == NULL || (args->sent == NULL && !args->is_nontemporal))) {
     reduction->combine(args->kept != NULL ? args->kept : args->sent, args->inputs[0], args->inputs[1], args->bytes);
+  } else if (args->count == 2 && reduction->sum_to_both != NULL && !args->is_nontemporal) {
+    reduction->sum_to_both(args->sent, args->kept, args->inputs[0], args->inputs[1], args->bytes);
   } else {
     reduce_in_strips(reduction, args);
   }

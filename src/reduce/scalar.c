@@ -25,20 +25,28 @@
     }                                                                             \
   }
 
+#define SUM_TO_BOTH(type)                                                                              \
+  static void sum_to_both_##type(void *out, void *other, const void *a, const void *b, size_t bytes) { \
+    sum_##type(out, a, b, bytes);                                                                      \
+    memcpy(other, out, bytes);                                                                         \
+  }
+
 // Sums and products are unsigned, so that they wrap.
 #define INTEGER_KERNELS(type, stored)                                      \
   COMBINE(sum_##type, stored, uint64_t, (uint64_t), (stored), x + y)       \
   COMBINE(prod_##type, stored, uint64_t, (uint64_t), (stored), (x * y))    \
   COMBINE(max_##type, stored, stored, (stored), (stored), (y > x ? y : x)) \
   COMBINE(min_##type, stored, stored, (stored), (stored), (y < x ? y : x)) \
-  SCALE(scale_##type, stored, uint64_t, (uint64_t), (stored))
+  SCALE(scale_##type, stored, uint64_t, (uint64_t), (stored))              \
+  SUM_TO_BOTH(type)
 
 #define FLOAT_KERNELS(type, stored, number, widen, narrow)                      \
   COMBINE(sum_##type, stored, number, widen, narrow, x + y)                     \
   COMBINE(prod_##type, stored, number, widen, narrow, (x * y))                  \
   COMBINE(max_##type, stored, number, widen, narrow, (y > x || x != x ? y : x)) \
   COMBINE(min_##type, stored, number, widen, narrow, (y < x || x != x ? y : x)) \
-  SCALE(scale_##type, stored, number, widen, narrow)
+  SCALE(scale_##type, stored, number, widen, narrow)                            \
+  SUM_TO_BOTH(type)
 
 #define MINIFLOAT_KERNELS(type, stored)                                                               \
   static float widen_##type(stored code) { return minifloat_widen(FORMAT_##type, code); }             \

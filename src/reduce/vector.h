@@ -50,6 +50,23 @@ static __attribute__((noinline)) void scale_padded(scale_fn *kernel, void *out, 
       scalar_kernels.types[TYPE_##type].combine[op](to + whole, left + whole, right + whole, bytes - whole); \
   }
 
+// For a result that is both sent and kept. Its second store overlaps the reads from the peer, as a copy would not.
+#define SUM_TO_BOTH(type, bits)                                                                        \
+  static void sum_to_both_##type(void *out, void *other, const void *a, const void *b, size_t bytes) { \
+    char *to = out, *also = other;                                                                     \
+    const char *left = a, *right = b;                                                                  \
+    size_t whole = bytes - bytes % VECTOR_BYTES;                                                       \
+    _Pragma("GCC unroll 2") for (size_t at = 0; at < whole; at += VECTOR_BYTES) {                      \
+      vector_u8 sum = (vector_u8)apply_##type(REDOP_SUM, (vector_u##bits)load_vector(left + at),       \
+                                              (vector_u##bits)load_vector(right + at));                \
+      store_vector(to + at, sum);                                                                      \
+      store_vector(also + at, sum);                                                                    \
+    }                                                                                                  \
+    if (whole == bytes) return;                                                                        \
+    sum_##type(to + whole, left + whole, right + whole, bytes - whole);                                \
+    memcpy(also + whole, to + whole, bytes - whole);                                                   \
+  }
+
 #define SCALE(type, bits)                                                                       \
   static void scale_##type(void *out, const void *in, const void *factor, size_t bytes) {       \
     char *to = out;                                                                             \
@@ -72,6 +89,7 @@ static __attribute__((noinline)) void scale_padded(scale_fn *kernel, void *out, 
   COMBINE(prod, REDOP_PROD, type, bits) \
   COMBINE(max, REDOP_MAX, type, bits)   \
   COMBINE(min, REDOP_MIN, type, bits)   \
+  SUM_TO_BOTH(type, bits)               \
   SCALE(type, bits)
 
 // A step combines one vector of memory. Only F16 has one of its own.

@@ -72,6 +72,14 @@ LANEWISE void step_F16(enum redop op, char *out, const char *a, const char *b) {
   store_halves(out + HALF_VECTOR, (vector_f32)high);
 }
 
+// For a sum or product that is wanted in a register.
+LANEWISE vector_u16 apply_F16(enum redop op, vector_u16 x, vector_u16 y) {
+  vector_u32 low = apply_F32(op, (vector_u32)load_halves(&x), (vector_u32)load_halves(&y));
+  vector_u32 high = apply_F32(op, (vector_u32)load_halves((char *)&x + HALF_VECTOR),
+                              (vector_u32)load_halves((char *)&y + HALF_VECTOR));
+  return narrow_to_halves((vector_f32)low, (vector_f32)high);
+}
+
 LANEWISE vector_u16 apply_BF16(enum redop op, vector_u16 x, vector_u16 y) {
   if (op > REDOP_PROD) return extreme16(FORMAT_BF16, op, x, y);
   vector_u32 a = (vector_u32)x, b = (vector_u32)y;

@@ -31,7 +31,7 @@ static void fill(enum datatype type, uint64_t seed) {
 }
 
 // The kernels after the combiners.
-enum { SCALING = COMBINERS, DIVIDING };
+enum { SUMMING_TO_BOTH = COMBINERS, SCALING, DIVIDING };
 
 // Works in place. `operand` is the divisor, or the index in b of the factor or the second input.
 static void run_kernel(const struct kernels *table, enum datatype type, int kernel, int operand, char *values,
@@ -39,6 +39,12 @@ static void run_kernel(const struct kernels *table, enum datatype type, int kern
   const struct type_kernels *own = &table->types[type];
   const char *second = kernel == DIVIDING ? NULL : b + (size_t)operand * datatype_traits[type].bytes;
   if (kernel < COMBINERS) own->combine[kernel](values, values, second, bytes);
+  if (kernel == SUMMING_TO_BOTH) {
+    static char other[sizeof a];
+    memcpy(other, second, bytes);
+    own->sum_to_both(values, other, values, other, bytes);
+    own->combine[REDOP_SUM](values, values, other, bytes);  // so that both outputs show
+  }
   if (kernel == SCALING) own->scale(values, values, second, bytes);
   if (kernel == DIVIDING) table->divide(type, values, operand, bytes);
 }
