@@ -15,9 +15,8 @@ ensure-torch: set-up-and-build
 	  "$(TORCH_PYTHON)" -m pip install -q torch==$(TORCH_RELEASE) numpy; }
 
 test-torch: ensure-torch ## Test the PyTorch backend, and the Python binding with NumPy
-	for test in tests/python/test_*.py tests/python/pytorch/test_*.py; do \
-	  TUTTI_TEST_FORBID_SKIPS="numpy $$TUTTI_TEST_FORBID_SKIPS" $(WITH_TORCH) $$test -v || exit; \
-	done
+	ls tests/python/pytorch/test_*.py tests/python/test_*.py | TUTTI_TEST_FORBID_SKIPS="numpy $$TUTTI_TEST_FORBID_SKIPS" \
+	  $(TEST_ENV) xargs -t -n 1 -P $(JOBS) "$(TORCH_PYTHON)"
 
 test-torch-upstream: ensure-torch ## Run PyTorch's own distributed tests on Tutti
 	@[ -d $(BUILD)/expecttest ] || "$(TORCH_PYTHON)" -m pip install -q --target $(BUILD)/expecttest expecttest

@@ -108,7 +108,9 @@ class OldGlibc(PackageTest):
     def setUp(self):
         super().setUp()
         libraries = next(Path(os.environ["TOOLCHAIN"]).glob("*/sysroot/lib64"))
-        self.linker = (libraries / "ld-2.28.so", "--inhibit-cache", "--library-path", libraries)
+        self.linker = (libraries / "ld-2.28.so", "--inhibit-cache", "--library-path", f"{libraries}:{self.place}")
+        # The one other library that manylinux promises and the wheel uses.
+        Path("libz.so.1").symlink_to(Path(os.environ["TOOLCHAIN"], "lib", "libz.so.1"))
 
     def test_the_plugins_need_only_glibc(self):
         self.assertEqual(sorted(path.name for path in RELEASE.glob("*.so")), PLUGINS)
@@ -143,7 +145,8 @@ class Pip(PackageTest):
         self.check_launch(tutti, "./example")
         self.check_fake_gpus(tutti)
         torchrun = (python, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1")
-        self.assertEqual(run(*torchrun, HERE / "torch_job.py").stdout, f"3.0 from {library}/libtutti.so\n" * 2)
+        line = f"3.0 from {library}/libtutti-python.so and {library}/libtutti.so\n"
+        self.assertEqual(run(*torchrun, HERE / "torch_job.py").stdout, line * 2)
 
     def test_from_the_wheel(self):
         self.check_install(next(RELEASE.glob("*.whl")))

@@ -9,6 +9,7 @@ from support.job import run_ranks
 # isort: split
 import torch
 import torch.distributed as dist
+import torch.distributed.tensor  # which assert_close would otherwise import in every fork
 from tutti._torch_entry import register
 
 register()
