@@ -9,6 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 from groups import init, on_ranks, run_ranks, same
+from support.job import wait_until
 from support.testing import main
 
 # isort: split
@@ -332,7 +333,7 @@ class Asynchrony(unittest.TestCase):
         dist.barrier()
         self.assertNotIn("tutti-progress", threads())
         waited(dist.barrier)
-        self.assertIn("tutti-progress", threads())
+        wait_until(lambda: "tutti-progress" in threads(), "the thread to name itself")
 
     @on_ranks(2, NCCL_ALGO="ring", NCCL_PROTO="LL128")
     def test_the_profiler_shows_what_ran(self, me):

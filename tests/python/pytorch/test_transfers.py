@@ -24,6 +24,16 @@ class Transfers(unittest.TestCase):
             same(received, sample((me.rank - hop) % 3, 1 << 20))
 
     @on_ranks(2)
+    def test_large_sends_that_face_each_other_need_isend_as_on_gloo(self, me):
+        peer, sent, received = 1 - me.rank, sample(me.rank, 1 << 21), torch.zeros(1 << 21)
+        work = dist.isend(sent, peer)
+        dist.recv(received, peer)
+        work.wait()
+        same(received, sample(peer, 1 << 21))
+        dist.distributed_c10d._set_pg_timeout(timedelta(seconds=1), dist.group.WORLD)
+        self.assertRaisesRegex(dist.DistBackendError, r"Send\(count 2097152.*timed out", dist.send, sent, peer)
+
+    @on_ranks(2)
     def test_collectives_pass_a_pending_receive(self, me):
         letter, exchanged = torch.tensor([7 * me.rank]), torch.zeros(2, dtype=int)
         work = dist.irecv(letter, 1) if me.rank == 0 else None
