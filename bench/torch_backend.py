@@ -164,12 +164,13 @@ def run_job(configuration: Configuration, suite: str) -> dict[str, float]:
 
 def prepare_machine() -> None:
     sys.path.insert(0, str(Path(__file__).parent / "peers"))
-    from toolchain import enter_network_namespace, two_cores
+    from rows import CORES
+    from toolchain import enter_network_namespace
 
-    if len(os.sched_getaffinity(0)) < RANKS:
+    if len(CORES) < RANKS:
         sys.exit("this benchmark needs two processors")
     enter_network_namespace()
-    os.sched_setaffinity(0, two_cores())
+    os.sched_setaffinity(0, CORES[:RANKS])
     os.environ.update(NCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo", TORCH_FR_BUFFER_SIZE="0")
     for parameter, value in (-4, 0), (-1, 2**31 - 1):  # M_MMAP_MAX and M_TRIM_THRESHOLD, so that freed pages are reused
         ctypes.CDLL(None).mallopt(parameter, value)

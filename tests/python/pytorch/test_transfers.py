@@ -30,8 +30,8 @@ class Transfers(unittest.TestCase):
         dist.recv(received, peer)
         work.wait()
         same(received, sample(peer, 1 << 21))
-        dist.distributed_c10d._set_pg_timeout(timedelta(seconds=1), dist.group.WORLD)
-        self.assertRaisesRegex(dist.DistBackendError, r"Send\(count 2097152.*timed out", dist.send, sent, peer)
+        group = dist.new_group(timeout=timedelta(seconds=2))
+        self.assertRaisesRegex(dist.DistBackendError, r"Send\(count 2097152.*timed out", dist.send, sent, peer, group)
 
     @on_ranks(2)
     def test_collectives_pass_a_pending_receive(self, me):
