@@ -22,7 +22,7 @@ static void *run_rank(void *argument) {
     while (calls_begun < call) sched_yield();
     bool is_counted = self->rank == 0 && call > WARM_UP_CALLS;
     require(is_counted ? counted_call(self, in, out) : call_once(self, in, out, NULL), "a call failed");
-    require(out[1] == (self->workload->kind == GROUPED_SEND_RECV ? 2 : 4), "a result is wrong");
+    require(out[1] == (self->workload->kind == GROUPED_SEND_RECV ? 2.0F : 4.0F), "a result is wrong");
   }
   return NULL;
 }

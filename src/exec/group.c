@@ -54,7 +54,7 @@ bool task_group_holds(const struct task_group *group, ncclComm_t handle) {
 }
 
 static void free_arrays(struct task_group *group) {
-  free(group->tasks);
+  free(group->tasks);  // NOLINT(clang-analyzer-unix.Malloc): it misses that the struct is cleared below
   free(group->executors);
   free(group->accesses);
   free(group->cuda_tasks);

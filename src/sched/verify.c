@@ -72,11 +72,15 @@ static uint32_t *clock_of(const struct verifier *verifier, int rank, int stage) 
   return verifier->clocks + (size_t)(rank * MAX_STAGES + stage) * verifier->clock_size;
 }
 
+static void cover_clock(const struct verifier *verifier, uint32_t *clock, const uint32_t *other) {
+  for (size_t i = 0; i < verifier->clock_size; i++) clock[i] = clock[i] > other[i] ? clock[i] : other[i];
+}
+
 // Makes *clock, which may be NULL, cover `other` too.
 static enum status merge_clock(const struct verifier *verifier, uint32_t **clock, const uint32_t *other) {
   if (*clock == NULL && (*clock = calloc(verifier->clock_size + 1, sizeof **clock)) == NULL)
     return FAIL_NO_MEMORY("the verifier's clocks");
-  for (size_t i = 0; i < verifier->clock_size; i++) (*clock)[i] = (*clock)[i] > other[i] ? (*clock)[i] : other[i];
+  cover_clock(verifier, *clock, other);
   return STATUS_OK;
 }
 
@@ -109,7 +113,7 @@ static enum status expose(const struct action *action, struct symbolic_frame *fr
 
 static enum status note_reading(const struct action *action, const struct symbolic_frame *frame) {
   uint32_t *now = clock_of(action->verifier, action->rank, action->stage_index);
-  TRY(merge_clock(action->verifier, &now, frame->clock));
+  cover_clock(action->verifier, now, frame->clock);
   for (const struct sent_block *sent = frame->sent; sent != NULL && sent < frame->sent + frame->sent_count; sent++) {
     int place = wrap(sent->block - block_at(action, 0), action->step->within.count);
     if (action->step->from.whole_tile && place >= action->step->blocks) continue;

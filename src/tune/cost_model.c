@@ -30,7 +30,7 @@ enum { SAMPLED_RANKS = 8, SAMPLED_GROUPS = 4, PIPELINED_FRAMES = 8, LEAST_PIPELI
 static float min_float(float a, float b) { return a < b ? a : b; }
 static float max_float(float a, float b) { return a > b ? a : b; }
 
-static float hop_ns(int transport, int protocol) { return transports[transport]->costs.hop[protocol]; }
+static float hop_ns(int transport, enum protocol protocol) { return transports[transport]->costs.hop[protocol]; }
 
 // In frames, and in shares of a tile.
 struct traffic {
@@ -242,7 +242,7 @@ int cost_model_channels(const struct cost_model *model, enum collective collecti
 }
 
 void cost_model_describe(tuttiTunerConstants *out) {
-  for (int protocol = 0; protocol < PROTOCOLS; protocol++) {
+  for (enum protocol protocol = 0; protocol < PROTOCOLS; protocol++) {
     for (int row = 0; row < TABLE_ROWS; row++) {
       out->baseLatencies[row][protocol] = CALL_NS / 1000;
       out->hwLatencies[0][row][protocol] = out->hwLatencies[1][row][protocol] =

@@ -28,8 +28,8 @@ enum { RANKS = 5, ID_MAKER = RANKS };
 static atomic_int sends_left;  // of the id's maker
 
 // The library's calls come here.
-ssize_t send(int fd, const void *data, size_t bytes,
-             int flags) {  // NOLINT(readability-inconsistent-declaration-parameter-name)
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+ssize_t send(int fd, const void *data, size_t bytes, int flags) {
   if (sends_left > 0 && --sends_left == 0) job_kill_self(ID_MAKER);
   return sendto(fd, data, bytes, flags, NULL, 0);
 }

@@ -16,9 +16,9 @@ static void enter_host(int rank) { network_enter(layout[rank]); }
 
 static void run_on(const char *hosts, void (*body)(struct rank *self), int variant, const char *timeout) {
   if (!has_network) skip_because("namespaces: this needs user namespaces with veth devices");
-  for (char host = 'a'; host < 'a' + NETWORK_HOSTS; host++) {
-    network_unplug(host, false);
-    for (char other = 'a'; other < 'a' + NETWORK_HOSTS; other++) network_drop(host, other, false);
+  for (int host = 'a'; host < 'a' + NETWORK_HOSTS; host++) {
+    network_unplug((char)host, false);
+    for (int other = 'a'; other < 'a' + NETWORK_HOSTS; other++) network_drop((char)host, (char)other, false);
   }
   network_limit_buffers(false);
   layout = hosts;

@@ -62,7 +62,7 @@ void network_enter(char host) {
 
 // The packets go to a hardware address that nobody has.
 void network_drop(char from, char to, bool drops) {
-  struct arpreq entry = {.arp_ha = {ARPHRD_ETHER, {2, 0, 0, 0, drops, (char)(to - 'a' + 1)}},
+  struct arpreq entry = {.arp_ha = {ARPHRD_ETHER, {2, 0, 0, 0, (char)drops, (char)(to - 'a' + 1)}},
                          .arp_flags = ATF_COM | ATF_PERM,
                          .arp_dev = "eth0"};
   struct sockaddr_in address = {AF_INET, .sin_addr = {htonl(0x0a090001U + (uint32_t)(to - 'a'))}};
