@@ -45,7 +45,26 @@ TEST(each_gives_the_right_results) {
   }
 }
 
+static void reduce_in_many_frames(struct rank *self) {
+  enum { COUNT = 60000 };
+  static float input[COUNT], output[COUNT];
+  CHECK(force(self->comm, COLLECTIVE_ALL_REDUCE, SCHEDULE_LEADERS));
+  for (int round = 0; round < 100; round++) {
+    for (int i = 0; i < COUNT; i += 997) input[i] = (float)(round + i);
+    CHECK_OK(ncclAllReduce(input, output, COUNT, ncclFloat, ncclSum, self->comm, NULL));
+    for (int i = 0; i < COUNT; i += 997) CHECK(output[i] == input[i] * (float)self->ranks);
+  }
+}
+
+// A leader often finds its neighbour's frame half written. The short form of the step then finishes what the general
+// form began, and the next step, over TCP, must start afresh.
+TEST(a_step_may_change_its_form_while_its_frame_arrives) {
+  for (int run = 0; run < 3; run++)
+    run_job(&(struct job){.hosts = "bbaac", .body = reduce_in_many_frames, .settings = SETTINGS_OF("NCCL_PROTO=LL")});
+}
+
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(each_gives_the_right_results)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(each_gives_the_right_results),
+                                     cmocka_unit_test(a_step_may_change_its_form_while_its_frame_arrives)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
