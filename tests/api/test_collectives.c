@@ -109,7 +109,7 @@ TEST(seeded_random_calls) {
                         .settings = SETTINGS_OF("TUTTI_DETERMINISTIC=1")});
 }
 
-// There are more shapes than the engine keeps itineraries for, and each comes back with other buffers and operators.
+// There are more shapes than the cache keeps plans for, and each comes back with other buffers and operators.
 static void recurring_shapes(struct rank *self) {
   uint64_t seed = 5;
   for (int i = 0; i < (IS_SANITIZED ? 300 : 1500); i++) {
@@ -120,7 +120,7 @@ static void recurring_shapes(struct rank *self) {
   }
 }
 
-// So many run at once that some want the same place for their itineraries.
+// So many run at once that some want the same bucket for their plans.
 static void transfers_of_many_shapes(struct rank *self) {
   enum { RANKS = 8, MOST = 64 };
   for (int round = 0; round < MOST - 2 * RANKS; round++) {
