@@ -20,7 +20,9 @@ def plan(options):
     if options.verbs:
         return [[("verbs;ofi_rxm", test) for test in CONTRACT]] * 2
     if options.whole:
-        return [[(name, test) for name in names for test in WHOLE] for names in (["tcp", "tcp;ofi_rxm"], ["tcp;ofi_rxm"])]
+        return [
+            [(name, test) for name in names for test in WHOLE] for names in (["tcp", "tcp;ofi_rxm"], ["tcp;ofi_rxm"])
+        ]
     each = [*CONTRACT, "test_random_programs * 12"]
     newer = [(name, test) for test in each for name in ("tcp", "tcp;ofi_rxm")]
     newer += [("tcp", test) for test in ("test_collectives *across_hosts", "test_deaths *", "test_setup.py *")]
@@ -70,7 +72,9 @@ def main():
     ]
     # The tests spend much of their time waiting.
     with ThreadPoolExecutor(1 if options.verbs else 1 + len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda each: run_test(*each, timeout_s=1200 if options.verbs or options.whole else 300), runs))
+        results = list(
+            pool.map(lambda each: run_test(*each, timeout_s=1200 if options.verbs or options.whole else 300), runs)
+        )
     sys.exit(0 if results and all(results) else f"{results.count(False)} of {len(results)} failed")
 
 

@@ -98,7 +98,7 @@ int count_library_threads(void) { return count_entries("/proc/self/task", "tutti
 
 // A root outlives a failed init until its timeout, to tell those still to come.
 void check_nothing_is_left(int rank, int descriptors_before) {
-  // This provider cannot close its domain after a send to a dead peer, and over verbs each device stays open.
+  // An endpoint of this provider stays open after a failure, and over verbs so does each device.
   const char *provider = getenv("FI_PROVIDER");
   bool may_keep_descriptors =
       strcmp(network_name(), "OFI") == 0 && provider != NULL && strstr(provider, "ofi_rxm") != NULL;

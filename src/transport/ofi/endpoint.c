@@ -88,6 +88,7 @@ enum status ofi_endpoint_open(const union address *address, int ranks, size_t me
   enum status status = open_objects(out, ranks);
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
   TRY(status);
+  out->is_open = true;
   return check("fi_getname", out->ep->cm->getname(&out->ep->fid, contact->name, &(size_t){sizeof contact->name}));
 }
 
@@ -113,8 +114,8 @@ static void await_silence(struct ofi_cq *cq) {
 }
 
 void ofi_endpoint_close(struct ofi_endpoint *endpoint, bool is_cut_short) {
-  // Over verbs, rxm crashes if it meets a message while it closes a connection.
-  if (endpoint->mr != NULL && strcmp(endpoint->provider.info->fabric_attr->prov_name, "verbs;ofi_rxm") == 0) {
+  // rxm can crash if it meets a message while it closes a connection.
+  if (endpoint->is_open && strstr(endpoint->provider.info->fabric_attr->prov_name, "ofi_rxm") != NULL) {
     if (is_cut_short) return;
     await_silence(endpoint->cq);
   }

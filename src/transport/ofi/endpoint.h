@@ -14,6 +14,7 @@ struct ofi_endpoint {
   void *descriptor;   // of `memory`, for sends and receives
   char *memory;       // owned; a forked child does not get it
   size_t memory_bytes;
+  bool is_open;
   int wait_fd;  // borrowed; -1 if the provider has none
 };
 
@@ -22,7 +23,7 @@ MUST_USE enum status ofi_endpoint_open(const union address *address, int ranks, 
                                        struct ofi_endpoint *out, struct fabric_contact *contact);
 
 // Accepts a zeroed one. Sends and receives that are under way are dropped. `is_cut_short` says that a
-// transfer was, in which case a verbs endpoint stays open for good, with its memory.
+// transfer was, in which case an endpoint of rxm stays open for good, with its memory.
 void ofi_endpoint_close(struct ofi_endpoint *endpoint, bool is_cut_short);
 
 // The address by which sends name the endpoint of that contact.
