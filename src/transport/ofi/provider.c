@@ -91,7 +91,7 @@ enum status ofi_provider_find(const union address *address, struct ofi_provider 
   }
   struct ofi_info *list;
   int result = get_info(NULL, NULL, &list);
-  if (result != 0) {
+  if (result != 0 || list == NULL) {
     uint32_t version = ofi_functions.fi_version();
     const char *wanted = getenv("FI_PROVIDER");
     return FAIL(STATUS_SYSTEM,
