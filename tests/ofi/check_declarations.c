@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#if __has_include(<rdma/fabric.h>)
+#ifdef HAS_LIBFABRIC_HEADERS
 #include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
 #include <rdma/fi_tagged.h>
