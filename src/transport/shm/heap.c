@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/arithmetic.h"
@@ -46,10 +47,18 @@ bool heap_is_current(const struct zcopy_source *source) {
   return source->serial != 0 && source->serial == atomic_fetch_add_explicit(&current_serial, 0, memory_order_seq_cst);
 }
 
-static bool map_block(const struct heap_block *block, int flags) {
+static bool map_shared(const struct heap_block *block) {
   const struct heap *heap = block->heap;
-  return mmap(heap->start + block->offset, block->bytes, PROT_READ | PROT_WRITE, flags | MAP_FIXED, heap->source.fd,
-              (off_t)block->offset) != MAP_FAILED;
+  return mmap(heap->start + block->offset, block->bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+              heap->source.fd, (off_t)block->offset) != MAP_FAILED;
+}
+
+// The bytes stay as they are, so other threads may go on using them. ThreadSanitizer would take libc's mmap for a
+// write.
+static bool make_private(const struct heap_block *block) {
+  const struct heap *heap = block->heap;
+  return syscall(SYS_mmap, heap->start + block->offset, block->bytes, (long)(PROT_READ | PROT_WRITE),
+                 (long)(MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED), (long)heap->source.fd, block->offset) != -1;
 }
 
 static void freeze(void) {
@@ -57,7 +66,7 @@ static void freeze(void) {
   if (heap == NULL) return;
   set_current(NULL);
   for (struct heap_block *block = heap->ends.next; block != &heap->ends; block = block->next)
-    block->is_shared = !map_block(block, MAP_PRIVATE | MAP_NORESERVE);
+    block->is_shared = !make_private(block);
 }
 
 // A child's writes must never reach its parent.
@@ -125,7 +134,7 @@ static bool place(struct heap_block *block) {
     if (before == current->ends.previous) return false;
   }
   block->heap = current;
-  if (!map_block(block, MAP_SHARED)) return false;
+  if (!map_shared(block)) return false;
   block->previous = before;
   block->next = before->next;
   block->next->previous = before->next = current->before_gap = block;
