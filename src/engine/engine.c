@@ -60,20 +60,6 @@ static enum status reserve_scratch(struct engine *engine, size_t bytes) {
   return engine->scratch != NULL ? STATUS_OK : FAIL_NO_MEMORY("scratch memory");
 }
 
-static void begin_tile(const struct plan *plan, struct cursor *cursor) {
-  size_t left = cursor->end - cursor->offset, blocks = (size_t)plan->footprint.blocks, chunk = plan->chunk_bytes;
-  if (plan->has_parts || blocks == 1) {
-    cursor->length = cursor->chunk = min_size(chunk, left);
-    cursor->packed = cursor->length * blocks;
-  } else {
-    cursor->length = cursor->packed = min_size(chunk * blocks, left);
-    size_t even = divide_up(cursor->length, blocks);
-    cursor->chunk =
-        min_size(chunk, round_up(even, even >= 4 * (size_t)CACHE_LINE_BYTES ? CACHE_LINE_BYTES : CHUNK_UNIT_BYTES));
-  }
-  cursor->step = &plan->steps[cursor->stage->first_step];
-}
-
 // If the op is one tile of one stage, and short, resolves all its steps into one block of memory for the plan.
 static enum status resolve_plan(struct link_table *links, const struct op *op, struct plan *plan) {
   struct cursor cursor = op->cursors[0];
@@ -129,7 +115,8 @@ static __attribute__((noinline)) enum status place_cursors(struct engine *engine
       own[i].scratch_offset = (size_t)channel * scratch_bytes;
       own[i].after = stage->after == NO_STAGE ? NULL : &own[stage->after];
       own[i].blocker = NULL;
-      begin_tile(plan, &own[i]);
+      own[i].refilled = NULL;
+      cursor_begin_tile(plan, &own[i]);
     }
     op->cursor_count += plan->stage_count;
   }
@@ -171,6 +158,7 @@ static inline enum status prepare(struct engine *engine, struct op *op, const st
     op->cursors->resolved = plan->resolved;
     op->cursors->arrived = 0;
     op->cursors->blocker = NULL;
+    op->cursors->refilled = NULL;
   }
   op->buffers[BUFFER_INPUT] = (char *)call->input;
   op->buffers[BUFFER_OUTPUT] = call->output;
@@ -244,7 +232,7 @@ static enum status advance_cursor(struct engine *engine, struct op *op, struct c
   }
   cursor->offset += cursor->length;
   if (cursor->offset < cursor->end) {
-    begin_tile(op->plan, cursor);
+    cursor_begin_tile(op->plan, cursor);
   } else {
     end_cursor(engine, op, cursor);
   }

@@ -82,6 +82,7 @@ struct cursor {
   size_t scratch_offset;
   const struct resolved_step *resolved;  // for a resolved plan, this alone is the place
   const struct cursor *after;
+  const char *refilled;  // a slot into which the last step has put the next one's frame, or NULL
   struct link *blocker;  // as of the last attempt
   bool blocked_sending, peer_closed;
 };

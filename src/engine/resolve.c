@@ -1,5 +1,19 @@
 #include "engine/step.h"
 
+void cursor_begin_tile(const struct plan *plan, struct cursor *cursor) {
+  size_t left = cursor->end - cursor->offset, blocks = (size_t)plan->footprint.blocks, chunk = plan->chunk_bytes;
+  if (plan->has_parts || blocks == 1) {
+    cursor->length = cursor->chunk = min_size(chunk, left);
+    cursor->packed = cursor->length * blocks;
+  } else {
+    cursor->length = cursor->packed = min_size(chunk * blocks, left);
+    size_t even = divide_up(cursor->length, blocks);
+    cursor->chunk =
+        min_size(chunk, round_up(even, even >= 4 * (size_t)CACHE_LINE_BYTES ? CACHE_LINE_BYTES : CHUNK_UNIT_BYTES));
+  }
+  cursor->step = &plan->steps[cursor->stage->first_step];
+}
+
 // Where a block starts when the tile's blocks lie end to end. The last ones may be short or empty.
 static size_t packed_offset(const struct cursor *cursor, int block) {
   return min_size((size_t)block * cursor->chunk, cursor->packed);
@@ -85,6 +99,29 @@ static void find_short_form(const struct plan *plan, struct resolved_step *resol
                        resolved->piece.bytes == resolved->out_bytes;
 }
 
+static void find_answer(const struct op *op, const struct cursor *cursor, struct resolved_step *resolved) {
+  const struct plan *plan = op->plan;
+  const struct step *last = cursor->step, *first = plan->steps;
+  const struct link *source = resolved->sources[0];
+  resolved->answer.bytes = 0;
+  bool ends_tile = plan->stage_count == 1 && last == first + plan->step_count - 1 && cursor->round == last->rounds - 1;
+  if (!ends_tile || cursor->offset + cursor->length == cursor->end || plan->protocol != PROTOCOL_SIMPLE) return;
+  bool reads_pair = last->from.count == 1 && last->to.count == 0 && last->dst == BUFFER_OUTPUT && source != NULL &&
+                    is_local_pair(source) && resolved->piece_count == 1 &&
+                    resolved->pieces->bytes == resolved->in_bytes;
+  bool sends_input = first->from.count == 0 && first->src == BUFFER_INPUT && first->dst != BUFFER_SCRATCH &&
+                     first->blocks == 1 && first->to.count == 1 && first->to.medium == MEDIUM_PAIR &&
+                     !first->to.whole_tile;
+  if (!reads_pair || !sends_input || plan_rank(plan, step_peer(first, &first->to, 0, 0)) != source->peer) return;
+  struct cursor next = *cursor;
+  next.offset += next.length;
+  next.round = 0;
+  cursor_begin_tile(plan, &next);
+  cut_pieces(op, &next, &(struct resolved_step){.pieces = &resolved->answer});
+  if (resolved->answer.bytes > resolved->in_bytes) resolved->answer.bytes = 0;
+  resolved->answer_is_kept = first->dst == BUFFER_OUTPUT;
+}
+
 __attribute__((noinline)) enum status step_resolve(struct link_table *links, const struct op *op,
                                                    const struct cursor *cursor, struct resolved_step *resolved) {
   const struct step *step = cursor->step;
@@ -104,5 +141,6 @@ __attribute__((noinline)) enum status step_resolve(struct link_table *links, con
   resolved->is_flat = is_one_piece && resolved->pieces->bytes == resolved->out_bytes;
   resolved->src_is_like_frame = step->to.whole_tile ? !op->plan->has_parts : is_one_piece;
   find_short_form(op->plan, resolved);
+  find_answer(op, cursor, resolved);
   return STATUS_OK;
 }

@@ -34,7 +34,15 @@ struct resolved_step {
   bool is_flat;            // the one piece fills the frames that go
   bool is_short;           // one piece by LL, from at most one pair of this host and to at most one
   bool src_is_like_frame;  // the pieces lie in `src` as they do in those frames
+
+  // If this step ends a tile by reading a pair's slot, and the next tile begins by sending input to that pair, that
+  // input. Otherwise it has no bytes.
+  struct piece answer;
+  bool answer_is_kept;  // in the output too
 };
+
+// Measures the tile at the cursor's offset, and goes to the first step.
+void cursor_begin_tile(const struct plan *plan, struct cursor *cursor);
 
 // Opens links as needed. The caller provides `sources` and `pieces`, each with room for one more than the ranks.
 MUST_USE enum status step_resolve(struct link_table *links, const struct op *op, const struct cursor *cursor,

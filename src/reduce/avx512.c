@@ -27,5 +27,10 @@ LANEWISE vector_u64 multiply_low_words(vector_u64 x, vector_u64 y) {
   return (vector_u64)_mm512_mul_epu32((__m512i)x, (__m512i)y);
 }
 
-const struct kernels avx512_kernels = {
-    "avx512", ALL_TYPE_KERNELS, avx2_copy, avx2_copy_nontemporal, avx2_fence_nontemporal, divide, false};
+const struct kernels avx512_kernels = {.name = "avx512",
+                                       .types = ALL_TYPE_KERNELS,
+                                       .copy = avx2_copy,
+                                       .copy_and_refill = copy_and_refill,
+                                       .copy_nontemporal = avx2_copy_nontemporal,
+                                       .fence_nontemporal = avx2_fence_nontemporal,
+                                       .divide = divide};

@@ -25,6 +25,11 @@ LANEWISE vector_u64 multiply_low_words(vector_u64 x, vector_u64 y) {
   return (vector_u64)vmull_u32(vmovn_u64((uint64x2_t)x), vmovn_u64((uint64x2_t)y));
 }
 
-const struct kernels neon_kernels = {"neon", ALL_TYPE_KERNELS, copy_plainly, copy_plainly, nothing_to_finish, divide,
-                                     false};
+const struct kernels neon_kernels = {.name = "neon",
+                                     .types = ALL_TYPE_KERNELS,
+                                     .copy = copy_plainly,
+                                     .copy_and_refill = copy_and_refill,
+                                     .copy_nontemporal = copy_plainly,
+                                     .fence_nontemporal = nothing_to_finish,
+                                     .divide = divide};
 #endif

@@ -31,6 +31,7 @@ void reduction_init(struct reduction *out, const struct kernels *kernels, enum d
   const struct type_kernels *own = &kernels->types[type];
   *out = (struct reduction){.kernels = kernels, .combine = own->combine[op < REDOP_AVG ? op : REDOP_SUM], .type = type};
   if (op == REDOP_SUM) out->sum_to_both = own->sum_to_both;
+  if (op == REDOP_SUM) out->sum_and_refill = own->sum_and_refill;
   if (op == REDOP_PRE_MUL_SUM) {
     out->scale = own->scale;
     out->factor = factor;
@@ -81,10 +82,20 @@ static __attribute__((noinline)) void reduce_in_strips(const struct reduction *r
     reduce_strip(reduction, args, at, min_size(STRIP_BYTES, args->bytes - at));
 }
 
+// Both copies of the one input go through the cache, so one pass can make them.
+static bool is_copied_twice(const struct reduce_args *args) {
+  return args->sent != NULL && args->kept != NULL && args->sent != args->inputs[0] && args->kept != args->inputs[0] &&
+         !args->is_nontemporal && !args->sends_nontemporal;
+}
+
 void reduction_apply(const struct reduction *reduction, const struct reduce_args *args) {
   if (args->bytes == 0) return;
   bool adjusts = (args->raw >= 0 && reduction->scale != NULL) || (args->finishes && reduction->divisor != 0);
   if (args->count == 1 && !adjusts) {
+    if (is_copied_twice(args) && !reduction->kernels->copies_as_string) {
+      reduction->kernels->copy_and_refill(NULL, args->sent, args->inputs[0], args->kept, args->bytes);
+      return;
+    }
     if (args->sent != NULL && args->sent != args->inputs[0]) {
       const struct kernels *kernels = reduction->kernels;
       (args->sends_nontemporal ? kernels->copy_nontemporal : kernels->copy)(args->sent, args->inputs[0], args->bytes);

@@ -15,10 +15,11 @@ MUST_USE enum status kernels_choose_copy(struct kernels *kernels);
 struct reduction {
   const struct kernels *kernels;
   combine_fn *combine;
-  sum_to_both_fn *sum_to_both;  // NULL unless the operator is Sum
-  scale_fn *scale;              // applied to each rank's own input; may be NULL
-  uint64_t factor;              // an element, in the first bytes
-  int divisor;                  // applied to the finished value; 0 for none
+  sum_to_both_fn *sum_to_both;        // NULL unless the operator is Sum
+  sum_and_refill_fn *sum_and_refill;  // the same
+  scale_fn *scale;                    // applied to each rank's own input; may be NULL
+  uint64_t factor;                    // an element, in the first bytes
+  int divisor;                        // applied to the finished value; 0 for none
   enum datatype type;
 };
 

@@ -25,10 +25,14 @@
     }                                                                             \
   }
 
-#define SUM_TO_BOTH(type)                                                                              \
-  static void sum_to_both_##type(void *out, void *other, const void *a, const void *b, size_t bytes) { \
-    sum_##type(out, a, b, bytes);                                                                      \
-    memcpy(other, out, bytes);                                                                         \
+#define FUSED_SUMS(type)                                                                                      \
+  static void sum_to_both_##type(void *out, void *other, const void *a, const void *b, size_t bytes) {        \
+    sum_##type(out, a, b, bytes);                                                                             \
+    memcpy(other, out, bytes);                                                                                \
+  }                                                                                                           \
+  static void sum_and_refill_##type(void *out, void *slot, const void *own, const void *next, size_t bytes) { \
+    sum_##type(out, slot, own, bytes);                                                                        \
+    memcpy(slot, next, bytes);                                                                                \
   }
 
 // Sums and products are unsigned, so that they wrap.
@@ -38,7 +42,7 @@
   COMBINE(max_##type, stored, stored, (stored), (stored), (y > x ? y : x)) \
   COMBINE(min_##type, stored, stored, (stored), (stored), (y < x ? y : x)) \
   SCALE(scale_##type, stored, uint64_t, (uint64_t), (stored))              \
-  SUM_TO_BOTH(type)
+  FUSED_SUMS(type)
 
 #define FLOAT_KERNELS(type, stored, number, widen, narrow)                      \
   COMBINE(sum_##type, stored, number, widen, narrow, x + y)                     \
@@ -46,7 +50,7 @@
   COMBINE(max_##type, stored, number, widen, narrow, (y > x || x != x ? y : x)) \
   COMBINE(min_##type, stored, number, widen, narrow, (y < x || x != x ? y : x)) \
   SCALE(scale_##type, stored, number, widen, narrow)                            \
-  SUM_TO_BOTH(type)
+  FUSED_SUMS(type)
 
 #define MINIFLOAT_KERNELS(type, stored)                                                               \
   static float widen_##type(stored code) { return minifloat_widen(FORMAT_##type, code); }             \
@@ -77,8 +81,19 @@ MINIFLOAT_KERNELS(E5M2, uint8_t)
 void copy_plainly(void *out, const void *in, size_t bytes) { memcpy(out, in, bytes); }
 void nothing_to_finish(void) {}
 
-const struct kernels scalar_kernels = {"scalar",          ALL_TYPE_KERNELS, copy_plainly, copy_plainly,
-                                       nothing_to_finish, divide_integers,  false};
+void copy_and_refill_plainly(void *out, void *slot, const void *next, void *kept, size_t bytes) {
+  if (out != NULL) memcpy(out, slot, bytes);
+  memcpy(slot, next, bytes);
+  if (kept != NULL) memcpy(kept, next, bytes);
+}
+
+const struct kernels scalar_kernels = {.name = "scalar",
+                                       .types = ALL_TYPE_KERNELS,
+                                       .copy = copy_plainly,
+                                       .copy_and_refill = copy_and_refill_plainly,
+                                       .copy_nontemporal = copy_plainly,
+                                       .fence_nontemporal = nothing_to_finish,
+                                       .divide = divide_integers};
 
 #define DIVIDE(stored, wide)                                                 \
   for (size_t i = 0; i < bytes / sizeof(stored); i++) {                      \

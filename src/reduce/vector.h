@@ -4,6 +4,7 @@
 #include "reduce/kernels.h"
 #include "reduce/vector_division.h"
 #include "reduce/vector_floats.h"
+#include "reduce/vector_loop.h"
 
 // Sums and products are unsigned, so that they wrap.
 #define INTEGER(type, bits, ordered)                                                                  \
@@ -40,10 +41,8 @@ static __attribute__((noinline)) void scale_padded(scale_fn *kernel, void *out, 
   static void name##_##type(void *out, const void *a, const void *b, size_t bytes) {                         \
     char *to = out;                                                                                          \
     const char *left = a, *right = b;                                                                        \
-    size_t whole = bytes - bytes % VECTOR_BYTES;                                                             \
-    _Pragma("GCC unroll 4") for (size_t at = 0; at < whole; at += VECTOR_BYTES) {                            \
-      step_##type(op, to + at, left + at, right + at);                                                       \
-    }                                                                                                        \
+    size_t whole = whole_vectors(bytes);                                                                     \
+    FOR_EACH_VECTOR(at, whole, step_##type(op, to + at, left + at, right + at))                              \
     if (is_worth_padding(TYPE_##type, bits / 8, bytes - whole))                                              \
       combine_padded(name##_##type, to + whole, left + whole, right + whole, bytes - whole);                 \
     else if (whole < bytes)                                                                                  \
@@ -55,17 +54,55 @@ static __attribute__((noinline)) void scale_padded(scale_fn *kernel, void *out, 
   static void sum_to_both_##type(void *out, void *other, const void *a, const void *b, size_t bytes) { \
     char *to = out, *also = other;                                                                     \
     const char *left = a, *right = b;                                                                  \
-    size_t whole = bytes - bytes % VECTOR_BYTES;                                                       \
-    _Pragma("GCC unroll 2") for (size_t at = 0; at < whole; at += VECTOR_BYTES) {                      \
+    size_t whole = whole_vectors(bytes);                                                               \
+    FOR_EACH_VECTOR(at, whole, {                                                                       \
       vector_u8 sum = (vector_u8)apply_##type(REDOP_SUM, (vector_u##bits)load_vector(left + at),       \
                                               (vector_u##bits)load_vector(right + at));                \
       store_vector(to + at, sum);                                                                      \
       store_vector(also + at, sum);                                                                    \
-    }                                                                                                  \
+    })                                                                                                 \
     if (whole == bytes) return;                                                                        \
     sum_##type(to + whole, left + whole, right + whole, bytes - whole);                                \
     memcpy(also + whole, to + whole, bytes - whole);                                                   \
   }
+
+// The refill runs while the reads of the slot wait for the peer's cache, and finds each line in this core's.
+#define SUM_AND_REFILL(type)                                                                                  \
+  static void sum_and_refill_##type(void *out, void *slot, const void *own, const void *next, size_t bytes) { \
+    char *to = out, *frame = slot;                                                                            \
+    const char *addend = own, *from = next;                                                                   \
+    size_t whole = whole_vectors(bytes);                                                                      \
+    FOR_EACH_VECTOR(at, whole, {                                                                              \
+      vector_u8 coming = load_vector(from + at);                                                              \
+      step_##type(REDOP_SUM, to + at, frame + at, addend + at);                                               \
+      store_vector(frame + at, coming);                                                                       \
+    })                                                                                                        \
+    sum_##type(to + whole, frame + whole, addend + whole, bytes - whole);                                     \
+    memcpy(frame + whole, from + whole, bytes - whole);                                                       \
+  }
+
+LANEWISE void refill_vectors(char *out, char *slot, const char *next, char *kept, size_t bytes, bool reads,
+                             bool keeps) {
+  size_t whole = whole_vectors(bytes);
+  FOR_EACH_VECTOR(at, whole, {
+    vector_u8 coming = load_vector(next + at);
+    if (reads) store_vector(out + at, load_vector(slot + at));
+    store_vector(slot + at, coming);
+    if (keeps) store_vector(kept + at, coming);
+  })
+  copy_and_refill_plainly(reads ? out + whole : NULL, slot + whole, next + whole, keeps ? kept + whole : NULL,
+                          bytes - whole);
+}
+
+static void copy_and_refill(void *out, void *slot, const void *next, void *kept, size_t bytes) {
+  if (out == NULL) {
+    refill_vectors(out, slot, next, kept, bytes, false, true);
+  } else if (kept == NULL) {
+    refill_vectors(out, slot, next, kept, bytes, true, false);
+  } else {
+    refill_vectors(out, slot, next, kept, bytes, true, true);
+  }
+}
 
 #define SCALE(type, bits)                                                                       \
   static void scale_##type(void *out, const void *in, const void *factor, size_t bytes) {       \
@@ -74,7 +111,7 @@ static __attribute__((noinline)) void scale_padded(scale_fn *kernel, void *out, 
     uint##bits##_t scalar;                                                                      \
     memcpy(&scalar, factor, sizeof scalar);                                                     \
     vector_u##bits factors = SPLAT(vector_u##bits, scalar);                                     \
-    size_t whole = bytes - bytes % VECTOR_BYTES;                                                \
+    size_t whole = whole_vectors(bytes);                                                        \
     _Pragma("GCC unroll 2") for (size_t at = 0; at < whole; at += VECTOR_BYTES) {               \
       step_##type(REDOP_PROD, to + at, from + at, (const char *)&factors);                      \
     }                                                                                           \
@@ -90,6 +127,7 @@ static __attribute__((noinline)) void scale_padded(scale_fn *kernel, void *out, 
   COMBINE(max, REDOP_MAX, type, bits)   \
   COMBINE(min, REDOP_MIN, type, bits)   \
   SUM_TO_BOTH(type, bits)               \
+  SUM_AND_REFILL(type)                  \
   SCALE(type, bits)
 
 // A step combines one vector of memory. Only F16 has one of its own.

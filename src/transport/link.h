@@ -24,6 +24,17 @@ static inline char *link_slot(struct link *link, const struct frame *frame, bool
   return frame->protocol == PROTOCOL_SIMPLE ? shm_slot(shm_of(link), answering) : NULL;
 }
 
+// The slot of the SIMPLE frame that has arrived, if no other rank reads it. It may be overwritten until the release.
+static inline char *link_unshared_slot(struct link *link) {
+  bool is_unshared = link_is_local(link) && (shm_of(link)->is_pair || link->table->shm.ranks.count == 2);
+  return is_unshared && !shm_of(link)->is_zcopy ? (char *)link->payload : NULL;
+}
+
+// The same for a pair of this host, if the next frame that this rank sends will go there.
+static inline char *link_answering_slot(struct link *link) {
+  return shm_of(link)->free_count > 0 ? link_unshared_slot(link) : NULL;
+}
+
 // After link_slot has given memory: how to write it, or NULL if it is in this processor's cache.
 static inline struct store_policy *link_slot_store_policy(struct link *link, const struct frame *frame) {
   bool has_choice = link_is_local(link) && frame->bytes >= STORE_POLICY_LEAST_BYTES && !shm_slot_is_warm(shm_of(link));

@@ -25,7 +25,7 @@ static const float FILLING_SHARE = 1.0F / 6;
 static const float SHORTEST_FRAME_NS = 100000, LONGEST_FRAME_NS = 500000;
 enum { LEAST_WIRE_FRAME_BYTES = 14 << 10, FRAMES_PER_HOP = 16 };
 
-enum { SAMPLED_RANKS = 8, SAMPLED_GROUPS = 4, PIPELINED_FRAMES = 8, LEAST_PIPELINED_FRAME_BYTES = 32 << 10 };
+enum { SAMPLED_RANKS = 8, SAMPLED_GROUPS = 4, PIPELINED_FRAMES = 4, LEAST_PIPELINED_FRAME_BYTES = 32 << 10 };
 
 static float min_float(float a, float b) { return a < b ? a : b; }
 static float max_float(float a, float b) { return a > b ? a : b; }
@@ -169,6 +169,13 @@ static size_t wire_frame_bytes(const struct cost_model *model, enum collective c
   return max_size((size_t)(ns / model->wire_ns), LEAST_WIRE_FRAME_BYTES);
 }
 
+// An answer goes into the slot last read, and is slow where a shorter frame has left part of that in the other's cache.
+static size_t even_chunk_bytes(size_t chunk, size_t bytes, size_t blocks) {
+  if (bytes <= chunk * blocks) return chunk;
+  size_t chunks = round_up(divide_up(bytes, chunk), blocks);
+  return round_up(divide_up(bytes, chunks), CACHE_LINE_BYTES);
+}
+
 size_t cost_model_chunk_bytes(const struct cost_model *model, enum collective collective, enum schedule schedule,
                               enum protocol protocol, size_t bytes) {
   const struct workload *load = &model->workloads[collective][schedule];
@@ -179,13 +186,16 @@ size_t cost_model_chunk_bytes(const struct cost_model *model, enum collective co
     size_t frame = model->frame_bytes[is_remote ? TRANSPORT_REMOTE : TRANSPORT_LOCAL][medium][protocol];
     // A reader with a processor of its own works beside the writer, once it has its first frame.
     if (!is_remote && load->path.is_pipelined && model->topology.oversubscription == 1)
-      frame = min_size(frame, max_size(bytes / PIPELINED_FRAMES, LEAST_PIPELINED_FRAME_BYTES));
+      frame = min_size(
+          frame, max_size(round_up(divide_up(bytes, PIPELINED_FRAMES), CACHE_LINE_BYTES), LEAST_PIPELINED_FRAME_BYTES));
     if (model->wire_ns > 0 && (is_remote || medium == MEDIUM_PAIR))
       frame = min_size(frame, wire_frame_bytes(model, collective, load, bytes));
     if (footprint->widest[medium] > 0) chunk = min_size(chunk, frame / (size_t)footprint->widest[medium]);
   }
-  return chunk - chunk % (chunk >= 16 * (size_t)CACHE_LINE_BYTES && protocol == PROTOCOL_SIMPLE ? CACHE_LINE_BYTES
-                                                                                                : CHUNK_UNIT_BYTES);
+  if (chunk < 16 * (size_t)CACHE_LINE_BYTES || protocol != PROTOCOL_SIMPLE) return chunk - chunk % CHUNK_UNIT_BYTES;
+  chunk -= chunk % CACHE_LINE_BYTES;
+  if (model->topology.shape.hosts > 1 || footprint->widest[MEDIUM_PAIR] == 0) return chunk;
+  return even_chunk_bytes(chunk, bytes, collective_has_parts(collective) ? 1 : (size_t)footprint->blocks);
 }
 
 float cost_model_estimate(const struct cost_model *model, enum collective collective, enum schedule schedule,

@@ -159,6 +159,30 @@ TEST(large_buffers) {
   run_job(&(struct job){3, large_calls, .hosts = "aba"});
 }
 
+// Several tiles, so that one's frame is written while the last one's is read, with a last tile of any length.
+static void calls_of_several_tiles(struct rank *self) {
+  uint64_t seed = (uint64_t)job_variant;
+  for (int round = 0; round < (IS_SANITIZED ? 2 : 8); round++) {
+    for (enum pattern_kind kind = 0; kind <= SCATTER; kind++) {
+      struct trial trial = trial_random(&seed, self->ranks, 0);
+      trial.kind = kind;
+      trial.count = (size_t)(140000 + random_below(&seed, 500000)) / element_bytes(trial.type);
+      if (round % 2 == 0) trial.op = ncclSum;
+      trial_run(self->comm, &trial);
+    }
+  }
+}
+
+TEST(each_way_of_copying) {
+  const char *const ways[] = {"TUTTI_COPY=vector", "TUTTI_COPY=string", "TUTTI_COPY=marking"};
+  for (int i = 0; i < 3; i++) {
+    for (int ranks = 2; ranks <= 4; ranks += 2) {
+      run_job(&(struct job){ranks, calls_of_several_tiles, .variant = 1 + i,
+                            .settings = SETTINGS_OF(ways[i], "TUTTI_RANKS_PER_CORE=1")});
+    }
+  }
+}
+
 // With values whose sum depends on the order, and a floating-point mode that differs between ranks.
 static void compare_bits(struct rank *self) {
   enum { COUNT = 30011 };
@@ -226,6 +250,7 @@ int main(void) {
       cmocka_unit_test(seeded_random_calls),
       cmocka_unit_test(small_calls_that_recur),
       cmocka_unit_test(large_buffers),
+      cmocka_unit_test(each_way_of_copying),
       cmocka_unit_test(every_rank_gets_the_same_bits),
       cmocka_unit_test(count_above_2_to_the_31),
   };

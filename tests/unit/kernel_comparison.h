@@ -31,7 +31,7 @@ static void fill(enum datatype type, uint64_t seed) {
 }
 
 // The kernels after the combiners.
-enum { SUMMING_TO_BOTH = COMBINERS, SCALING, DIVIDING };
+enum { SUMMING_TO_BOTH = COMBINERS, SUMMING_AND_REFILLING, SCALING, DIVIDING };
 
 // Works in place. `operand` is the divisor, or the index in b of the factor or the second input.
 static void run_kernel(const struct kernels *table, enum datatype type, int kernel, int operand, char *values,
@@ -44,6 +44,11 @@ static void run_kernel(const struct kernels *table, enum datatype type, int kern
     memcpy(other, second, bytes);
     own->sum_to_both(values, other, values, other, bytes);
     own->combine[REDOP_SUM](values, values, other, bytes);  // so that both outputs show
+  }
+  if (kernel == SUMMING_AND_REFILLING) {
+    static char slot[sizeof a];
+    own->sum_and_refill(values, memcpy(slot, second, bytes), values, a, bytes);
+    own->combine[REDOP_SUM](values, values, slot, bytes);
   }
   if (kernel == SCALING) own->scale(values, values, second, bytes);
   if (kernel == DIVIDING) table->divide(type, values, operand, bytes);

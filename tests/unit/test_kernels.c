@@ -105,11 +105,29 @@ TEST(copies_touch_exactly_their_bytes) {
   }
 }
 
+// Around the sizes at which the halves of a buffer would lie a page or two apart.
+TEST(a_refill_touches_exactly_its_bytes) {
+  enum { PART = 20000, OUT = 1, SLOT = PART, KEPT = 2 * PART + 5 };
+  fill(TYPE_U64, 6);
+  for (size_t bytes = 0; bytes < PART - 100; bytes += 1 + bytes / 50) {
+    for (int i = 0; i < 3 * table_count; i++) {
+      bool reads = i % 3 != 0, keeps = i % 3 != 1;
+      memcpy(got, a, 3 * (size_t)PART);
+      memcpy(wanted, a, 3 * (size_t)PART);
+      if (reads) memcpy(wanted + OUT, a + SLOT, bytes);
+      if (keeps) memcpy(wanted + KEPT, b + 3, bytes);
+      memcpy(wanted + SLOT, b + 3, bytes);
+      tables[i / 3]->copy_and_refill(reads ? got + OUT : NULL, got + SLOT, b + 3, keeps ? got + KEPT : NULL, bytes);
+      assert_memory_equal(got, wanted, 3 * (size_t)PART);
+    }
+  }
+}
+
 int main(void) {
   table_count = kernels_available(tables);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(scalar_kernels_follow_the_definitions), cmocka_unit_test(known_values),
-      cmocka_unit_test(vector_kernels_match_the_scalar_ones), cmocka_unit_test(the_setting_names_any_available_table),
-      cmocka_unit_test(copies_touch_exactly_their_bytes)};
+      cmocka_unit_test(vector_kernels_match_the_scalar_ones),  cmocka_unit_test(the_setting_names_any_available_table),
+      cmocka_unit_test(copies_touch_exactly_their_bytes),      cmocka_unit_test(a_refill_touches_exactly_its_bytes)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -24,6 +24,7 @@ TEST(it_follows_the_faster_way_within_a_period) {
 
 TEST(a_close_call_goes_to_the_cache) {
   assert_int_equal(run_period(&(struct store_policy){0}, 2900, 2700), STORE_POLICY_TRIALS);
+  assert_int_equal(run_period(&(struct store_policy){0}, 4800, 2700), STORE_POLICY_TRIALS);
 }
 
 int main(void) {

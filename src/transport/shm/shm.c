@@ -390,7 +390,7 @@ static inline void count_taken(struct shm_link *link, bool is_pair) {
     move_reply_buffer(link->away, link->held);
   } else {
     if (is_pair) atomic_store_explicit(&link->arrived->word, 0, memory_order_relaxed);
-    link->taken_by_ring++;
+    __builtin_prefetch(&link->in->headers[++link->taken_by_ring % HEADERS]);  // a writer may be frames ahead
   }
   link->taken++;
   atomic_store_explicit(&link->own_receipt->taken, own_receipt(link), memory_order_release);

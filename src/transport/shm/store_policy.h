@@ -27,8 +27,9 @@ static inline bool store_policy_is_timing(const struct store_policy *policy) {
 
 // Counts a frame. Its time matters only if store_policy_is_timing.
 static inline void store_policy_note(struct store_policy *policy, int64_t ns, size_t bytes) {
-  // Readers pay for the way through memory too, so it has to win clearly.
-  const float margin = 1.2F;
+  // Readers pay for the way through memory too, so it has to win clearly. On Zen 3 the sender alone gains up to 1.8
+  // times between neighbours, where calls are slower for it, and from 2.5 times between distant cores.
+  const float margin = 2;
   unsigned place = policy->frames % STORE_POLICY_PERIOD;
   float *best = &policy->best_ns_per_byte[store_policy_bypasses_cache(policy)], cost = (float)ns / (float)bytes;
   if (store_policy_is_timing(policy) && (place % STORE_POLICY_TRIALS == 0 || cost < *best)) *best = cost;
