@@ -432,7 +432,7 @@ const struct transport shm_transport = {
     .costs = {.hop = {130, 200, 300},
               .frame = {15, 65},
               .byte_in = {0.05F, 0.05F},
-              .byte_out = {0.05F, 0.049F},
+              .byte_out = {0.05F, 0.0495F},
               .byte_answered = 0.02F,
               .protocol_scale = {3.0F, 2.6F, 1}},
     .link_bytes = sizeof(struct shm_link),
