@@ -6,7 +6,7 @@ target_sources(test_chart PRIVATE ${chart_sources})
 target_include_directories(test_chart PRIVATE ../../src)
 
 # The command as it is built where its optional libraries are missing.
-if(NOT TUTTI_SANITIZE)
+if(TUTTI_COMMAND AND NOT TUTTI_SANITIZE)
   get_target_property(command_sources tutti_command SOURCES)
   add_executable(tutti_without_libraries ${command_sources})
   target_include_directories(tutti_without_libraries PRIVATE ../..)
