@@ -9,12 +9,13 @@
 struct doctor_report {
   int rank;  // under a launcher, ranks other than 0 print only their problems
   int problems, warnings;
+  char reported[8 * MESSAGE_BYTES];  // the first problems, each ended by a null
 };
 
 void doctor_section(const struct doctor_report *report, const char *title);
 void doctor_row(const struct doctor_report *report, const char *label, const char *format, ...) PRINTF_LIKE(3);
 
-// Something that would make a job fail, or not do what was asked.
+// Something that would make a job fail, or not do what was asked. One that a second check finds again counts once.
 void doctor_problem(struct doctor_report *report, const char *format, ...) PRINTF_LIKE(2);
 
 // Something that a job survives, but that does nothing, here or in NVIDIA's library. It leaves the exit status alone.

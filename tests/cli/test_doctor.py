@@ -55,6 +55,11 @@ class ConfigurationFiles(TestCase):
                 for name, value in (line.split("=", 1) for line in CLEAN.splitlines()):
                     self.assertRegex(found[name], rf"^{re.escape(value)} \(from {self.file}:\d\)$")
 
+    def test_a_problem_that_two_checks_find_counts_once(self):
+        report = self.doctor(b"TUTTI_LINK_MBITS=1G\nTUTTI_TIMEOUT=soon\n", status=1)
+        self.assertEqual(re.findall(r"PROBLEM: (\w+)", report).count("TUTTI_LINK_MBITS"), 1)
+        self.assertIn("2 problems found", report)
+
     def test_lines_that_nvidias_library_reads_otherwise_draw_warnings(self):
         self.assertIn("No problems found.", self.doctor(CLEAN.encode() + b"# NCCL_ALGO = PAT\n", NCCL_ALGO="TREE"))
         for form, text in {
