@@ -30,9 +30,10 @@ void reduction_init(struct reduction *out, const struct kernels *kernels, enum d
                     uint64_t factor) {
   const struct type_kernels *own = &kernels->types[type];
   *out = (struct reduction){.kernels = kernels, .combine = own->combine[op < REDOP_AVG ? op : REDOP_SUM], .type = type};
-  if (op == REDOP_SUM) out->sum_to_both = own->sum_to_both;
-  if (op == REDOP_SUM) out->sum_and_refill = own->sum_and_refill;
-  if (op == REDOP_PRE_MUL_SUM) {
+  if (op == REDOP_SUM) {
+    out->sum_to_both = own->sum_to_both;
+    out->sum_and_refill = own->sum_and_refill;
+  } else if (op == REDOP_PRE_MUL_SUM) {
     out->scale = own->scale;
     out->factor = factor;
   } else if (op == REDOP_AVG && ranks > 1 && datatype_is_float(type)) {
